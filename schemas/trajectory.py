@@ -1,7 +1,7 @@
 """A trajectory: the set of one run's events, seen as ordered steps with an outcome."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -19,6 +19,7 @@ from runreel.schemas.events import (
     Step,
 )
 from runreel.schemas.messages import Flag
+from runreel.schemas.readings import Reading
 
 _KEPT_REQUESTS = 8
 _FALSE = ("false", "0", "0.0")
@@ -78,6 +79,7 @@ class RecordedStep:
     event: Step = field(repr=False)
     """The step as it was sent."""
     _requests: Requests = field(repr=False, compare=False)
+    _read: Callable[[int], Reading] = field(repr=False, compare=False)
 
     def __repr__(self) -> str:
         return f"<step {self.number}: {self.kind} {self.name}>"
@@ -100,6 +102,11 @@ class RecordedStep:
         return self.event.error
 
     @property
+    def reading(self) -> Reading:
+        """Its text, model, tool calls and tokens, whichever provider's format it is in."""
+        return self._read(self.number)
+
+    @property
     def arguments(self) -> Any:
         """A tool's arguments by name. None for a step that has no typed values."""
         return _value(self.request) if self.event.format in ("value", "values") else None
@@ -120,6 +127,8 @@ class Trajectory:
     steps: Sequence[RecordedStep]
     flags: Mapping[str, Flag]
     """By the name of their rule."""
+    score: float | None = None
+    """How likely the service's learned detector, if it has one, finds it that the run failed."""
 
     def __repr__(self) -> str:
         flags = ", ".join(self.flags) or "no flags"
@@ -154,6 +163,10 @@ class Trajectory:
     @property
     def service(self) -> str | None:
         return self.started.service if self.started else None
+
+    @property
+    def forked_from(self) -> str | None:
+        return self.started.attributes.get("forked_from") if self.started else None
 
     @property
     def tags(self) -> Mapping[str, str]:

@@ -7,10 +7,11 @@ from typing import Any
 from runreel.schemas import codec, values
 from runreel.schemas.events import Event, RunStarted, Step
 from runreel.schemas.messages import Flag
+from runreel.schemas.readings import Reading
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.sinks.tables import TOKEN_COLUMNS
 from runreel.stream import derive
-from runreel.stream.reading import Reading, read_steps, shortened, total
+from runreel.stream.reading import read_steps, shortened, total
 
 Row = dict[str, Any]
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)

@@ -10,6 +10,7 @@ from runreel.schemas.messages import Flag
 from runreel.schemas.trajectory import RecordedStep, Requests, Trajectory, in_order
 from runreel.settings import Settings
 from runreel.stream.dialects import dialect_of
+from runreel.stream.reading import Readings
 from runreel.stream.rules import RULES
 
 _IDENTIFIER = re.compile(r"\b[\w-]*\d[\w.-]*")
@@ -21,8 +22,9 @@ def trajectory(run_id: str, events: Iterable[Event], flags: Iterable[Flag] = ())
     ordered = in_order(events)
     sent = [event for event in ordered if isinstance(event, Step)]
     requests = Requests(sent)
+    readings = Readings(sent, requests)
     steps = [
-        RecordedStep(number, _kind(step, requests), step, requests)
+        RecordedStep(number, _kind(step, requests), step, requests, readings.of)
         for number, step in enumerate(sent, 1)
     ]
     return Trajectory(run_id, ordered, steps, {flag.rule: flag for flag in flags})

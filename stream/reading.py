@@ -2,36 +2,47 @@
 
 import json
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from runreel.schemas import values
 from runreel.schemas.deltas import BrokenDelta
-from runreel.schemas.events import Step, Usage, clean
-from runreel.schemas.trajectory import RecordedStep, Trajectory
+from runreel.schemas.events import Step, clean
+from runreel.schemas.readings import ChatMessage, Reading
+from runreel.schemas.trajectory import Requests, Trajectory
 from runreel.stream.dialects import dialect_of
-from runreel.stream.dialects.calls import ChatMessage, Dialect, ToolCall, parse
+from runreel.stream.dialects.calls import Dialect, parse
 from runreel.stream.prices import cost_usd
+from runreel.stream.tool_errors import is_pause, returned_error
 
 MAX_TEXT = 100_000  # characters; longer text is cut and says so, and the event keeps it all
+_UNREADABLE = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
+_FILTERED = (
+    *("content_filter", "content_filtered", "guardrail_intervened", "refusal"),
+    *("SAFETY", "PROHIBITED_CONTENT", "BLOCKLIST", "SPII", "IMAGE_SAFETY", "RECITATION"),
+)
 
 
-@dataclass(frozen=True)
-class Reading:
-    input: str | None = None
-    output: str | None = None
-    error: str | None = None
-    model: str | None = None
-    finish_reason: str | None = None
-    tool_calls: tuple[ToolCall, ...] = ()
-    usage: Usage | None = None
+class Readings:
+    """Reads a run's steps when one is first asked for. No content can make that raise."""
+
+    def __init__(self, steps: Sequence[Step], requests: Requests) -> None:
+        self._steps, self._requests = steps, requests
+
+    def of(self, number: int) -> Reading:
+        return self._all[number - 1]
+
+    @cached_property
+    def _all(self) -> list[Reading]:
+        conversation = _Conversation()
+        return [_read(step, self._requests, conversation) for step in self._steps]
 
 
 def read_steps(run: Trajectory, prices: Mapping[str, str] | None = None) -> list[Reading]:
-    """One for each step. No content can make this raise."""
-    conversation = _Conversation()
-    return [_priced(_read(step, conversation), step.event, prices or {}) for step in run.steps]
+    """One for each step, with its cost."""
+    return [_priced(step.reading, step.event, prices or {}) for step in run.steps]
 
 
 def total(readings: Iterable[Reading], field: str) -> Any:
@@ -60,10 +71,9 @@ def _priced(reading: Reading, step: Step, prices: Mapping[str, str]) -> Reading:
     return replace(reading, usage=replace(usage, cost_usd=cost))
 
 
-def _read(step: RecordedStep, conversation: "_Conversation") -> Reading:
-    event = step.event
+def _read(event: Step, requests: Requests, conversation: "_Conversation") -> Reading:
     try:
-        request = step.request
+        request = requests.of(event)
     except BrokenDelta as error:
         reading = Reading(f"[the request cannot be rebuilt: {error}]", _body_text(event.response))
     else:
@@ -75,7 +85,9 @@ def _read(step: RecordedStep, conversation: "_Conversation") -> Reading:
             conversation.shown(reading.output)
     status = event.http.status if event.http else None
     http_error = f"HTTP {status}" if status and status >= 400 else None
-    errors = [str(event.error)] if event.error else [http_error, reading.error]
+    errors = [http_error, returned_error(event) if event.kind == "tool" else reading.error]
+    if event.error and not is_pause(event.error):
+        errors = [str(event.error)]
     return replace(
         reading,
         input=shortened(reading.input),
@@ -113,8 +125,9 @@ def _model_call(
             for message in dialect.read_message(raw)
             if not conversation.echoes(message)
         ]
-    except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
+    except _UNREADABLE:
         return None
+    calls = reply.message.tool_calls if reply.message else ()
     if reply.message:
         conversation.shown(reply.message)
         if reply.message.tool_calls:  # some APIs take a reply back in its parts
@@ -127,8 +140,12 @@ def _model_call(
         error=reply.error,
         model=reply.model and clean(str(reply.model)),
         finish_reason=reply.finish_reason and clean(str(reply.finish_reason)),
-        tool_calls=reply.message.tool_calls if reply.message else (),
+        tool_calls=calls,
         usage=reply.usage or None,
+        added=tuple(added),
+        answer=reply.message.text if reply.message else "" if reply.finish_reason else None,
+        refused=reply.refused or reply.finish_reason in _FILTERED,
+        offered=conversation.offered(dialect, request) if calls else None,
     )
 
 
@@ -144,6 +161,16 @@ class _Conversation:
         self._previous: list[Any] = []
         self._sent: set[int] = set()
         self._shown: Counter[Hashable] = Counter()
+        self._tools: dict[str, Any] = {}
+
+    def offered(self, dialect: Dialect, request: Any) -> dict[str, Any] | None:
+        """One copy serves every step that declares the same tools."""
+        try:
+            if (tools := dialect.tools(request)) != self._tools:
+                self._tools = tools
+        except _UNREADABLE:
+            return None
+        return self._tools or None
 
     def new(self, messages: list[Any]) -> Iterator[Any]:
         previous, self._previous = self._previous, messages

@@ -4,20 +4,14 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_IN_EXTRA = (
-    *(
-        "aiokafka",
-        "boto3",
-        "botocore",
-        "cachetools",
-        "duckdb",
-        "faust",
-        "genai_prices",
-        "jgo",
-        "mode",
-    ),
-    *("openai", "orjson", "psutil", "pyarrow", "pyiceberg", "rattler", "requests"),
-)
+_EXTRA_OF = {
+    **dict.fromkeys(("aiokafka", "boto3", "botocore", "cachetools", "duckdb", "faust"), "all"),
+    **dict.fromkeys(("genai_prices", "jgo", "jsonschema_rs", "mode", "openai", "orjson"), "all"),
+    **dict.fromkeys(("psutil", "pyarrow", "pyiceberg", "rattler", "requests"), "all"),
+    **dict.fromkeys(("numpy", "sklearn"), "all"),
+    "psycopg2": "postgres",
+    "ray": "ray",
+}
 
 
 class RunreelError(Exception):
@@ -35,16 +29,17 @@ def first_line(error: BaseException) -> str:
 
 
 @contextmanager
-def needs_extra(what: str) -> Iterator[None]:
-    """Turn the absence of a package of runreel[all] into the line that installs it."""
+def needs_extra(what: str, extra: str | None = None) -> Iterator[None]:
+    """Turn the absence of an extra's package into the line that installs it."""
     try:
         yield
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in _IN_EXTRA:
+        usual = _EXTRA_OF.get((error.name or "").partition(".")[0])
+        if usual is None:
             raise
         raise RunreelError(
-            f"{what} needs {error.name}, which the base install leaves out. "
-            f"Install it with: pip install 'runreel[all] @ {_origin()}'"
+            f"{what} needs {error.name}, which this install leaves out. "
+            f"Install it with: pip install 'runreel[{extra or usual}] @ {_origin()}'"
         ) from error
 
 

@@ -14,6 +14,7 @@ from runreel.errors import RunreelError
 from runreel.locks import is_locked
 
 Rewrite = Callable[[str], str]
+Services = Mapping[str, Mapping[str, Any]]
 MIB = 1 << 20
 EMBEDDED = "embedded"
 """As the value of `kafka`: use none, even while the local stack is up."""
@@ -35,6 +36,7 @@ class Settings:
     service: str = "default"
     version: str | None = None
     agent: str | None = None
+    check: str | None = None
 
     kafka: str | None = None
     kafka_properties: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -59,7 +61,21 @@ class Settings:
     abandon_seconds: float = 120.0
     fragment_seconds: float = 600.0
     commit_seconds: float = 2.0
+
     loop_repeats: int = 3
+    budget_steps: int | None = None
+    budget_tokens: int | None = None
+    budget_usd: float | None = None
+    budget_seconds: float | None = None
+    severities: Mapping[str, str] = field(default_factory=dict)
+    rules: tuple[str, ...] = ()
+    detectors: Path | None = None
+    spike_seconds: float = 300.0
+    spike_ratio: float = 2.0
+    spike_failures: int = 5
+    webhook: str | None = field(default=None, repr=False)
+    webhook_rules: tuple[str, ...] = ()
+    services: Services = field(default_factory=dict)
 
     max_payload_bytes: int = 64 * MIB
     max_steps: int = 100_000
@@ -75,6 +91,10 @@ class Settings:
         return self.home / "stack"
 
     @property
+    def detectors_folder(self) -> Path:
+        return self.detectors or self.home / "detectors"
+
+    @property
     def destination(self) -> str:
         """Names where events go, so that a spool is only ever delivered there."""
         if self.on_stack:  # its ports may change from one `up` to the next
@@ -87,13 +107,24 @@ class Settings:
     def topic(self, name: str) -> str:
         return f"{self.topic_prefix}.{name}"
 
+    def for_service(self, service: str | None) -> "Settings":
+        """With that service's own values. Its rules and severities add to everyone's."""
+        own = dict(self.services.get(service or "", {}))
+        if not own:
+            return self
+        own["rules"] = tuple(dict.fromkeys((*self.rules, *own.get("rules", ()))))
+        own["severities"] = {**self.severities, **own.get("severities", {})}
+        return replace(self, **own)
+
 
 def fingerprint(*parts: str) -> str:
     return xxhash.xxh3_64_hexdigest("\0".join(parts).encode(errors="replace"))[:12]
 
 
 _TYPES = {each.name: each.type for each in fields(Settings) if each.name != "on_stack"}
-_COLLECTIONS = (tuple[str, ...], Mapping[str, str])
+_COLLECTIONS = (tuple[str, ...], Mapping[str, str], Services)
+_OPTIONAL = {int | None: int, float | None: float, Path | None: Path}
+_BY_SERVICE = ("agent", "check", "loop_repeats", "budget_", "severities", "rules", "spike_")
 _PRICED = ("input", "output", "cache_read", "cache_write")
 
 
@@ -117,7 +148,7 @@ def load(*, on_fault: Callable[[str], None] | None = None, **arguments: Any) -> 
                 value = _checked(name, _convert(_TYPES[name], value))
             except ValueError as error:
                 usable = False
-                fault(f"{origin} must be {error}, not {value!r}")
+                fault(f"{origin} must be {error}" + f", not {value!r}" * (name != "webhook"))
             else:
                 values[name] = values.get(name, {}) | value if isinstance(value, dict) else value
         if not usable and name.startswith("redact"):
@@ -195,11 +226,30 @@ def _checked(name: str, value: Any) -> Any:
         kind = key.rpartition(".")[2]
         if kind not in _PRICED or not re.fullmatch(r"\d+\.?\d*(e-?\d+)?", price):
             raise ValueError(f"dollars for a million tokens, by model and then by {_PRICED}")
+    if name == "severities" and set(value.values()) - {"failure", "warning", "off"}:
+        raise ValueError("failure, warning or off for each rule")
+    if name == "webhook" and not re.match(r"https?://[^/\s]\S*$", value):
+        raise ValueError("an http:// or https:// address")
     return value
+
+
+def _of_service(table: Any) -> dict[str, Any]:
+    if not isinstance(table, Mapping):
+        raise ValueError("a table of settings for each service")
+    converted = {}
+    for name, value in table.items():
+        if not (name in _TYPES and name.startswith(_BY_SERVICE)):
+            raise ValueError(f"settings that can differ by service, which {name} cannot")
+        try:
+            converted[name] = _checked(name, _convert(_TYPES[name], value))
+        except ValueError as error:
+            raise ValueError(f"tables whose {name} is {error}") from None
+    return converted
 
 
 def _convert(kind: Any, value: Any) -> Any:
     """Raises ValueError with what was expected."""
+    kind = _OPTIONAL.get(kind, kind)
     if kind is bool:
         if str(value).lower() not in ("true", "false", "1", "0"):
             raise ValueError("true or false")
@@ -226,9 +276,11 @@ def _convert(kind: Any, value: Any) -> Any:
         if not 0 < number < float("inf"):
             raise ValueError("a whole number above 0" if kind is int else "a number above 0")
         return number
-    if kind == Mapping[str, str]:
+    if kind in _COLLECTIONS:
         if not isinstance(value, Mapping):
             raise ValueError("a table of properties")
+        if kind == Services:
+            return {service: _of_service(table) for service, table in value.items()}
         return dict(_flatten(value))
     if not isinstance(value, str | int | float | os.PathLike):
         raise ValueError("text")

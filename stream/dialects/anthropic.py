@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from runreel.schemas.events import Step, Usage
+from runreel.schemas.readings import ChatMessage, ToolCall
 from runreel.stream.dialects.calls import (
-    ChatMessage,
     Reply,
-    ToolCall,
     added,
     as_json,
     bodies,
@@ -27,6 +26,11 @@ def recognises(path: str, request: Callable[[], bytes]) -> bool:
 def prompt(request: Any) -> list[Any]:
     system = [{"role": "system", "content": request["system"]}] if request.get("system") else []
     return [*system, *request["messages"]]
+
+
+def tools(request: Any) -> dict[str, Any]:
+    declared = request.get("tools") or ()
+    return {tool["name"]: tool.get("input_schema") for tool in declared if "name" in tool}
 
 
 def read_message(message: Any) -> list[ChatMessage]:

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from runreel.schemas.events import Step, Usage
+from runreel.schemas.readings import ChatMessage, ToolCall
 from runreel.stream.dialects.calls import (
-    ChatMessage,
     Reply,
-    ToolCall,
     added,
     as_json,
     bodies,
@@ -26,6 +25,12 @@ def recognises(path: str, request: Callable[[], bytes]) -> bool:
 def prompt(request: Any) -> list[Any]:
     system = [{"role": "system", "content": request["system"]}] if request.get("system") else []
     return [*system, *request.get("messages", ())]
+
+
+def tools(request: Any) -> dict[str, Any]:
+    declared = (request.get("toolConfig") or {}).get("tools") or ()
+    specs = [tool["toolSpec"] for tool in declared if "toolSpec" in tool]
+    return {spec["name"]: (spec.get("inputSchema") or {}).get("json") for spec in specs}
 
 
 def read_message(message: Any) -> list[ChatMessage]:

@@ -11,19 +11,7 @@ import orjson
 
 from runreel.schemas import framing
 from runreel.schemas.events import Step, Usage
-
-
-@dataclass(frozen=True)
-class ToolCall:
-    name: str
-    arguments: str
-
-
-@dataclass(frozen=True)
-class ChatMessage:
-    role: str
-    text: str = ""
-    tool_calls: tuple[ToolCall, ...] = ()
+from runreel.schemas.readings import ChatMessage, ToolCall
 
 
 @dataclass(frozen=True)
@@ -33,6 +21,7 @@ class Reply:
     finish_reason: str | None = None
     usage: Usage | None = None
     error: str | None = None
+    refused: bool = False
 
 
 class Dialect(Protocol):
@@ -46,6 +35,9 @@ class Dialect(Protocol):
     def read_message(self, message: Any) -> Iterable[ChatMessage]: ...
 
     def read_reply(self, request: Any, step: Step) -> Reply: ...
+
+    def tools(self, request: Any) -> dict[str, Any]:
+        """Each declared tool's JSON Schema, or None for it. Empty if the request does not say."""
 
 
 def parse(data: bytes | str | None) -> Any:

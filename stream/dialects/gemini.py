@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from runreel.schemas.events import Step, Usage
+from runreel.schemas.readings import ChatMessage, ToolCall
 from runreel.stream.dialects.calls import (
-    ChatMessage,
     Reply,
-    ToolCall,
     added,
     as_json,
     bodies,
@@ -26,6 +25,31 @@ def recognises(path: str, request: Callable[[], bytes]) -> bool:
 def prompt(request: Any) -> list[Any]:
     system = request.get("systemInstruction") or request.get("system_instruction")
     return [*([system | {"role": "system"}] if system else []), *request["contents"]]
+
+
+def tools(request: Any) -> dict[str, Any]:
+    return {
+        function["name"]: function.get("parametersJsonSchema")
+        or function.get("parameters_json_schema")
+        or _json_schema(function.get("parameters"))
+        for tool in request.get("tools") or ()
+        for function in tool.get("functionDeclarations") or tool.get("function_declarations") or ()
+    }
+
+
+def _json_schema(schema: Any) -> Any:
+    """Of Gemini's own kind of schema, the parts that mean the same in JSON Schema."""
+    if not isinstance(schema, dict):
+        return None
+    made = {key: schema[key] for key in ("required", "minimum", "maximum") if key in schema}
+    if kind := schema.get("type"):
+        made["type"] = [kind.lower(), *(["null"] if schema.get("nullable") else [])]
+        if kind.lower() == "string" and schema.get("enum") and not schema.get("nullable"):
+            made["enum"] = schema["enum"]
+    if "items" in schema:
+        made["items"] = _json_schema(schema["items"])
+    properties = schema.get("properties") or {}
+    return made | {"properties": {name: _json_schema(each) for name, each in properties.items()}}
 
 
 def read_message(content: Any) -> list[ChatMessage]:

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from runreel.schemas.events import Step, Usage
+from runreel.schemas.readings import ChatMessage, ToolCall
 from runreel.stream.dialects.calls import (
-    ChatMessage,
     Reply,
-    ToolCall,
     as_json,
     bodies,
     content_text,
@@ -22,6 +21,12 @@ def recognises(path: str, request: Callable[[], bytes]) -> bool:
 
 def prompt(request: Any) -> list[Any]:
     return list(request["messages"])
+
+
+def tools(request: Any) -> dict[str, Any]:
+    declared = request.get("tools") or request.get("functions") or ()
+    functions = [tool.get("function") or tool.get("custom") or tool for tool in declared]
+    return {each["name"]: each.get("parameters") for each in functions if "name" in each}
 
 
 def read_message(message: Any) -> list[ChatMessage]:
@@ -45,12 +50,12 @@ def read_reply(request: Any, step: Step) -> Reply:
     parts = bodies(step)
     model = next((part["model"] for part in (*parts, request) if part.get("model")), None)
     if step.format == "chat":
-        return Reply(read_message(parts[0])[0], model)
+        return Reply(read_message(parts[0])[0], model, refused=bool(parts[0].get("refusal")))
     choices = [c for part in parts for c in part.get("choices") or () if not c.get("index")]
     usage = next((part["usage"] for part in reversed(parts) if part.get("usage")), None)
-    message = _joined(choice.get("message") or choice.get("delta") or {} for choice in choices)
+    deltas = [choice.get("message") or choice.get("delta") or {} for choice in choices]
     return Reply(
-        message=read_message(message)[0] if choices else None,
+        message=read_message(_joined(deltas))[0] if choices else None,
         model=model,
         finish_reason=next((c["finish_reason"] for c in choices if c.get("finish_reason")), None),
         usage=usage
@@ -62,6 +67,7 @@ def read_reply(request: Any, step: Step) -> Reply:
             reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens"),
         ),
         error=next(filter(None, map(error_text, parts)), None),
+        refused=any(delta.get("refusal") for delta in deltas),
     )
 
 
@@ -70,7 +76,8 @@ def _joined(deltas: Iterable[dict[str, Any]]) -> dict[str, Any]:
     text = []
     calls: dict[int, dict[str, str]] = {}
     for delta in deltas:
-        text.append(content_text(delta.get("content") or delta.get("refusal")))
+        spoken = (delta.get("audio") or {}).get("transcript")
+        text.append(content_text(delta.get("content") or delta.get("refusal") or spoken))
         for position, call in enumerate(delta.get("tool_calls") or [delta.get("function_call")]):
             if call:
                 part = call.get("function") or call.get("custom") or call

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from runreel.schemas.events import Step, Usage
+from runreel.schemas.readings import ChatMessage, ToolCall
 from runreel.stream.dialects.calls import (
-    ChatMessage,
     Reply,
-    ToolCall,
     as_json,
     bodies,
     content_text,
@@ -26,6 +25,14 @@ def prompt(request: Any) -> list[Any]:
     items = [{"role": "user", "content": given}] if isinstance(given, str) else list(given)
     system = request.get("instructions")
     return [{"role": "system", "content": system}, *items] if system else items
+
+
+def tools(request: Any) -> dict[str, Any]:
+    declared = request.get("tools") or ()
+    if request.get("prompt") or any(tool.get("type") == "tool_search" for tool in declared):
+        return {}  # the server knows of more
+    flat = [each for tool in declared for each in tool.get("tools") or [tool]]
+    return {tool["name"]: tool.get("parameters") for tool in flat if "name" in tool}
 
 
 def read_message(item: Any) -> list[ChatMessage]:
@@ -53,13 +60,16 @@ def read_reply(request: Any, step: Step) -> Reply:
     if message is None:  # a stream that was left early
         text = [p["delta"] for p in parts if p.get("type") == "response.output_text.delta"]
         message = ChatMessage("assistant", "".join(text)) if text else None
+    if message is None:  # the server's own tools, such as a computer action or an image
+        actions = [f"[{item['type']}]" for item in items if item.get("type") != "reasoning"]
+        message = ChatMessage("assistant", " ".join(a for a in actions if a != "[message]"))
     usage, status = response.get("usage"), response.get("status")
     errors = [
         {"error": part} if part.get("type") == "error" and "error" not in part else part
         for part in parts
     ]
     return Reply(
-        message=message,
+        message=message if message.text or message.tool_calls else None,
         model=response.get("model") or request.get("model"),
         finish_reason=(response.get("incomplete_details") or {}).get("reason")
         or (None if status in ("in_progress", "queued") else status),
@@ -72,4 +82,9 @@ def read_reply(request: Any, step: Step) -> Reply:
             reasoning_tokens=count(usage, "output_tokens_details", "reasoning_tokens"),
         ),
         error=next(filter(None, map(error_text, [*errors, response])), None),
+        refused=any(
+            isinstance(part, dict) and part.get("type") == "refusal"
+            for item in items
+            for part in item.get("content") or ()
+        ),
     )

@@ -28,7 +28,8 @@ def register(commands: Commands) -> None:
 
 def replay(options: Options) -> int:
     """Replay runs through your code, with no model or tool call."""
-    from runreel.replayer import agents, api, cohort
+    from runreel import references
+    from runreel.replayer import api, cohort
 
     if bool(options.run_ids) == (options.where is not None):
         raise RunreelError("give either run ids or --where, such as --where failed")
@@ -41,7 +42,7 @@ def replay(options: Options) -> int:
     # What the agent prints must not come between the lines that a script reads.
     with redirect_stdout(sys.stderr if options.json else out):
         agent = api.resolve(options.agent, warehouse.settings)
-        check = agents.load(options.check) if options.check else None
+        check = references.load(options.check) if options.check else None
         with closing(
             cohort.replay_runs(warehouse, run_ids, agent, check, options.code_version)
         ) as results:

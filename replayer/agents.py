@@ -1,39 +1,14 @@
-"""Finds the user's functions, and works out how to call an agent with a recorded input."""
+"""Works out how to call an agent with a recorded input."""
 
-import importlib
 import inspect
-import sys
 from collections.abc import Callable
-from functools import reduce
-from pathlib import Path
 from typing import Any
-
-from runreel.errors import RunreelError
 
 Function = Callable[..., Any]
 
 
 class Mismatch(Exception):
     """The agent cannot take the recorded input."""
-
-
-def load(reference: str) -> Function:
-    """`package.module:function` or `path/to/file.py:function`. Never from recorded data."""
-    module_name, _, name = reference.rpartition(":")
-    if not module_name or not name:
-        raise RunreelError(f"{reference!r} must be written as module:function")
-    folder = Path.cwd()
-    if module_name.endswith(".py"):
-        folder, module_name = Path(module_name).absolute().parent, Path(module_name).stem
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
-    try:
-        found = reduce(getattr, name.split("."), importlib.import_module(module_name))
-    except (Exception, SystemExit) as error:
-        raise RunreelError(f"cannot load {reference}: {type(error).__name__}: {error}") from error
-    if not callable(found):
-        raise RunreelError(f"{reference} is not a function")
-    return found
 
 
 def package_of(agent: Function) -> str:

@@ -1,9 +1,8 @@
 """`replay` and `replay_cohort`."""
 
-from runreel import settings
+from runreel import references, settings
 from runreel.errors import RunreelError
 from runreel.producers import process
-from runreel.replayer import agents
 from runreel.replayer.agents import Function
 from runreel.replayer.cohort import replay_runs
 from runreel.replayer.results import Result
@@ -47,4 +46,4 @@ def resolve(agent: Function | str | None, configured: settings.Settings) -> Func
         raise RunreelError(
             "name the agent to replay: --agent module:function, or the setting `agent`"
         )
-    return agents.load(agent) if isinstance(agent, str) else agent
+    return references.load(agent) if isinstance(agent, str) else agent

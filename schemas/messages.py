@@ -30,6 +30,7 @@ class Assembled:
     run_id: str
     events: Sequence[Event]
     flags: Sequence[Flag]
+    score: float | None = None
 
 
 @dataclass(frozen=True)

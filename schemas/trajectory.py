@@ -18,7 +18,7 @@ from runreel.schemas.events import (
     Silence,
     Step,
 )
-from runreel.schemas.messages import Flag
+from runreel.schemas.messages import Assembled, Flag
 from runreel.schemas.readings import Reading
 
 _KEPT_REQUESTS = 8
@@ -133,6 +133,9 @@ class Trajectory:
     def __repr__(self) -> str:
         flags = ", ".join(self.flags) or "no flags"
         return f"<Trajectory {self.run_id}: {self.status}, {len(self.steps)} steps, {flags}>"
+
+    def as_message(self) -> Assembled:
+        return Assembled(self.run_id, self.events, list(self.flags.values()), self.score)
 
     @cached_property
     def started(self) -> RunStarted | None:

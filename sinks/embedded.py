@@ -10,7 +10,7 @@ from runreel.locks import locked
 from runreel.producers import spool
 from runreel.schemas import chunks, codec
 from runreel.schemas.events import Heartbeat
-from runreel.schemas.messages import Assembled, Batch
+from runreel.schemas.messages import Batch
 from runreel.settings import Settings
 from runreel.sinks.writer import Writer
 from runreel.stream import derive
@@ -51,7 +51,7 @@ def _round(waiting: list[Path], assembler: Assembler, writer: Writer, settings: 
         pieces += assembler.shed(0)
 
         runs = [derive.flagged(derive.trajectory(p.run_id, p.events), settings) for p in pieces]
-        arrived = [Assembled(run.run_id, run.events, list(run.flags.values())) for run in runs]
+        arrived = [run.as_message() for run in runs]
         stored = writer.commit(arrived) if arrived else 0
         if not waiting:
             _carry_over(assembler.unfinished(), settings)

@@ -52,9 +52,13 @@ class Lake:
         return table
 
     def create(self, name: str) -> Table:
-        """The table, made first with its bucket and namespace if need be."""
+        """The table, made first with its bucket and namespace, or given new columns, if need be."""
         if table := self.table(name):
-            return table
+            if set(tables.SCHEMAS[name].names) <= set(table.schema().column_names):
+                return table
+            with suppress(CommitFailedException), table.update_schema() as update:
+                update.union_by_name(tables.SCHEMAS[name])
+            return self.create(name)
         catalog, identifier = self._open(), (self.settings.namespace, name)
         if self.on_s3:
             self.create_bucket()

@@ -64,7 +64,7 @@ def _merge_run(
     if old_row and not fresh and old_row["step_count"] >= len(held["steps"]):
         return
 
-    run = derive.trajectory(run_id, events, pieces[0].flags)
+    run = derive.trajectory(run_id, events, pieces[0].flags, pieces[0].score)
     unjudged = {(event.source, event.seq) for event in events if not isinstance(event, Label)}
     if unjudged - {(event.source, event.seq) for event in pieces[0].events}:
         run = derive.flagged(run, settings)  # no single piece saw the whole

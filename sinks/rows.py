@@ -10,8 +10,8 @@ from runreel.schemas.messages import Flag
 from runreel.schemas.readings import Reading
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.sinks.tables import TOKEN_COLUMNS
-from runreel.stream import derive
 from runreel.stream.reading import read_steps, shortened, total
+from runreel.stream.signatures import signature
 
 Row = dict[str, Any]
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
@@ -34,7 +34,7 @@ def to_rows(run: Trajectory, prices: Mapping[str, str] | None = None) -> tuple[R
         "status": run.status,
         "failed": run.failed,
         "flags": list(run.flags),
-        "signature": derive.signature(run),
+        "signature": signature(run),
         "step_count": len(run.steps),
         **{column: total(readings, column) for column in _USAGE},
         "tags": dict(run.tags),
@@ -44,6 +44,10 @@ def to_rows(run: Trajectory, prices: Mapping[str, str] | None = None) -> tuple[R
         "error": shortened(str(run.error)) if run.error else None,
         "unreplayable": run.unreplayable,
         "flag_details": [vars(flag) for flag in run.flags.values()],
+        "score": run.score,
+        "forked_from": run.forked_from,
+        "models": sorted({reading.model for reading in readings if reading.model}),
+        "tools": sorted({step.name for step in run.steps if step.kind == "tool"}),
         "events": [codec.encode_event(e) for e in run.events if not isinstance(e, Step)],
     }
     return row, [_step_row(run.run_id, *pair) for pair in zip(run.steps, readings, strict=True)]

@@ -1,6 +1,6 @@
 """The layouts of the Iceberg tables. docs/tables.md describes each column.
 
-Columns may be added at the end of a table; none may be changed or removed.
+Columns may be added; none may be changed or removed.
 """
 
 import datetime as dt
@@ -56,6 +56,10 @@ SCHEMAS: dict[str, pa.Schema] = {
             "error": _TEXT,
             "unreplayable": _TEXT,
             "flag_details": pa.large_list(_FLAG),
+            "score": pa.float64(),
+            "forked_from": _TEXT,
+            "models": pa.large_list(_TEXT),
+            "tools": pa.large_list(_TEXT),
             "events": pa.large_list(_BYTES),
             **_KEPT,
         }
@@ -100,6 +104,11 @@ SCHEMAS: dict[str, pa.Schema] = {
             "divergence_site": _TEXT,
             "divergence": _TEXT,
             "duration_ms": pa.float64(),
+            "cohort": _TEXT,
+            "cause": _TEXT,
+            "was_failed": pa.bool_(),
+            "fork_run_id": _TEXT,
+            "cost_usd": pa.float64(),
             **_KEPT,
         }
     ),

@@ -1,6 +1,5 @@
 """Makes a trajectory of a run's events. The stream job, the sink and every reader use this."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -9,15 +8,15 @@ from runreel.schemas.events import Event, Kind, Step
 from runreel.schemas.messages import Flag
 from runreel.schemas.trajectory import RecordedStep, Requests, Trajectory, in_order
 from runreel.settings import Settings
+from runreel.stream import detector
 from runreel.stream.dialects import dialect_of
 from runreel.stream.reading import Readings
 from runreel.stream.rules import RULES
 
-_IDENTIFIER = re.compile(r"\b[\w-]*\d[\w.-]*")
-_MAX_SIGNATURE = 160
 
-
-def trajectory(run_id: str, events: Iterable[Event], flags: Iterable[Flag] = ()) -> Trajectory:
+def trajectory(
+    run_id: str, events: Iterable[Event], flags: Iterable[Flag] = (), score: float | None = None
+) -> Trajectory:
     """The events may be repeated and in any order."""
     ordered = in_order(events)
     sent = [event for event in ordered if isinstance(event, Step)]
@@ -27,21 +26,13 @@ def trajectory(run_id: str, events: Iterable[Event], flags: Iterable[Flag] = ())
         RecordedStep(number, _kind(step, requests), step, requests, readings.of)
         for number, step in enumerate(sent, 1)
     ]
-    return Trajectory(run_id, ordered, steps, {flag.rule: flag for flag in flags})
+    return Trajectory(run_id, ordered, steps, {flag.rule: flag for flag in flags}, score)
 
 
 def flagged(run: Trajectory, settings: Settings) -> Trajectory:
     found = (rule(run, settings) for rule in RULES)
-    return replace(run, flags={flag.rule: flag for flag in found if flag})
-
-
-def signature(run: Trajectory) -> str | None:
-    """The run's first failure without ids and numbers, so that like failures are equal."""
-    if not run.failures:
-        return "label: success is false" if run.labelled_bad else None
-    flag = run.failures[0]
-    cause = _IDENTIFIER.sub("#", flag.evidence.partition("\n")[0])
-    return f"{flag.rule}: {cause}"[:_MAX_SIGNATURE]
+    score, suspicion = detector.judge(run, settings) if run.complete else (None, None)
+    return replace(run, flags={f.rule: f for f in (*found, suspicion) if f}, score=score)
 
 
 def _kind(step: Step, requests: Requests) -> Kind:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from runreel.schemas import chunks, codec
-from runreel.schemas.messages import Alert, Assembled, Batch, DeadLetter, Message
+from runreel.schemas.messages import Alert, Batch, DeadLetter, Message
 from runreel.settings import Settings
 from runreel.stream import derive
 from runreel.stream.assembler import Assembler, Piece
@@ -84,8 +84,7 @@ class Partition:
         for piece in pieces:
             run = derive.flagged(derive.trajectory(piece.run_id, piece.events), self._settings)
             key, version = run.run_id.encode(), run.started.version if run.started else None
-            assembled = Assembled(run.run_id, run.events, list(run.flags.values()))
-            out.append(self._outgoing("runs", key, assembled, piece.offset))
+            out.append(self._outgoing("runs", key, run.as_message(), piece.offset))
             for flag in run.flags.values():
                 alert = Alert(run.run_id, run.service, version, flag)
                 out.append(self._outgoing("flags", key, alert, piece.offset))

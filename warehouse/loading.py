@@ -11,7 +11,7 @@ from runreel.producers import kafka
 from runreel.producers.delivery import Courier
 from runreel.producers.packing import Packer
 from runreel.producers.spool import SpoolWriter
-from runreel.schemas.messages import Assembled, Batch
+from runreel.schemas.messages import Batch
 from runreel.settings import MIB, Settings
 
 if TYPE_CHECKING:
@@ -89,5 +89,5 @@ def copy_runs(source: "Warehouse", target: "Warehouse", run_ids: Sequence[str]) 
     runs = source.trajectories(run_ids)
     verdicts = [row for rows in source.stored("replays", run_ids).values() for row in rows]
     with target.lake.explained():
-        target.writer.commit([Assembled(r.run_id, r.events, list(r.flags.values())) for r in runs])
+        target.writer.commit([run.as_message() for run in runs])
         target.writer.append("replays", verdicts)

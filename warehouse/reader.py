@@ -103,7 +103,7 @@ class Warehouse:
         """In the order given, reading only a few hundred at a time."""
         remaining = iter(run_ids)
         while some := list(itertools.islice(remaining, _RUNS_AT_ONCE)):
-            runs = self.stored("runs", some, ["run_id", "events", "flag_details"])
+            runs = self.stored("runs", some, ["run_id", "events", "flag_details", "score"])
             steps = self.stored("steps", some, ["run_id", "event"])
             for run_id in some:
                 if run_id not in runs:
@@ -112,7 +112,8 @@ class Warehouse:
                     events = rows.events_of(runs[run_id][0], steps.get(run_id, ()))
                 except Undecodable as error:
                     raise RunreelError(f"run {run_id} cannot be read: {error}") from error
-                yield derive.trajectory(run_id, events, rows.flags_of(runs[run_id][0]))
+                row = runs[run_id][0]
+                yield derive.trajectory(run_id, events, rows.flags_of(row), row.get("score"))
 
 
 def condition(where: str | None) -> str:

@@ -3,6 +3,7 @@ import pytest
 from runreel.schemas.events import Error, Silence
 from runreel.settings import Settings
 from runreel.stream import derive
+from runreel.stream.signatures import signature
 from tests.kit.runs import ended, started, step
 
 BOOM = Error(type="TimeoutError", message="order A-17 took 30.5 s")
@@ -19,7 +20,7 @@ def flags(*events):
 def test_a_tool_error_that_escapes_is_a_failure():
     events = started(), step(1), step(2, error=BOOM), ended(2, error=BOOM)
     assert flags(*events) == {"exception": ("failure", 2), "tool_error": ("failure", 2)}
-    assert derive.signature(flagged(*events)) == "exception: TimeoutError: order # took # s"
+    assert signature(flagged(*events)) == "exception: TimeoutError: order # took # s"
 
 
 @pytest.mark.parametrize("fault", [{"error": BOOM}, {"result": "Error: no such order"}])

@@ -1,0 +1,33 @@
+"""Imports a function that the user names."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from runreel.errors import RunreelError
+
+
+class Unloadable(RunreelError):
+    """The reference is well formed, but the code that it names is missing or broken."""
+
+
+def load(reference: str) -> Callable[..., Any]:
+    """`package.module:function` or `path/to/file.py:function`. Never from recorded data."""
+    module_name, _, name = reference.rpartition(":")
+    if not module_name or not name:
+        raise RunreelError(f"{reference!r} must be written as module:function")
+    folder = Path.cwd()
+    if module_name.endswith(".py"):
+        folder, module_name = Path(module_name).absolute().parent, Path(module_name).stem
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    try:
+        found = reduce(getattr, name.split("."), importlib.import_module(module_name))
+    except (Exception, SystemExit) as error:
+        raise Unloadable(f"cannot load {reference}: {type(error).__name__}: {error}") from error
+    if not callable(found):
+        raise Unloadable(f"{reference} is not a function")
+    return found

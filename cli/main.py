@@ -6,7 +6,16 @@ import os
 import sys
 from collections.abc import Sequence
 
-from runreel.cli import importing, reading, replaying, services, terminal
+from runreel.cli import (
+    analysis,
+    exporting,
+    importing,
+    learning,
+    reading,
+    replaying,
+    services,
+    terminal,
+)
 from runreel.errors import RunreelError, needs_extra
 
 
@@ -17,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         epilog="Exit status: 0 done, 1 a replayed run failed or differed, 2 bad input or set-up.",
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for group in (services, importing, reading, replaying):
+    for group in (services, importing, exporting, reading, analysis, learning, replaying):
         group.register(commands)
     options = parser.parse_args(arguments)
     for stream in (sys.stdout, sys.stderr):

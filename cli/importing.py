@@ -11,13 +11,15 @@ _FAULTS_SHOWN = 20
 
 def register(commands: Commands) -> None:
     parser = command(commands, "import", import_files, json=True)
-    parser.add_argument("files", nargs="+", metavar="FILE", help="or - for standard input")
-    parser.add_argument("--service", help="the service that the runs belong to")
+    parser.add_argument(
+        "files", nargs="+", metavar="FILE", help="or a folder of run files, or - for standard input"
+    )
+    parser.add_argument("--service", help="the service of transcripts; run files name their own")
     command(commands, "flush", flush)
 
 
 def import_files(options: Options) -> int:
-    """Import τ-bench results or chat transcripts. Importing a run again changes nothing."""
+    """Import run files, τ-bench results or chat transcripts. Doing it again changes nothing."""
     from runreel import settings
     from runreel.producers import importers
     from runreel.schemas.messages import Batch

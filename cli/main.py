@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from runreel.cli import (
     analysis,
     exporting,
+    flagging,
     importing,
     learning,
     reading,
@@ -26,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         epilog="Exit status: 0 done, 1 a replayed run failed or differed, 2 bad input or set-up.",
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for group in (services, importing, exporting, reading, analysis, learning, replaying):
+    for group in (services, importing, exporting, reading, analysis, flagging, learning, replaying):
         group.register(commands)
     options = parser.parse_args(arguments)
     for stream in (sys.stdout, sys.stderr):

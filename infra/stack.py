@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from runreel.errors import RunreelError
@@ -129,6 +130,8 @@ class Stack:
         """The jobs get these settings, wherever they came from, and find the stack themselves."""
         settings = self._settings
         env = {k: v for k, v in os.environ.items() if not k.startswith("RUNREEL_")}
+        if any(settings.for_service(name).rules for name in (None, *settings.services)):
+            env["PYTHONPATH"] = os.pathsep.join([str(Path.cwd()), env.get("PYTHONPATH", "")])
         found = {"kafka", "on_stack", "redact_function"}
         own = json.loads((self._folder / "addresses.json").read_text())["catalog"]
         if settings.catalog.get("uri") == own["uri"] or not (

@@ -24,6 +24,7 @@ from runreel.schemas.messages import Assembled, DeadLetter
 from runreel.settings import Settings
 from runreel.sinks.lake import Lake, is_outside
 from runreel.sinks.writer import Progress, StaleWriter, Writer
+from runreel.stream.rules import own
 
 log = logging.getLogger("runreel.sink")
 _RETRY_SECONDS = 2.0
@@ -47,6 +48,7 @@ class Sink:
     def run(self, stop: threading.Event) -> None:
         """Work until `stop` is set. Set-up faults raise; later outages are waited out."""
         settings = self._settings
+        own.load_all(settings)
         kafka.ensure_topics(settings)
         with self._lake.explained():
             self._writer.progress()

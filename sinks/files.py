@@ -62,7 +62,8 @@ class Files:
                 parquet = pq.ParquetFile(source, pre_buffer=True)
                 for group in _groups(parquet, ordered):
                     rows = parquet.read_row_group(group, columns)
-                    for row in rows.filter(pc.is_in(rows["run_id"], wanted)).to_pylist():
+                    rows = rows.filter(pc.is_in(rows["run_id"], wanted))
+                    for row in rows.to_pylist(maps_as_pydicts="lossy"):
                         found[row["run_id"]].append(row)
         return dict(found)
 

@@ -16,12 +16,13 @@ from runreel.schemas.messages import Assembled
 from runreel.sinks import tables
 from runreel.sinks.files import Files
 from runreel.sinks.lake import Lake
-from runreel.sinks.merge import COMMIT_ORDER, Change, merge
+from runreel.sinks.merge import COMMIT_ORDER, Change, Stored, merge
 from runreel.sinks.rows import Row
 
 log = logging.getLogger("runreel.sink")
 _OFFSET = "runreel.offset."
 _ATTEMPTS = 5
+Plan = Callable[[Stored], Mapping[str, Change]]
 
 
 class StaleWriter(Exception):
@@ -56,9 +57,14 @@ class Writer:
 
         After any exception it is safe to deliver the same again.
         """
+        run_ids, settings = {piece.run_id for piece in arrived}, self._lake.settings
+        return self.change(run_ids, lambda stored: merge(arrived, stored, settings), progress)
+
+    def change(self, run_ids: Collection[str], plan: Plan, progress: Progress | None = None) -> int:
+        """Apply what `plan` makes of these runs' rows. It is asked again if they have changed."""
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                return self._attempt(arrived, progress or Progress())
+                return self._attempt(run_ids, plan, progress or Progress())
             except (_Overtaken, CommitFailedException, ValidationException) as error:
                 if attempt == _ATTEMPTS:
                     raise CommitFailedException("other writers keep getting in first") from error
@@ -68,9 +74,7 @@ class Writer:
         """For `replays`, whose rows are never merged."""
         self._apply(name, self._lake.create(name), Change(rows), [], {}, lambda _: None)
 
-    def _attempt(self, arrived: Sequence[Assembled], progress: Progress) -> int:
-        run_ids = {piece.run_id for piece in arrived}
-
+    def _attempt(self, run_ids: Collection[str], plan: Plan, progress: Progress) -> int:
         # 1. Take one snapshot of each table, and stop if a partition has moved on without us.
         snapshots = {name: self._lake.create(name) for name in COMMIT_ORDER}
         for name, table in snapshots.items():
@@ -81,7 +85,7 @@ class Writer:
         stored = {n: self._files.rows(snapshots[n], holding[n], run_ids) for n in COMMIT_ORDER}
 
         # 3. Merge.
-        changes = merge(arrived, stored, self._lake.settings)
+        changes = plan(stored)
 
         # 4. Commit table by table, rows and offsets together. If PyIceberg has to retry on a newer
         #    snapshot, what steps 1 and 2 saw must still be true of it.
@@ -153,7 +157,7 @@ class _GuardedTransaction(Transaction):
 def _to_arrow(name: str, rows: Collection[Row]) -> pa.Table:
     now = dt.datetime.now(dt.UTC)
     shards = {run_id: tables.shard(run_id) for run_id in {row["run_id"] for row in rows}}
-    stamped = [row | {"stored_at": now, "shard": shards[row["run_id"]]} for row in rows]
+    stamped = [{"stored_at": now, "shard": shards[row["run_id"]]} | row for row in rows]
     return pa.Table.from_pylist(stamped, tables.SCHEMAS[name])
 
 

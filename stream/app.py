@@ -6,6 +6,7 @@ we commit, for each partition, the first offset of its oldest open or undelivere
 
 import asyncio
 import logging
+import threading
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -17,7 +18,10 @@ from faust.types import TP
 from runreel.errors import RunreelError, first_line
 from runreel.producers import kafka
 from runreel.settings import Settings
+from runreel.stream import webhook
 from runreel.stream.partition import Outgoing, Partition
+from runreel.stream.rules import own
+from runreel.stream.spikes import Spikes
 
 log = logging.getLogger("runreel.stream")
 _TICK_SECONDS = 1.0
@@ -27,6 +31,7 @@ def run(settings: Settings) -> None:
     """Work until SIGTERM or SIGINT. Raises RunreelError if the job cannot go on."""
     if settings.kafka_properties.get("security.protocol", "plaintext").lower() != "plaintext":
         raise RunreelError("the stream job can only connect to a PLAINTEXT listener")
+    own.load_all(settings)
     kafka.ensure_topics(settings)
     settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)  # Faust wants a data folder
     loop = asyncio.new_event_loop()
@@ -36,12 +41,20 @@ def run(settings: Settings) -> None:
         job.app, loop=loop, quiet=True, redirect_stdouts=False, override_logging=False
     )
     worker.spinner = None
+    stopping = threading.Event()
+    carrier = threading.Thread(target=webhook.carry, args=(settings, stopping), daemon=True)
+    if settings.webhook:
+        carrier.start()
     try:
         worker.execute_from_commandline()
     except SystemExit as stop:
         if cause := job.app.crash_reason or worker.crash_reason or stop.code:
             reason = first_line(cause) if isinstance(cause, BaseException) else f"status {cause}"
             raise RunreelError(f"the stream job stopped: {reason}; it is safe to restart") from None
+    finally:
+        stopping.set()
+        if settings.webhook:
+            carrier.join(3)
 
 
 class Job:
@@ -49,6 +62,7 @@ class Job:
         self._settings = settings
         self._partitions: dict[TP, Partition] = {}
         self._committed: dict[TP, int] = {}
+        self._spikes = Spikes(settings)
         self._deliveries: set[asyncio.Task[None]] = set()
         app: Any = faust.App(
             settings.topic("stream"),
@@ -158,5 +172,7 @@ class Job:
         self._committed.clear()
 
     async def _assigned(self, _: object, assigned: set[TP], **__: object) -> None:
-        self._partitions = {tp: Partition(tp.partition, self._settings) for tp in assigned}
+        self._partitions = {
+            tp: Partition(tp.partition, self._settings, self._spikes) for tp in assigned
+        }
         log.info("assigned partitions %s", sorted(tp.partition for tp in assigned))

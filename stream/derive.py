@@ -8,10 +8,10 @@ from runreel.schemas.events import Event, Kind, Step
 from runreel.schemas.messages import Flag
 from runreel.schemas.trajectory import RecordedStep, Requests, Trajectory, in_order
 from runreel.settings import Settings
-from runreel.stream import detector
+from runreel.stream import detector, rules
 from runreel.stream.dialects import dialect_of
 from runreel.stream.reading import Readings
-from runreel.stream.rules import RULES
+from runreel.stream.rules import own
 
 
 def trajectory(
@@ -30,9 +30,15 @@ def trajectory(
 
 
 def flagged(run: Trajectory, settings: Settings) -> Trajectory:
-    found = (rule(run, settings) for rule in RULES)
+    """Raises RunreelError if one of the user's rules cannot be imported."""
+    settings = settings.for_service(run.service)
+    found = [rule(run, settings) for rule in rules.RULES]
     score, suspicion = detector.judge(run, settings) if run.complete else (None, None)
-    return replace(run, flags={f.rule: f for f in (*found, suspicion) if f}, score=score)
+    run = replace(run, flags=rules.graded([*found, suspicion], settings), score=score)
+    if not (settings.rules and run.started and (run.complete or run.fell_silent)):
+        return run
+    theirs = own.findings(run, settings)
+    return replace(run, flags=rules.graded([*found, *theirs, suspicion], settings))
 
 
 def _kind(step: Step, requests: Requests) -> Kind:

@@ -8,6 +8,8 @@ from runreel.schemas.messages import Alert, Batch, DeadLetter, Message
 from runreel.settings import Settings
 from runreel.stream import derive
 from runreel.stream.assembler import Assembler, Piece
+from runreel.stream.lookout import Lookout
+from runreel.stream.spikes import Spikes
 
 _MAX_OUTAGE_GAP = 0.25  # of abandon_seconds: a longer jump in time may have been an outage
 
@@ -23,8 +25,10 @@ class Outgoing:
 
 
 class Partition:
-    def __init__(self, number: int, settings: Settings) -> None:
+    def __init__(self, number: int, settings: Settings, spikes: Spikes | None = None) -> None:
+        """A worker's partitions share `spikes`."""
         self._number, self._settings = number, settings
+        self._lookout, self._spikes = Lookout(settings), spikes or Spikes(settings)
         self._joiner = chunks.Joiner()
         self.assembler = Assembler(settings)
         self._undelivered: Counter[int] = Counter()
@@ -40,6 +44,7 @@ class Partition:
             if whole := self._joiner.add(key, value or b"", offset, self._now):
                 value, offset = whole
                 batch = codec.decode(value, Batch)
+                self._lookout.add(batch, len(value), self._now)
                 out = self._publish(self.assembler.add(batch, offset, len(value), self._now))
         except codec.Undecodable as error:
             out = [self._dead(str(error), key, value, offset)]
@@ -50,6 +55,7 @@ class Partition:
         self._advance(now)
         judge = self._now >= self._patient_until
         out = self._publish(self.assembler.expire(self._now, self.next_offset or 0, judge))
+        out += [self._alert(each, self.next_offset or 0) for each in self._lookout.look(self._now)]
         for lost in (
             self._joiner.give_up(self._now - self._settings.abandon_seconds) if judge else ()
         ):
@@ -85,10 +91,20 @@ class Partition:
             run = derive.flagged(derive.trajectory(piece.run_id, piece.events), self._settings)
             key, version = run.run_id.encode(), run.started.version if run.started else None
             out.append(self._outgoing("runs", key, run.as_message(), piece.offset))
-            for flag in run.flags.values():
-                alert = Alert(run.run_id, run.service, version, flag)
-                out.append(self._outgoing("flags", key, alert, piece.offset))
+            alerts = [
+                Alert(run.run_id, run.service, version, flag)
+                for flag in run.flags.values()
+                if self._lookout.is_news(run.run_id, flag)
+            ]
+            spike = self._spikes.add(run, self._now)
+            out += [self._alert(alert, piece.offset) for alert in (*alerts, spike) if alert]
+            if run.fell_silent:
+                self._lookout.forget(run.run_id)
         return out
+
+    def _alert(self, alert: Alert, offset: int) -> Outgoing:
+        key = (alert.run_id or alert.service or "")[: codec.MAX_RUN_ID].encode()
+        return self._outgoing("flags", key, alert, offset)
 
     def _dead(self, cause: str, key: bytes | None, value: bytes | None, offset: int) -> Outgoing:
         letter = DeadLetter(self._settings.topic("events"), self._number, offset, cause, key, value)

@@ -27,7 +27,7 @@ def connect(files: Mapping[str, Sequence[str]], s3: Mapping[str, str]) -> duckdb
         query = f"SELECT * FROM _{name}"
         if paths:
             listed = ", ".join(literal(_unglobbed(path.removeprefix("file://"))) for path in paths)
-            scan = f"read_parquet([{listed}], hive_partitioning = false)"
+            scan = f"read_parquet([{listed}], hive_partitioning = false, union_by_name = true)"
             query += f" UNION ALL BY NAME SELECT * FROM {scan}"
         database.execute(f"CREATE VIEW {name} AS {query}")
     return database

@@ -1,12 +1,14 @@
 """Builds runs' events by hand, and records and replays real ones."""
 
 import contextlib
+import json
 
 import runreel
 from runreel.schemas import values
-from runreel.schemas.events import RunEnded, RunStarted, Step
+from runreel.schemas.events import Http, RunEnded, RunStarted, Step
 from runreel.schemas.messages import Batch
 from tests.kit.commands import sql
+from tests.kit.model_server import completion
 
 
 def started(**fields):
@@ -17,6 +19,27 @@ def step(seq, name="find", arguments=None, result="found", **fields):
     request = values.encode({"n": seq} if arguments is None else arguments).data
     content = {"request": request, "response": values.encode(result).data}
     return Step(**{"source": "a", "seq": seq, "kind": "tool", "name": name} | content | fields)
+
+
+def reply(seq, text="Hi.", calls=None, tools=None, finish=None, status=200, history=(), **fields):
+    """A model step. `calls` has each tool's arguments, and `tools` each tool's schema."""
+    asked = [{"function": {"name": k, "arguments": v}} for k, v in (calls or {}).items()]
+    body = json.loads(completion(text, asked or None).body)
+    body["choices"][0]["finish_reason"] = finish or body["choices"][0]["finish_reason"]
+    request = {
+        "model": "gpt-4o-mini",
+        "messages": [{"role": "user", "content": "Hello"}, *history],
+        "tools": [
+            {"type": "function", "function": {"name": name, "parameters": schema}}
+            for name, schema in (tools or {}).items()
+        ],
+    }
+    http = Http(method="POST", url="https://api.openai.com/v1/chat/completions", status=status)
+    content = {
+        "request": json.dumps(request).encode(),
+        "response": json.dumps(body if status == 200 else {"error": {"message": "No."}}).encode(),
+    }
+    return step(seq, "POST", kind="http", format="http", http=http, **content, **fields)
 
 
 def ended(steps, **fields):

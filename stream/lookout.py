@@ -1,0 +1,88 @@
+"""Watches open runs for loops and spent budgets, so that an alert need not wait for the end. Pure."""
+
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from runreel.schemas.events import Event, Heartbeat, RunEnded, RunStarted, Step
+from runreel.schemas.messages import Alert, Batch, Flag
+from runreel.settings import MIB, Settings
+from runreel.stream import derive, rules
+from runreel.stream.rules import budgets
+
+_REMEMBERED_ALERTS = 20_000
+
+
+@dataclass
+class _Watched:
+    events: list[Event] = field(default_factory=list)
+    size: int = 0
+    heard_us: int | None = None
+
+
+class Lookout:
+    """It keeps a run's events after the assembler has let go of them, within a bound of its own."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._runs: OrderedDict[str, _Watched] = OrderedDict()  # least recently heard first
+        self._due: dict[str, float] = {}
+        self._told: OrderedDict[tuple[str, str, str], None] = OrderedDict()
+        self._size = 0
+        self._looked_at = 0.0
+
+    def add(self, batch: Batch, size: int, now: float) -> None:
+        run_id, events = batch.run_id, batch.events
+        if any(isinstance(event, RunEnded) for event in events):
+            self.forget(run_id)
+            return
+        if run_id not in self._runs and not any(isinstance(e, RunStarted | Step) for e in events):
+            return
+        run = self._runs.setdefault(run_id, _Watched())
+        self._runs.move_to_end(run_id)
+        for event in events:
+            if isinstance(event, Heartbeat):
+                run.heard_us = event.at_us or run.heard_us
+            else:
+                run.events.append(event)
+        run.size += size
+        self._size += size
+        # Each look reads the whole run, so a long one is looked at less often.
+        self._due.setdefault(run_id, now + max(1, len(run.events) / 100, run.size / MIB))
+        while self._size > self._settings.max_buffer_bytes // self._settings.partitions:
+            self.forget(next(iter(self._runs)))
+
+    def forget(self, run_id: str) -> None:
+        self._due.pop(run_id, None)
+        if run := self._runs.pop(run_id, None):
+            self._size -= run.size
+
+    def look(self, now: float) -> list[Alert]:
+        """What is newly wrong with the runs that have moved since they were last looked at."""
+        if now - self._looked_at < 0.5:
+            return []
+        self._looked_at, alerts = now, []
+        for run_id in [run_id for run_id, due in self._due.items() if due <= now]:
+            del self._due[run_id]
+            watched = self._runs[run_id]
+            run = derive.trajectory(run_id, watched.events)
+            if run.started is None:  # its service, and so its thresholds, are unknown
+                continue
+            settings = self._settings.for_service(run.service)
+            found = [rule(run, settings) for rule in rules.LIVE]
+            found.append(budgets.time_budget(run, settings, watched.heard_us))
+            alerts += [
+                Alert(run_id, run.service, run.started.version, flag)
+                for flag in rules.graded(found, settings).values()
+                if self.is_news(run_id, flag)
+            ]
+        return alerts
+
+    def is_news(self, run_id: str, flag: Flag) -> bool:
+        """True the first time that it is asked about a run's flag."""
+        key = run_id, flag.rule, flag.severity
+        if key in self._told:
+            return False
+        self._told[key] = None
+        if len(self._told) > _REMEMBERED_ALERTS:
+            self._told.popitem(last=False)
+        return True

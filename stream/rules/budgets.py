@@ -1,0 +1,56 @@
+"""Rules that hold a run to the user's budgets. Each names the step that went past."""
+
+from collections.abc import Iterable
+from itertools import accumulate
+
+from runreel.schemas.messages import Flag
+from runreel.schemas.trajectory import RecordedStep, Trajectory
+from runreel.settings import Settings
+from runreel.stream.reading import read_steps
+from runreel.stream.rules.evidence import flag
+
+
+def step_budget(run: Trajectory, settings: Settings) -> Flag | None:
+    budget = settings.budget_steps
+    if budget is None or len(run.steps) <= budget:
+        return None
+    evidence = f"{len(run.steps)} steps, over the budget of {budget}"
+    return flag("step_budget", True, evidence, run.steps[budget])
+
+
+def token_budget(run: Trajectory, settings: Settings) -> Flag | None:
+    if (budget := settings.budget_tokens) is None:
+        return None
+    usages = [step.reading.usage for step in run.steps]
+    tokens = [(u.input_tokens or 0) + (u.output_tokens or 0) if u else 0 for u in usages]
+    step = _first_past(run, accumulate(tokens), budget)
+    evidence = f"{sum(tokens)} tokens, over the budget of {budget}"
+    return step and flag("token_budget", True, evidence, step)
+
+
+def cost_budget(run: Trajectory, settings: Settings) -> Flag | None:
+    """A step with no price counts as free."""
+    if (budget := settings.budget_usd) is None:
+        return None
+    costs = [r.usage.cost_usd or 0 if r.usage else 0 for r in read_steps(run, settings.prices)]
+    step = _first_past(run, accumulate(costs), budget)
+    evidence = f"${sum(costs):.4g}, over the budget of ${budget:.4g}"
+    return step and flag("cost_budget", True, evidence, step)
+
+
+def time_budget(run: Trajectory, settings: Settings, heard_us: int | None = None) -> Flag | None:
+    """`heard_us` is the time of the latest heartbeat, by the agent's own clock."""
+    budget, began = settings.budget_seconds, run.started.at_us if run.started else None
+    if budget is None or began is None:
+        return None
+    ends = [((step.event.ended_us or began) - began) / 1e6 for step in run.steps]
+    last = (run.ended.at_us if run.ended else heard_us) or began
+    seconds = max([(last - began) / 1e6, *ends])
+    if seconds <= budget:
+        return None
+    evidence = f"{seconds:.1f} s, over the budget of {budget:g} s"
+    return flag("time_budget", True, evidence, _first_past(run, ends, budget))
+
+
+def _first_past(run: Trajectory, totals: Iterable[float], budget: float) -> RecordedStep | None:
+    return next((s for s, total in zip(run.steps, totals, strict=True) if total > budget), None)

@@ -1,0 +1,34 @@
+"""What the rules share."""
+
+from runreel.schemas.events import clean
+from runreel.schemas.messages import Flag
+from runreel.schemas.trajectory import RecordedStep, Trajectory
+
+_MAX_EVIDENCE = 500
+
+
+def flag(rule: str, failure: bool, evidence: str, step: RecordedStep | None) -> Flag:
+    if len(evidence) > _MAX_EVIDENCE:
+        evidence = evidence[:_MAX_EVIDENCE] + "…"
+    severity = "failure" if failure else "warning"
+    return Flag(rule, severity, clean(evidence), step.number if step else None)  # type: ignore[arg-type]
+
+
+def model_steps(run: Trajectory) -> list[RecordedStep]:
+    """Without those that the agent stopped waiting for."""
+    return [s for s in run.steps if s.kind == "model" and s.event.ending != "cancelled"]
+
+
+def broke_off(run: Trajectory) -> bool:
+    return run.error is not None or (run.fell_silent and not run.complete)
+
+
+def of_last_reply(
+    rule: str, run: Trajectory, found: list[tuple[RecordedStep, str]], fatal: bool
+) -> Flag | None:
+    """A failure if it is `fatal` and the model said nothing after it. Otherwise a warning."""
+    if not found:
+        return None
+    fatal = fatal and found[-1][0] is model_steps(run)[-1]
+    step, evidence = found[-1 if fatal else 0]
+    return flag(rule, fatal, evidence, step)

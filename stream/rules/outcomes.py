@@ -1,0 +1,38 @@
+"""Rules about how a run and its tools ended."""
+
+from runreel.schemas.messages import Flag
+from runreel.schemas.trajectory import RecordedStep, Trajectory
+from runreel.settings import Settings
+from runreel.stream.rules.evidence import flag
+from runreel.stream.tool_errors import is_pause
+
+
+def exception(run: Trajectory, settings: Settings) -> Flag | None:
+    """The agent raised."""
+    if run.error is None or is_pause(run.error):
+        return None
+    source = next((step for step in reversed(run.steps) if _escaped(step, run)), None)
+    return flag("exception", True, str(run.error), source)
+
+
+def tool_error(run: Trajectory, settings: Settings) -> Flag | None:
+    """A tool raised, or returned an error. If the agent went on, it is only a warning."""
+    errors = [step for step in run.steps if step.kind == "tool" and step.reading.error]
+    if not errors:
+        return None
+    fatal = [step for step in errors if _escaped(step, run)]
+    step = fatal[-1] if fatal else errors[0]
+    return flag("tool_error", bool(fatal), f"{step.name}: {step.reading.error}", step)
+
+
+def abandoned(run: Trajectory, settings: Settings) -> Flag | None:
+    """The run fell silent without ending. The tail of a run, seen alone, proves nothing."""
+    if not run.fell_silent or run.ended or run.started is None or run.started.open_ended:
+        return None
+    last = run.steps[-1] if run.steps else None
+    evidence = f"fell silent after {last.kind} {last.name}" if last else "fell silent at its start"
+    return flag("abandoned", True, evidence, last)
+
+
+def _escaped(step: RecordedStep, run: Trajectory) -> bool:
+    return bool(step.error and run.error and str(step.error) == str(run.error))

@@ -53,14 +53,17 @@ class Detector:
             name: term.weight * (math.log1p(counts.get(name, 0)) - math.log1p(term.usual))
             for name, term in self.terms.items()
         }
-        top = sorted(rise, key=lambda name: -rise[name])[:_REASONS]
-        return [name for name in top if rise[name] > max(0, rise[top[0]] / 10)]
+        ranked = sorted(rise, key=lambda name: -rise[name])
+        strong = [name for name in ranked if rise[name] > max(0, rise[ranked[0]] / 10)]
+        # Absences tend to say one thing in several ways, and point at no step, so one is enough.
+        surplus = [name for name in strong if not counts.get(name)][1:]
+        return [name for name in strong if name not in surplus][:_REASONS]
 
 
 def _reason(name: str, count: int, usual: float) -> str:
     if name.startswith("ends "):
         return name if count else f"does not end {name.removeprefix('ends ')}"
-    return f"{name}: {count:,} (good runs average {usual:,.1f})"
+    return f"{name}: {count:,} (good runs average {usual:,.2f})"
 
 
 def to_json(detector: Detector) -> str:

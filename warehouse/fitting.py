@@ -1,11 +1,13 @@
 """Fits a detector to labelled runs, and measures it on runs that it was not fitted to."""
 
 import random
+import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score, roc_curve
@@ -134,7 +136,9 @@ def _regress(logs: Array, failed: Array) -> tuple[Array, float]:
     spread = np.sqrt(StandardScaler(with_mean=False).fit(logs[:, chosen]).var_)
     scale = np.maximum(spread, _LEAST_SCALE)
     model = LogisticRegression(C=_PENALTY, class_weight="balanced", solver="newton-cholesky")
-    model.fit(logs[:, chosen].multiply(1 / scale).tocsr(), failed)
+    # With nothing to learn, the solver starts at the optimum and warns that it cannot improve.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model.fit(logs[:, chosen].multiply(1 / scale).tocsr(), failed)
     weights[chosen] = model.coef_[0] / scale
     return weights, float(model.intercept_[0])
 

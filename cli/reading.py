@@ -1,10 +1,11 @@
-"""`runs`, `show`, `sql` and `failures`."""
+"""`runs`, `show` and `sql`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from runreel.cli import terminal
 from runreel.cli.options import Commands, Options, add_where, command, count, open_warehouse
+from runreel.errors import RunreelError
 
 _LISTED = ("run_id", "service", "started_at", "status", "failed", "step_count", "flags")
 _DEFAULT_LIMIT = 50
@@ -13,6 +14,7 @@ _DEFAULT_LIMIT = 50
 def register(commands: Commands) -> None:
     parser = command(commands, "runs", runs, json=True)
     add_where(parser)
+    parser.add_argument("--cluster", metavar="ID", help="only the runs of this cluster")
     parser.add_argument(
         "--limit", type=count, metavar="N", help=f"default: {_DEFAULT_LIMIT}, or all with --json"
     )
@@ -24,25 +26,23 @@ def register(commands: Commands) -> None:
     parser = command(commands, "sql", sql, json=True)
     parser.add_argument("query", metavar="QUERY")
 
-    parser = command(commands, "failures", failures, json=True)
-    parser.add_argument(
-        "--by",
-        default="service",
-        metavar="COLUMNS",
-        help="comma-separated columns of runs, or flag, day, hour, tags.NAME (default: service)",
-    )
-    add_where(parser)
-
 
 def runs(options: Options) -> None:
     """List runs, newest first."""
-    from runreel.warehouse import reports
+    from runreel.warehouse import clusters, reader, reports
 
+    where = options.where
+    if options.cluster is not None:
+        where = f"{clusters.condition(options.cluster)} AND {reader.condition(where)}"
     warehouse = open_warehouse()
+    if options.cluster and not warehouse.cohort(clusters.condition(options.cluster), 1):
+        raise RunreelError(
+            f"no cluster has the id {options.cluster}; `runreel clusters` lists them"
+        )
     if options.json or options.limit is not None:
-        _print(options, _LISTED, warehouse.query(reports.runs(options.where, options.limit))[1])
+        _print(options, _LISTED, warehouse.query(reports.runs(where, options.limit))[1])
         return
-    rows = warehouse.rows(reports.runs(options.where, _DEFAULT_LIMIT + 1))
+    rows = warehouse.rows(reports.runs(where, _DEFAULT_LIMIT + 1))
     terminal.table(_LISTED, rows[:_DEFAULT_LIMIT])
     if len(rows) > _DEFAULT_LIMIT:
         terminal.note(f"These are the newest {_DEFAULT_LIMIT}; --limit shows more.")
@@ -65,17 +65,10 @@ def sql(options: Options) -> None:
     _print(options, *open_warehouse().query(options.query))
 
 
-def failures(options: Options) -> None:
-    """Show failure rates."""
-    from runreel.warehouse import reports
-
-    by = [name.strip() for name in options.by.split(",") if name.strip()]
-    columns, rows = open_warehouse().query(reports.failures(by, options.where))
-    _print(options, columns, rows if options.json else as_percentages(rows))
-
-
 def as_percentages(rows: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    return [{**row, "failure_rate": f"{row['failure_rate']:12.1%}"} for row in rows]
+    return [
+        {**row, "failure_rate": terminal.percent(row["failure_rate"]).rjust(12)} for row in rows
+    ]
 
 
 def _print(options: Options, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:

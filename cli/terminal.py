@@ -34,8 +34,19 @@ def json_line(row: Mapping[str, Any]) -> None:
     print(json.dumps(_plain(row)))
 
 
-def table(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    """On a terminal, long cells are cut to fit. In a pipe nothing is."""
+def percent(share: float) -> str:
+    """With enough digits that a rare thing does not read as zero."""
+    decimals = 1 - math.floor(math.log10(abs(share) * 100)) if 0 < abs(share) < 0.001 else 1
+    return f"{share:.{decimals}%}"
+
+
+def table(
+    columns: Sequence[str], rows: Iterable[Mapping[str, Any]], under: str | None = None
+) -> None:
+    """On a terminal, long cells are cut to fit. In a pipe nothing is.
+
+    The cell named by `under` gets a line of its own below its row, and is never cut.
+    """
     rows = iter(rows)
     first = list(itertools.islice(rows, _MEASURED_ROWS))
     widths = [max([len(name), *(len(cell(row[name])) for row in first)]) for name in columns]
@@ -52,6 +63,8 @@ def table(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
             text = text[: width - 1] + "…" if cut and len(text) > max(width, _NARROWEST) else text
             cells.append(text.rjust(width) if right else text.ljust(width))
         print("  ".join(cells).rstrip())
+        if under and under in row:
+            print(f"  {cell(row[under])}")
 
 
 def cell(value: Any) -> str:

@@ -52,7 +52,7 @@ def find(warehouse: reader.Warehouse, where: str | None = None) -> list[Row]:
     found = warehouse.rows(f"""
         SELECT {_ID} AS cluster, service, signature, count(*) AS runs,
                min(started_at) AS first_seen, max(started_at) AS last_seen,
-               list_sort(list_distinct(list(version))) AS versions,
+               list(version ORDER BY started_at, version) AS versions,
                first(run_id ORDER BY unreplayable IS NOT NULL, started_at DESC, run_id) AS sample
         FROM (FROM runs WHERE failed AND forked_from IS NULL AND {reader.condition(where)})
         GROUP BY service, signature
@@ -61,6 +61,8 @@ def find(warehouse: reader.Warehouse, where: str | None = None) -> list[Row]:
         row["cluster"]: trend(History(*(row[field.name] for field in fields(History))))
         for row in (warehouse.rows(_HISTORIES) if found else ())
     }
-    judged = [row | {"trend": trends.get(row["cluster"])} for row in found]
-    judged.sort(key=lambda row: (_URGENCY.index(row["trend"]), -row["runs"], row["cluster"]))
-    return judged
+    for row in found:
+        row["versions"] = [each for each in dict.fromkeys(row["versions"]) if each is not None]
+        row["trend"] = trends.get(row["cluster"])
+    found.sort(key=lambda row: (_URGENCY.index(row["trend"]), -row["runs"], row["cluster"]))
+    return found

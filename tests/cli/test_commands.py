@@ -38,8 +38,9 @@ def test_an_empty_warehouse_is_empty_tables():
 
 def test_a_script_is_recorded_listed_shown_and_replayed():
     spawn(*script("shop.py", SHOP))
+    interval = {"low": pytest.approx(0.0945, abs=1e-4), "high": pytest.approx(0.9055, abs=1e-4)}
     assert cli("failures", "--json").rows == [
-        {"service": "shop", "runs": 2, "failures": 1, "failure_rate": 0.5}
+        {"service": "shop", "runs": 2, "failures": 1, "failure_rate": 0.5} | interval
     ]
     (row,) = cli("runs", "--json", "--where", "failed -- only these").rows
     assert (row["flags"], row["step_count"], row["tags"], row["cost_usd"]) == (

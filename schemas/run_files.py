@@ -111,7 +111,8 @@ def _run(run: Assembled) -> dict[str, Any]:
 
 def _written(value: Any, name: str = "") -> Any:
     if is_dataclass(value):
-        held = ((key, getattr(value, key), field) for key, field in _fields(type(value)).items())
+        kind: Any = type(value)
+        held = ((key, getattr(value, key), field) for key, field in _fields(kind).items())
         return {key: _written(item, key) for key, item, field in held if item != field.default}
     if isinstance(value, bytes):
         return run_bodies.written(value)

@@ -115,4 +115,6 @@ def _print_comparison(by: Sequence[str], rows: Sequence[Mapping[str, Any]], a: s
         }
         for row in rows
     ]
-    terminal.table([*by, *heads, "points", "95% interval", "finding"], shown)
+    groups = [name for name in by if name != "signature"]
+    columns = [*groups, *heads, "points", "95% interval", "finding"]
+    terminal.table(columns, shown, under="signature" if "signature" in by else None)

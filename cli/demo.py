@@ -10,10 +10,11 @@ import runreel
 from runreel import settings
 from runreel.cli import terminal
 from runreel.cli.reading import as_percentages
-from runreel.cli.replaying import describe, tally
 from runreel.cli.terminal import say
+from runreel.cli.verdicts import describe, tally
 from runreel.errors import RunreelError
 from runreel.examples import fleet, stand_in, support, world
+from runreel.replayer.rows import as_row
 from runreel.warehouse import loading, reports
 from runreel.warehouse.reader import Warehouse
 
@@ -101,12 +102,14 @@ def _replay(warehouse: Warehouse, cohort: str) -> None:
 
     calls = world.calls
     say("\n3. Replayed, with the model server stopped:\n")
-    say(describe(runreel.replay(run, support.handle)))
+    say(describe(as_row(runreel.replay(run, support.handle))))
 
     say("\n4. Every failed support run, replayed against the fixed agent:\n")
-    results = runreel.replay_cohort(cohort, support.handle_fixed, code_version="demo-fix")
+    results = runreel.replay_cohort(
+        cohort, support.handle_fixed, code_version="demo-fix", workers=0
+    )
     for example in {result.verdict: result for result in results}.values():
-        say(describe(example))
+        say(describe(as_row(example)))
     say(f"\n{tally(Counter(result.verdict for result in results))}.")
     say("`fixed` ran to a good end on recorded answers. `cleared` got past the failure, and then")
     say(f"needed a call that was never recorded. Tools executed in replay: {world.calls - calls}.")

@@ -21,7 +21,7 @@ def register(commands: Commands) -> None:
 
 def export_runs(options: Options) -> None:
     """Write runs as readable files that replay with no warehouse, and that pytest runs as tests."""
-    from runreel.warehouse import clusters, export
+    from runreel.warehouse import clusters, export, reader
 
     if bool(options.run_ids) + (options.where is not None) + (options.cluster is not None) != 1:
         raise RunreelError("give one of: run ids, --where (such as --where failed), or --cluster")
@@ -30,7 +30,7 @@ def export_runs(options: Options) -> None:
     if where is None:
         run_ids = list(dict.fromkeys(map(warehouse.resolve, options.run_ids)))[: options.limit]
     else:
-        run_ids = export.cohort(warehouse, where, options.limit)
+        run_ids = warehouse.cohort(reader.without_forks(where), options.limit)
     if options.cluster is not None and not run_ids and options.limit != 0:
         raise RunreelError(f"no run is in cluster {options.cluster}; `runreel clusters` lists them")
 

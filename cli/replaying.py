@@ -1,89 +1,190 @@
 """`replay`."""
 
+import argparse
+import os
 import sys
-from collections import Counter
-from contextlib import closing, redirect_stdout
-from typing import TYPE_CHECKING
+from collections.abc import Generator, Iterable, Mapping
+from contextlib import ExitStack, closing, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from runreel.cli import terminal
 from runreel.cli.options import Commands, Options, add_where, command, count, open_warehouse
-from runreel.errors import RunreelError
+from runreel.cli.verdicts import Printer
+from runreel.errors import RunreelError, UnknownRun, needs_extra
 
 if TYPE_CHECKING:
+    from runreel.replayer.engines import Engine
+    from runreel.replayer.plans import Plan
     from runreel.replayer.results import Result
-    from runreel.warehouse.reader import Warehouse
 
-_SHOWN = 200  # characters of an output
+_FORK_OPTIONS = ("from_step", "times", "model", "results", "live_tools", "max_cost", "max_calls")
+Started = tuple[int, Iterable[Mapping[str, Any]], Generator["Result", None, None]]
+"""How many runs are left, the verdicts from before a resume, and the results to come."""
 
 
 def register(commands: Commands) -> None:
     parser = command(commands, "replay", replay, json=True)
     parser.add_argument("run_ids", nargs="*", metavar="RUN_ID")
     add_where(parser)
-    parser.add_argument("--agent", metavar="MODULE:FUNCTION", help="the code to replay through")
-    parser.add_argument("--check", metavar="MODULE:FUNCTION", help="says whether an output is good")
-    parser.add_argument("--limit", type=count, metavar="N", help="replay at most N of the cohort")
-    parser.add_argument("--code-version", help="stored with the verdicts (default: the version)")
+    add = parser.add_argument
+    add("--cluster", metavar="ID", help="a cluster from `runreel clusters`")
+    add("--from", dest="paths", action="append", type=Path, metavar="DIR", help="exported runs")
+    add("--agent", metavar="MODULE:FUNCTION", help="the code to replay through")
+    add("--check", metavar="MODULE:FUNCTION", help="says whether an output is good")
+    add("--limit", type=count, metavar="N", help="replay at most N of the cohort")
+    add("--good", type=count, default=0, metavar="N", help="also N good runs, to show regressions")
+    add("--code-version", help="stored with the verdicts (default: the version)")
+
+    add = parser.add_argument_group("cohorts").add_argument
+    add("--workers", type=count, metavar="N", help="default: one a core; 0: in this process")
+    add("--engine", choices=("local", "ray"), default="local")
+    add("--timeout", type=_positive, metavar="SECONDS", help="for one run (default: 60)")
+    add("--resume", nargs="?", const="", metavar="REPLAY_ID", help="go on with the last replay")
+    add("--all", action="store_true", help="print every run, not one of each cause")
+    add("--junit", type=Path, metavar="FILE", help="also write a JUnit report")
+    add("--bisect", action="store_true", help="exit with 125 if the code cannot be judged")
+
+    add = parser.add_argument_group(
+        "forks, which call the model; any option implies --fork"
+    ).add_argument
+    add("--fork", action="store_true", help="go live at the first divergence")
+    add("--from-step", type=count, metavar="N", help="go live at this step at the latest")
+    add("--times", type=count, metavar="N", help="fork each run N times")
+    add("--model", help="ask this model of the same provider")
+    add("--set-result", dest="results", action="append", type=_result, metavar="STEP=JSON")
+    add(
+        "--live-tool",
+        dest="live_tools",
+        action="append",
+        metavar="NAME",
+        help="may execute; * for all",
+    )
+    add("--max-cost", type=float, metavar="USD", help="for all forks together (default: 1)")
+    add("--max-calls", type=count, metavar="N", help="live calls in one fork (default: 100)")
 
 
 def replay(options: Options) -> int:
     """Replay runs through your code, with no model or tool call."""
-    from runreel import references
-    from runreel.replayer import api, cohort
+    if not (options.bisect or _under_git_bisect()):
+        return _replay(options, bisecting=False)
+    from runreel.references import Unloadable
 
-    if bool(options.run_ids) == (options.where is not None):
-        raise RunreelError("give either run ids or --where, such as --where failed")
-    warehouse = open_warehouse()
-    run_ids = list(dict.fromkeys(map(warehouse.resolve, options.run_ids)))
-    run_ids = run_ids or warehouse.cohort(options.where, options.limit)
-    _warn_of_several_agents(warehouse, run_ids)
-    verdicts: Counter[str] = Counter()
-    passed, out = True, sys.stdout
-    # What the agent prints must not come between the lines that a script reads.
-    with redirect_stdout(sys.stderr if options.json else out):
-        agent = api.resolve(options.agent, warehouse.settings)
-        check = references.load(options.check) if options.check else None
-        with closing(
-            cohort.replay_runs(warehouse, run_ids, agent, check, options.code_version)
-        ) as results:
-            for result in results:
-                verdicts[result.verdict] += 1
-                passed = passed and result.passed
-                with redirect_stdout(out):
-                    if options.json:
-                        terminal.json_line(cohort.as_row(result))
-                    else:
-                        terminal.say(describe(result))
-    terminal.note(tally(verdicts))
-    return 0 if passed else 1
+    # Two commits that are checked out within a second could otherwise share a stale .pyc.
+    os.environ["PYTHONDONTWRITEBYTECODE"], sys.dont_write_bytecode = "1", True
+    try:
+        return _replay(options, bisecting=True)
+    except (RunreelError, OSError) as error:
+        terminal.note(f"runreel: {error}")
+        return 125 if isinstance(error, Unloadable) else 128  # which ends the search
 
 
-def _warn_of_several_agents(warehouse: "Warehouse", run_ids: list[str]) -> None:
-    rows = warehouse.stored("runs", run_ids, ["run_id", "service", "agent"]).values()
-    agents = sorted({f"{row['service']}/{row['agent']}" for row, *_ in rows})
-    if len(agents) > 1:
-        terminal.note(
-            f"runreel: these runs come from several agents ({', '.join(agents[:5])}), and a "
-            "verdict means little unless --agent is a version of the run's own"
+def _replay(options: Options, bisecting: bool) -> int:
+    with needs_extra("`runreel replay`", "replay" if options.paths else None):
+        from runreel import settings
+        from runreel.replayer import junit
+        from runreel.replayer.plans import TIMEOUT_SECONDS, Plan
+        from runreel.replayer.rows import as_row
+
+    given = [options.run_ids, options.where is not None, options.cluster, options.paths]
+    if sum(map(bool, given)) != 1:
+        raise RunreelError(
+            "give one of: run ids, --where (such as --where failed), --cluster, --from"
         )
+    plan = Plan(settings.load(), options.agent, options.check, options.timeout or TIMEOUT_SECONDS)
+    engine = _engine(options)
+    left, earlier, results = (_of_files if options.paths else _of_warehouse)(options, plan, engine)
+    printer = Printer(left * (engine.fork.times if engine.fork else 1), options.json, options.all)
+    with ExitStack() as stack:
+        report = (
+            stack.enter_context(closing(junit.Report(options.junit))) if options.junit else None
+        )
+        for row in earlier:
+            printer.recall(row)
+            if report:
+                report.add(row)
+        # What the agent prints must not come between the lines that a script reads.
+        stack.enter_context(redirect_stdout(sys.stderr if options.json else sys.stdout))
+        try:
+            for result in stack.enter_context(closing(results)):
+                printer.add(row := as_row(result))
+                if report:
+                    report.add(row)
+        except KeyboardInterrupt:
+            if not options.paths:
+                terminal.note(
+                    "\nrunreel: stopped; the same command with --resume goes on from here"
+                )
+            raise
+    tally = printer.finish()
+    return tally.bisect_status() if bisecting else int(not tally.passed)
 
 
-def describe(result: "Result") -> str:
-    lines = [f"{result.run_id}  {result.verdict}"]
-    if result.divergence:
-        lines[0] += f" {result.divergence}"
-    elif result.reason:
-        lines[0] += f": {terminal.cell(result.reason)}"
-    elif result.failed and not result.error:
-        lines[0] += ": a failed run, as recorded"
-    for label, text in (("raised", result.error), ("output", result.output_text)):
-        if text is not None and not (result.reason and text in result.reason):
-            cut = "…" if len(text) > _SHOWN else ""
-            lines.append(f"  {label}: {terminal.cell(text[:_SHOWN])}{cut}")
-    return "\n".join(lines)
+def _engine(options: Options) -> "Engine":
+    from runreel.replayer.engines import Engine
+    from runreel.replayer.fork_plan import ForkPlan
+
+    asked = {name: value for name in _FORK_OPTIONS if (value := vars(options)[name]) is not None}
+    asked |= {"results": dict(asked["results"])} if "results" in asked else {}
+    fork = ForkPlan(**asked) if asked or options.fork else None
+    if options.engine == "ray" and (fork or options.paths):
+        raise RunreelError("Ray replays stored runs; forks and --from run on this machine")
+    # One run at a terminal stays in this process, where a breakpoint works.
+    debugging = len(options.run_ids) == 1 and not (options.good or options.timeout) and os.isatty(0)
+    workers = 0 if debugging and options.workers is None else options.workers
+    return Engine(workers, ray=options.engine == "ray", fork=fork)
 
 
-def tally(verdicts: Counter[str]) -> str:
-    counts = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.most_common())
-    total = verdicts.total()
-    return f"{total} run{'s' * (total != 1)}: {counts}" if total else "No run meets the condition."
+def _of_warehouse(options: Options, plan: "Plan", engine: "Engine") -> Started:
+    from runreel.replayer.cohort import Cohort, CohortReplay, latest
+    from runreel.warehouse import clusters
+
+    where = clusters.condition(options.cluster) if options.cluster else options.where
+    warehouse = open_warehouse()
+    run_ids = sorted(set(map(warehouse.resolve, options.run_ids)))
+    cohort = Cohort(where, run_ids, options.limit, options.good)
+    resumed = options.resume is not None
+    replay_id = latest(warehouse, cohort, options.agent, options.resume) if resumed else None
+    replaying = CohortReplay(warehouse, cohort, replay_id)
+    census = replaying.census()
+    if options.cluster and not (census or resumed or options.limit == 0):
+        raise RunreelError(f"no run is in cluster {options.cluster}; `runreel clusters` lists them")
+    if len(census) > 1 and (options.agent or not plan.settings.services):
+        terminal.note(
+            f"runreel: these runs come from several agents ({', '.join(sorted(census)[:5])}), and "
+            "a verdict means little unless --agent is a version of the run's own"
+        )
+    results = replaying.results(plan, engine, options.code_version)
+    return sum(census.values()), replaying.earlier(), results
+
+
+def _of_files(options: Options, plan: "Plan", engine: "Engine") -> Started:
+    from runreel.replayer import engines, exported
+
+    if options.good or options.resume is not None:
+        raise RunreelError("--good and --resume need the warehouse, which --from does not open")
+
+    def fetch(run_id: str) -> Any:
+        raise UnknownRun(run_id)  # a file holds its nested runs itself
+
+    files = list(exported.files(options.paths))[: options.limit]
+    return len(files), (), engines.replay(files, plan, fetch, engine)
+
+
+def _under_git_bisect() -> bool:
+    """Git sets the variable for the commands that it runs."""
+    folders = (Path.cwd(), *Path.cwd().parents) if "GIT_EXEC_PATH" in os.environ else ()
+    return any((folder / ".git" / "BISECT_START").exists() for folder in folders)
+
+
+def _positive(text: str) -> float:
+    if not 0 < (seconds := float(text)) < float("inf"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+    return seconds
+
+
+def _result(text: str) -> tuple[int, str]:
+    number, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} must be written as STEP=JSON")
+    return count(number), value

@@ -1,5 +1,6 @@
 """Turns a run's events into messages: limits, redaction, deltas, batches and chunks."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -32,7 +33,7 @@ class Packer:
 
     def __init__(self, run_id: str, settings: Settings, secrets: Sequence[str] = ()) -> None:
         self.run_id, self._settings = run_id, settings
-        self._deltas = DeltaWriter()
+        self._deltas: defaultdict[str, DeltaWriter] = defaultdict(DeltaWriter)  # by source
         self._redactor = Redactor(settings, secrets)
         self.refusals: list[str] = []
 
@@ -46,7 +47,7 @@ class Packer:
             self._scrubbed(event)  # so that a value is also hidden in the events before its own
         for event in map(self._scrubbed, events):
             if isinstance(event, Step) and event.delta is None:
-                event = self._deltas.shorten(event)
+                event = self._deltas[event.source].shorten(event)
             size = payload_size(event)
             if size > room:
                 batches.append([])

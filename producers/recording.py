@@ -8,12 +8,12 @@ import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Protocol
 
 from runreel.producers import capture, ids, packing
-from runreel.producers.outbox import Outbox
 from runreel.producers.scope import Call, Opening, Scope
 from runreel.schemas import values
-from runreel.schemas.events import Ending, Error, RunEnded, RunStarted, Step, as_text, clean
+from runreel.schemas.events import Ending, Error, Event, RunEnded, RunStarted, Step, as_text, clean
 from runreel.settings import Settings
 
 _MAX_MESSAGE = 100_000  # characters; the exception's typed value still holds it all
@@ -49,8 +49,18 @@ def is_clean_exit(error: BaseException) -> bool:
     return isinstance(error, SystemExit) and not error.code
 
 
+class Destination(Protocol):
+    """The process's outbox, or a fork, which holds its events until it ends."""
+
+    settings: Settings
+
+    def put(self, run_id: str, event: Event) -> None: ...
+
+    def fault(self, what: str) -> None: ...
+
+
 class Recording:
-    def __init__(self, outbox: Outbox, opening: Opening, parent_run_id: str | None) -> None:
+    def __init__(self, outbox: Destination, opening: Opening, parent_run_id: str | None) -> None:
         self.run_id = ids.new_run_id()
         self.outbox = outbox
         self.settings = settings = outbox.settings

@@ -75,7 +75,8 @@ class run:
         return self._run
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        current.set(self._outer)
+        if current.get() is self._watch.scope:  # or the garbage collector is in another run
+            current.set(self._outer)
         if error is None:
             self._watch.returned(NO_OUTPUT if self._run.output is None else self._run.output)
         else:

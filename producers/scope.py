@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol
 
 from runreel.producers import callers, links
@@ -30,6 +30,8 @@ class Call(NamedTuple):
     inexact: str | None = None
     timeout: float | None = None
     """How long an HTTP client would wait for the next bytes."""
+    model: str | None = None
+    """From a fork: ask this model in place of the one that the request names."""
 
 
 class Lane:
@@ -116,6 +118,10 @@ class Clock(Protocol):
     @property
     def now_us(self) -> int: ...
 
+    @property
+    def live(self) -> bool:
+        """A fork has gone live, and time passes as it really does."""
+
     async def until(self, at_us: int | None, woken: Any = None) -> None: ...
 
     def block_until(self, at_us: int | None) -> None: ...
@@ -140,6 +146,13 @@ class Player(Protocol):
 
     @property
     def ended_us(self) -> int: ...
+
+    @property
+    def recording(self) -> "Recording | None":
+        """That of a fork."""
+
+    def route(self, call: Call, scope: "Scope") -> Call | None:
+        """The call as a fork is to make it live. None leaves it to `answer`."""
 
     def answer(self, call: Call, scope: "Scope") -> Step:
         """The step, at once. The caller waits on the clock for the part that it needs."""
@@ -187,6 +200,17 @@ class Scope:
         if self.recording and self.parent_seq is None:
             self.recording.unfinished.add(lane.name)
         return child
+
+    def routed(self, call: Call) -> tuple["Scope", Call]:
+        """Where to make a call, and how. Only in a fork is either another."""
+        live = self.player.route(call, self) if self.player else None
+        return (self.live(), live) if live else (self, call)
+
+    def live(self) -> "Scope":
+        """In a fork that has gone live, the same place in its recording."""
+        if self.player is None or not self.player.clock.live:
+            return self
+        return replace(self, recording=self.player.recording, player=None)
 
     def finished(self) -> None:
         """The lane's work ran to its end."""

@@ -76,6 +76,7 @@ def intercept(
     call: Call, scope: Scope, function: Function, near: object = None
 ) -> tuple[Function, "StepWatch | None"]:
     """What to call in the function's place, and who watches."""
+    scope, call = scope.routed(call)
     if scope.recording:
         return function, StepWatch(scope.recording.begin(call, scope), scope)
     assert scope.player

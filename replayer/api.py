@@ -1,12 +1,22 @@
-"""`replay` and `replay_cohort`."""
+"""`replay`, `replay_cohort` and `fork`."""
 
-from runreel import references, settings
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Literal
+
+from runreel import settings
 from runreel.errors import RunreelError
 from runreel.producers import process
 from runreel.replayer.agents import Function
-from runreel.replayer.cohort import replay_runs
+from runreel.replayer.cohort import Cohort, CohortReplay
+from runreel.replayer.engines import Engine
+from runreel.replayer.fork_plan import MAX_COST, ForkPlan
+from runreel.replayer.plans import TIMEOUT_SECONDS, Plan
 from runreel.replayer.results import Result
 from runreel.replayer.runner import replay_run
+from runreel.schemas import values
 from runreel.schemas.trajectory import Trajectory
 from runreel.warehouse.api import open_warehouse, reproduce
 
@@ -21,29 +31,96 @@ def replay(
     """
     run = run_id if isinstance(run_id, Trajectory) else reproduce(run_id)
     configured = settings.load(**process.arguments())
-    return replay_run(run, resolve(agent, configured), configured, reproduce, check)
+    function, check = Plan(configured, agent, check).code_for(run)
+    return replay_run(run, function, configured, reproduce, check)
+
+
+def replay_each(
+    where: str,
+    agent: Function | str | None = None,
+    *,
+    check: Function | str | None = None,
+    limit: int | None = None,
+    code_version: str | None = None,
+    good: int = 0,
+    workers: int | None = None,
+    timeout: float = TIMEOUT_SECONDS,
+    engine: Literal["local", "ray"] = "local",
+) -> Iterator[Result]:
+    """Replay every run that meets a SQL condition on `runs`, and store the verdicts.
+
+    Results come as they are ready, from copies of this process; `workers=0` stays in this one.
+    """
+    if engine not in ("local", "ray"):
+        raise RunreelError(f"the engine is 'local' or 'ray', not {engine!r}")
+    warehouse = open_warehouse()
+    plan = Plan(warehouse.settings, agent, check, timeout)
+    if workers is None and engine == "local" and sys.platform != "linux":
+        workers = 0  # macOS's system libraries do not survive in a copy
+    chosen = Engine(workers, ray=engine == "ray", copies=True)
+    cohort = CohortReplay(warehouse, Cohort(where, limit=limit, good=good))
+    with closing(cohort.results(plan, chosen, code_version)) as results:
+        for result in results:
+            if chosen.isolated and result.output:
+                pair = values.decode(result.output, strict=False)
+                output, raised = pair if isinstance(pair, list) else (None, None)
+                raised = raised if isinstance(raised, BaseException) else None
+                result = replace(result, output=output, exception=raised)
+            yield result
 
 
 def replay_cohort(
     where: str,
     agent: Function | str | None = None,
     *,
-    check: Function | None = None,
+    check: Function | str | None = None,
     limit: int | None = None,
     code_version: str | None = None,
+    good: int = 0,
+    workers: int | None = None,
+    timeout: float = TIMEOUT_SECONDS,
+    engine: Literal["local", "ray"] = "local",
 ) -> list[Result]:
-    """Replay every run that meets a SQL condition on `runs`, and store the verdicts."""
-    warehouse = open_warehouse()
-    function = resolve(agent, warehouse.settings)
-    return list(
-        replay_runs(warehouse, warehouse.cohort(where, limit), function, check, code_version)
+    """All of `replay_each`, in the order of the runs' ids."""
+    results = replay_each(
+        where,
+        agent,
+        check=check,
+        limit=limit,
+        code_version=code_version,
+        good=good,
+        workers=workers,
+        timeout=timeout,
+        engine=engine,
     )
+    return sorted(results, key=lambda result: result.run_id)
 
 
-def resolve(agent: Function | str | None, configured: settings.Settings) -> Function:
-    agent = agent or configured.agent
-    if agent is None:
-        raise RunreelError(
-            "name the agent to replay: --agent module:function, or the setting `agent`"
-        )
-    return references.load(agent) if isinstance(agent, str) else agent
+def fork(
+    run_id: str,
+    agent: Function | str | None = None,
+    *,
+    check: Function | str | None = None,
+    from_step: int | None = None,
+    times: int = 1,
+    model: str | None = None,
+    results: Mapping[int, object] | None = None,
+    live_tools: Sequence[str] = (),
+    max_cost: float = MAX_COST,
+    max_calls: int | None = None,
+) -> list[Result]:
+    """Replay a run up to a step or its first divergence, then go on live. Each try is stored."""
+    whole_id, warehouse = reproduce(run_id).run_id, open_warehouse()
+    wanted = ForkPlan(
+        from_step=from_step,
+        times=times,
+        model=model,
+        results={
+            number: values.encode(value).data.decode() for number, value in (results or {}).items()
+        },
+        live_tools=[live_tools] if isinstance(live_tools, str) else live_tools,
+        max_cost=max_cost,
+        max_calls=max_calls,
+    )
+    cohort = CohortReplay(warehouse, Cohort(run_ids=[whole_id]))
+    return list(cohort.results(Plan(warehouse.settings, agent, check), Engine(fork=wanted)))

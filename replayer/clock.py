@@ -22,12 +22,27 @@ _SLICE_SECONDS = 0.05
 
 class VirtualClock:
     def __init__(self, started_us: int, ended_us: int, on_stuck: Callable[[], None]) -> None:
-        self.now_us, self._ended_us, self._on_stuck = started_us, ended_us, on_stuck
+        self._now_us, self._ended_us, self._on_stuck = started_us, ended_us, on_stuck
         self._origin_us, self._origin = started_us, float(int(monotonic()))
         self._loops: dict[Any, int] = {}  # and the thread that runs each
         self._jobs: Counter[Any] = Counter()
         self._lock = threading.Lock()
         self._working = self._stalled = self._turns = 0
+        self._live_since: float | None = None
+
+    @property
+    def now_us(self) -> int:
+        if self._live_since is None:
+            return self._now_us
+        return self._now_us + int((monotonic() - self._live_since) * 1e6)
+
+    @property
+    def live(self) -> bool:
+        return self._live_since is not None
+
+    def go_live(self) -> None:
+        """Go on from the present reading at the real pace, so that no deadline passes at once."""
+        self._live_since = self._live_since or monotonic()
 
     async def until(self, at_us: int | None, woken: Any = None) -> None:
         """Resumes once the loop has nothing earlier to do, or when the future `woken` is set."""
@@ -47,6 +62,10 @@ class VirtualClock:
     def block_until(self, at_us: int | None) -> None:
         """A thread beside a loop takes its turn among the loop's timers. Others go right on."""
         if at_us is None or at_us <= self.now_us:
+            return
+        if self.live:
+            with unrecorded():
+                time.sleep(max(at_us - self.now_us, 0) / 1e6)
             return
         loops = dict(self._loops)
         if loops and threading.get_ident() not in loops.values():
@@ -100,10 +119,12 @@ class VirtualClock:
         finally:
             del self._loops[loop], loop.time, selector.select
 
-    def _select(self, select: Callable[[float], Any], selector: Any, timeout: float | None) -> Any:
+    def _select(self, select: Callable[..., Any], selector: Any, timeout: float | None) -> Any:
         began = monotonic()
         while True:
             self._turns += 1
+            if self.live:
+                return select(timeout)
             busy = self._working > self._stalled  # before looking, or a result could slip between
             if (events := select(_POLL_SECONDS if busy and timeout != 0 else 0)) or timeout == 0:
                 return events
@@ -148,7 +169,8 @@ class VirtualClock:
 
     def _advance(self, at_us: int) -> None:
         with self._lock:
-            self.now_us = max(self.now_us, at_us)
+            if not self.live:
+                self._now_us = max(self._now_us, at_us)
 
 
 def _wake(woken: asyncio.Future[None]) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, cast
 
 from runreel.errors import UnknownRun
 from runreel.producers import credentials, process, scrubbing
+from runreel.producers.recording import Recording
 from runreel.producers.redaction import Redactor
 from runreel.producers.runs import RunWatch
 from runreel.producers.scope import Call, Opening, ReplayStopped, Run, Scope, Watch, unrecorded
@@ -28,6 +29,8 @@ _SLACK_US = 5_000  # cancellation reaches a call a few turns of the loop after i
 
 class Replay:
     """The Player of one run. A nested agent's run gets another, which reports to this one."""
+
+    recording: Recording | None = None
 
     def __init__(
         self,
@@ -63,6 +66,12 @@ class Replay:
             used, unused = list(self._matcher.used.values()), self._matcher.unused()
             return replace(self._playback, used=used, unused=unused, timeouts=self._timeouts[:10])
 
+    def judge(self, accepted: bool | None) -> verdicts.Judgement:
+        return verdicts.judge(self.run, self.playback(), self._settings, accepted)
+
+    def route(self, call: Call, scope: Scope) -> Call | None:
+        return None
+
     def awaits_calls(self) -> bool:
         return not self._stopped and any(
             s.event.ending != "cancelled" for s in self.playback().unused
@@ -84,7 +93,7 @@ class Replay:
 
     def value(self, data: bytes | None, near: object) -> Any:
         try:
-            return None if data is None else values.decode(data, near=near, on_use=self._spoil)
+            return None if data is None else values.decode(data, near=near, on_use=self.spoil)
         except (LookupError, TypeError, ValueError) as error:
             self._give_up(str(error))
 
@@ -132,11 +141,8 @@ class Replay:
         same_name = started is not None and started.agent == name
         if not self.entered and (same_name or not (name in children or self._matcher.used)):
             self.entered = True
-            return _Outcome(self._settings, replace(scope), self.end)
-        found = self._take(opening.call, scope)
-        if isinstance(found, Divergence):
-            self._hold_back(found)
-        return self._open_child(found)
+            return Outcome(self._settings, replace(scope), self.end)
+        return self._open_child(opening, scope)
 
     def end(self, output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
         """The first outcome counts: that of the run itself, not of code wrapped around it."""
@@ -154,7 +160,7 @@ class Replay:
             try:
                 self._playback.ended = cast(RunEnded, scrubbing.scrubbed(ended, self._redactor))
             except Exception as fault:
-                self._spoil(f"redaction raised {type(fault).__name__}")
+                self.spoil(f"redaction raised {type(fault).__name__}")
 
     def diverge(self, divergence: Divergence, may_clear: bool = True) -> NoReturn:
         self._note(divergence, may_clear)
@@ -205,7 +211,7 @@ class Replay:
         raise ReplayStopped(f"the recording of this thread ends {divergence}")
 
     def _overrun(self, step: Step) -> Divergence:
-        recorded = next(each for each in self.run.steps if each.event is step)
+        recorded = next(each for each in self.run.steps if _is(each.event, step))
         reason = {
             "cancelled": "the recorded run stopped waiting for this call, so it has no answer",
             "cut_short": "the recorded run stopped reading this stream here",
@@ -216,17 +222,16 @@ class Replay:
         reason = "the code waits for something that never happens in the recording"
         self.diverge(Divergence(None, "the event loop", None, reason), may_clear=False)
 
-    def _spoil(self, reason: str) -> None:
+    def spoil(self, reason: str) -> None:
         with self._lock:
             if not self._stopped:
                 self._playback.inexact = reason
 
     def _give_up(self, reason: str) -> NoReturn:
-        self._spoil(reason)
+        self.spoil(reason)
         raise ReplayStopped(reason)
 
-    def _open_child(self, step: RecordedStep) -> Watch:
-        """A nested agent's code runs too, against its own recording."""
+    def _nested_run(self, step: RecordedStep) -> Trajectory:
         try:
             with unrecorded():
                 run = self._load(step.event.attributes.get("child_run_id", ""))
@@ -234,24 +239,31 @@ class Replay:
             self._give_up(f"the run of the nested agent {step.name} is not stored")
         if run.gap:
             self._give_up(f"the nested agent {step.name}: {run.gap}")
-        child = Replay(run, self._settings, self._load, self._package, self)
+        return run
+
+    def _open_child(self, opening: Opening, scope: Scope) -> Watch:
+        """A nested agent's code runs too, against its own recording."""
+        step = self._take(opening.call, scope)
+        if isinstance(step, Divergence):
+            self._hold_back(step)
+        child = Replay(self._nested_run(step), self._settings, self._load, self._package, self)
 
         def ended(output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
             child.end(output, error, ending)
             self._hear_of(child, step)
 
-        return _Outcome(self._settings, child.scope, ended)
+        return Outcome(self._settings, child.scope, ended)
 
     def _hear_of(self, child: "Replay", step: RecordedStep) -> None:
         playback = child.playback()
-        judged = verdicts.judge(child.run, playback, self._settings)
+        judged = child.judge(None)
         ended = playback.ended or RunEnded(source="replay", seq=0)
         with self._lock:
             self._playback.rerun[step.number] = replace(
                 step.event, response=ended.output, error=ended.error
             )
             if playback.inexact:
-                self._spoil(f"the nested agent {step.name}: {playback.inexact}")
+                self.spoil(f"the nested agent {step.name}: {playback.inexact}")
             elif playback.divergence and not self._stopped:
                 call = f"{playback.divergence.call} in the nested agent {step.name}"
                 self._playback.divergence = replace(playback.divergence, call=call)
@@ -260,7 +272,11 @@ class Replay:
                 self._playback.notes.append(f"the nested agent {step.name} is {judged.verdict}")
 
 
-class _Outcome(RunWatch):
+def _is(one: Step, other: Step) -> bool:
+    return (one.source, one.seq) == (other.source, other.seq)
+
+
+class Outcome(RunWatch):
     def __init__(
         self,
         settings: Settings,
@@ -276,4 +292,4 @@ class _Outcome(RunWatch):
 
 def outcome_watch(replay: Replay, settings: Settings) -> Watch:
     """For the function that the user gave, which need not open a run itself."""
-    return _Outcome(settings, replay.scope, replay.end)
+    return Outcome(settings, replay.scope, replay.end)

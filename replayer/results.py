@@ -4,7 +4,15 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Verdict = Literal[
-    "reproduced", "fixed", "cleared", "regressed", "changed", "diverged", "unreplayable"
+    "reproduced",
+    "fixed",
+    "cleared",
+    "regressed",
+    "changed",
+    "diverged",
+    "unreplayable",
+    "hung",
+    "crashed",
 ]
 
 
@@ -46,8 +54,22 @@ class Result:
     """The numbers of recorded steps that the code did not ask for."""
     output_text: str | None = field(default=None, repr=False)
     duration_ms: float = field(default=0.0, repr=False, compare=False)
+    was_failed: bool = field(default=False, repr=False)
+    """Whether the run, as recorded, is a failed one."""
+    cause: str | None = field(default=None, repr=False)
+    """Why it has this verdict, without ids and numbers, so that like results are equal."""
+    agent: str | None = field(default=None, repr=False, compare=False)
+    code_version: str | None = field(default=None, repr=False, compare=False)
+    fork_run_id: str | None = None
+    """The stored run that went on live from this one."""
+    cost_usd: float | None = field(default=None, repr=False)
+    """What a fork's live calls cost."""
 
     @property
     def passed(self) -> bool:
-        """The code shows no failure, and no difference other than a failure's going away."""
-        return self.verdict in ("reproduced", "fixed", "cleared") and not self.failed
+        return passes(self.verdict, self.failed)
+
+
+def passes(verdict: str, failed: bool) -> bool:
+    """The code shows no failure, and no difference other than a failure's going away."""
+    return verdict in ("reproduced", "fixed", "cleared") and not failed

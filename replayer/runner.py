@@ -6,21 +6,24 @@ import inspect
 import itertools
 import os
 import time
-from collections.abc import AsyncGenerator, Coroutine, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, aclosing, closing, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from runreel.errors import RunreelError
 from runreel.producers import capture, shapes
 from runreel.producers.scope import REPLAYING, ReplayStopped, current, replays
-from runreel.replayer import agents, clock, network, verdicts
+from runreel.replayer import agents, clock, network
 from runreel.replayer.agents import Function
 from runreel.replayer.player import Load, Replay, outcome_watch
 from runreel.replayer.results import Result
+from runreel.replayer.verdicts import Judgement
 from runreel.schemas import values
 from runreel.schemas.trajectory import Trajectory
 from runreel.settings import Settings
+from runreel.stream.signatures import masked
 
 
 def replay_run(
@@ -28,44 +31,72 @@ def replay_run(
 ) -> Result:
     """Runs in the calling thread, so a debugger works. `load` fetches nested agents' runs."""
     if run.unreplayable:
-        return Result(run.run_id, "unreplayable", run.failed, run.unreplayable)
+        return unreplayable(run, run.unreplayable)
+    replay = Replay(run, settings, load, agents.package_of(agent))
+    return conclude(replay, play(replay, agent, settings), check)
+
+
+@dataclass(frozen=True)
+class Played:
+    output: Any
+    exception: BaseException | None
+    duration_ms: float
+
+
+def play(replay: Replay, agent: Function, settings: Settings) -> Played:
     capture.install()
     if reason := capture.unguarded_tools():
         raise RunreelError(f"{reason}, so a replay would execute its tools")
     network.close()
     clock.install()
     began = time.perf_counter()
-    replay = Replay(run, settings, load, agents.package_of(agent))
     output = exception = None
     try:
         with _under_way(replay):
             output = contextvars.copy_context().run(_execute, replay, agent, settings)
     except agents.Mismatch as error:
-        return Result(run.run_id, "unreplayable", run.failed, str(error))
+        replay.spoil(str(error))
     except ReplayStopped:
         pass
     except BaseException as error:
         if isinstance(error, KeyboardInterrupt) and error not in replay.raised:
             raise
         exception = error
+    return Played(output, exception, (time.perf_counter() - began) * 1000)
 
-    playback = replay.playback()
+
+def conclude(
+    replay: Replay,
+    played: Played,
+    check: Function | None,
+    judge: Callable[[bool | None], Judgement] | None = None,
+) -> Result:
+    """`judge` is given the answer of the check, and is the replay's own by default."""
+    run, playback = replay.run, replay.playback()
     ended = playback.ended
     finished = ended is not None and ended.error is None and playback.divergence is None
-    accepted = _ask(check, output, run) if check and finished else None
-    judged = verdicts.judge(run, playback, settings, accepted)
+    accepted = _ask(check, played.output, run) if check and finished else None
+    judged = (judge or replay.judge)(accepted)
     return Result(
         run_id=run.run_id,
         verdict=judged.verdict,
         failed=judged.failed,
         reason=judged.reason,
-        output=output,
-        exception=None if playback.divergence else exception,
+        output=played.output,
+        exception=None if playback.divergence else played.exception,
         error=str(ended.error) if ended and ended.error else None,
         divergence=playback.divergence,
         unused=tuple(step.number for step in playback.unused),
         output_text=values.text(ended.output) if ended else None,
-        duration_ms=(time.perf_counter() - began) * 1000,
+        duration_ms=played.duration_ms,
+        was_failed=run.failed,
+        cause=judged.cause,
+    )
+
+
+def unreplayable(run: Trajectory, reason: str) -> Result:
+    return Result(
+        run.run_id, "unreplayable", run.failed, reason, was_failed=run.failed, cause=masked(reason)
     )
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from runreel.replayer import diffs
 from runreel.replayer.likeness import fits
@@ -13,7 +13,9 @@ from runreel.schemas.events import RunEnded, Step
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.settings import Settings
 from runreel.stream import derive
+from runreel.stream.signatures import masked, signature
 
+REJECTED = "the check rejects the new outcome"
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 
 
@@ -43,6 +45,7 @@ class Judgement:
     verdict: Verdict
     failed: bool
     reason: str | None = None
+    cause: str | None = None
 
 
 def judge(
@@ -50,34 +53,51 @@ def judge(
 ) -> Judgement:
     """`accepted` is the answer of the user's check, if there is one."""
     if playback.inexact:
-        return Judgement("unreplayable", run.failed, playback.inexact)
-    failures = _as_replayed(run, playback, settings).failures
-    skipped = _skipped_before_failure(run, playback)
+        return Judgement("unreplayable", run.failed, playback.inexact, masked(playback.inexact))
+    differences = [] if playback.divergence else _differences(run, playback)
+    if not (playback.divergence or differences):
+        return Judgement("reproduced", run.failed or accepted is False, None, signature(run))
+    replayed = _as_replayed(run, playback, settings)
+    failures, skipped = replayed.failures, _skipped_before_failure(run, playback)
+    unknown = beyond_local_rules(run, settings)
 
-    if playback.divergence:
-        if run.failures and playback.may_clear and not failures and not skipped:
-            return Judgement(
-                "cleared",
-                False,
-                "it used every step before the failure, then made a call that was not recorded",
-            )
-        return Judgement("diverged", bool(failures), playback.divergence.reason)
+    if divergence := playback.divergence:
+        if run.failures and playback.may_clear and not (failures or skipped or unknown):
+            reason = "it used every step before the failure, then made a call that was not recorded"
+            return Judgement("cleared", False, reason, signature(run))
+        return Judgement("diverged", bool(failures), divergence.reason, cause_of(divergence))
 
-    differences = _differences(run, playback)
-    if not differences:
-        return Judgement("reproduced", run.failed or accepted is False)
     reason = "; ".join([*differences, *playback.timeouts])
+    cause = signature(replayed) or masked(differences[0].partition(" - ")[0])
     failing = bool(failures) or accepted is False
-    if not run.failed:
-        cause = failures[0].evidence if failures else "the check rejects the new outcome"
-        cause = "; ".join([cause, *playback.timeouts])
-        return (
-            Judgement("regressed", True, cause) if failing else Judgement("changed", False, reason)
-        )
-    still_bad = run.labelled_bad and not accepted  # only the user's check can lift a label
-    if failing or still_bad or skipped:
-        return Judgement("changed", failing or still_bad, reason)
-    return Judgement("fixed", False)
+    if not run.failed and failing:
+        evidence = failures[0].evidence if failures else REJECTED
+        reason = "; ".join([evidence, *playback.timeouts])
+        return Judgement("regressed", True, reason, signature(replayed) or REJECTED)
+    # Only the user's check can lift a label, or a flag that cannot be worked out here.
+    still_bad = bool(run.labelled_bad or unknown) and not accepted
+    if unknown and still_bad:
+        reason += f"; {', '.join(unknown)} does not fire on the recording with these settings"
+    if not run.failed or failing or still_bad or skipped:
+        return Judgement("changed", failing or still_bad, reason, cause)
+    return Judgement("fixed", False, None, signature(run))
+
+
+def beyond_local_rules(run: Trajectory, settings: Settings) -> list[str]:
+    """The recorded failures that took a rule or threshold which this process lacks."""
+    if all(flag.rule == "exception" for flag in run.failures):
+        return []
+    here = {flag.rule for flag in derive.flagged(run, settings).failures}
+    return [flag.rule for flag in run.failures if flag.rule not in here]
+
+
+def cause_of(divergence: Divergence) -> str:
+    """With the field that differs first, but not its values."""
+    key, colon, _ = divergence.diff[0][2:].partition(": ") if divergence.diff else ("", "", "")
+    name = divergence.call.partition(" ")[2]
+    call = masked(divergence.call, () if "/" in name else [name])
+    place = f"{call}, {divergence.site}" if divergence.site else call
+    return f"{place}: {masked(divergence.reason)}" + f" in {masked(key)}" * bool(colon)
 
 
 def _as_replayed(run: Trajectory, playback: Playback, settings: Settings) -> Trajectory:
@@ -87,7 +107,10 @@ def _as_replayed(run: Trajectory, playback: Playback, settings: Settings) -> Tra
         if step.event.seq in used or step.event.parent_seq in used:
             used.add(step.event.seq)
             steps.append(playback.rerun.get(step.number, step.event))
-    ends = [event for event in (run.started, playback.ended) if event]
+    ended = playback.ended
+    if ended and run.ended and not playback.unused:  # so it would have taken as long
+        ended = replace(ended, at_us=run.ended.at_us)
+    ends = [event for event in (run.started, ended) if event]
     return derive.flagged(derive.trajectory(run.run_id, [*ends, *steps]), settings)
 
 

@@ -1,4 +1,4 @@
-"""Watches open runs for loops and spent budgets, so that an alert need not wait for the end. Pure."""
+"""Watches open runs for loops and spent budgets, so that alerts need not wait. Pure."""
 
 from collections import OrderedDict
 from dataclasses import dataclass, field

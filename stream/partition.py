@@ -94,7 +94,7 @@ class Partition:
             alerts = [
                 Alert(run.run_id, run.service, version, flag)
                 for flag in run.flags.values()
-                if self._lookout.is_news(run.run_id, flag)
+                if not run.forked_from and self._lookout.is_news(run.run_id, flag)
             ]
             spike = self._spikes.add(run, self._now)
             out += [self._alert(alert, piece.offset) for alert in (*alerts, spike) if alert]

@@ -12,6 +12,7 @@ from runreel.schemas.deltas import BrokenDelta
 from runreel.schemas.events import Step, clean
 from runreel.schemas.readings import ChatMessage, Reading
 from runreel.schemas.trajectory import Requests, Trajectory
+from runreel.stream import spans
 from runreel.stream.dialects import dialect_of
 from runreel.stream.dialects.calls import Dialect, parse
 from runreel.stream.prices import cost_usd
@@ -83,6 +84,10 @@ def _read(event: Step, requests: Requests, conversation: "_Conversation") -> Rea
         )
         if event.format == "value" and reading.output is not None:
             conversation.shown(reading.output)
+    if event.kind == "model" and event.attributes and not reading.usage:
+        reading = replace(
+            reading, model=reading.model or spans.model(event), usage=spans.usage(event)
+        )
     status = event.http.status if event.http else None
     http_error = f"HTTP {status}" if status and status >= 400 else None
     errors = [http_error, returned_error(event) if event.kind == "tool" else reading.error]

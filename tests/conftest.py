@@ -32,6 +32,15 @@ os.environ |= {
 }
 
 
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run the large tests at their full size")
+
+
+@pytest.fixture(scope="session")
+def full(request):
+    return request.config.getoption("full")
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """Each test has its own spool, warehouse and working folder."""

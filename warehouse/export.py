@@ -9,16 +9,9 @@ from runreel.errors import RunreelError
 from runreel.schemas import run_files
 from runreel.schemas.messages import Assembled
 from runreel.schemas.trajectory import Trajectory
-from runreel.warehouse.reader import Warehouse, condition
+from runreel.warehouse.reader import Warehouse
 
 _RUNS_AT_ONCE = 100
-
-
-def cohort(warehouse: Warehouse, where: str, limit: int | None = None) -> list[str]:
-    """A fork is an experiment and no recording of the fleet, so it must be asked for."""
-    if "forked_from" not in where.lower():
-        where = f"{condition(where)} AND forked_from IS NULL"
-    return warehouse.cohort(where, limit)
 
 
 def export(

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from runreel.errors import RunreelError, UnknownRun
-from runreel.schemas.codec import Undecodable
 from runreel.schemas.trajectory import Trajectory
 from runreel.settings import Settings
 from runreel.sinks import embedded, rows
@@ -14,7 +13,7 @@ from runreel.sinks.lake import Lake
 from runreel.sinks.rows import Row
 from runreel.sinks.tables import SCHEMAS
 from runreel.sinks.writer import Writer
-from runreel.stream import derive
+from runreel.warehouse.packed import Packed
 
 _RUNS_AT_ONCE = 200
 
@@ -22,9 +21,9 @@ _RUNS_AT_ONCE = 200
 class Warehouse:
     """Every method raises RunreelError if the storage, the catalog or the query is at fault."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, lake: Lake | None = None) -> None:
         self.settings = settings
-        self.lake = Lake(settings)
+        self.lake = lake or Lake(settings)
         self.writer = Writer(self.lake)
         self._files = Files()
 
@@ -99,8 +98,14 @@ class Warehouse:
     def trajectory(self, part: str) -> Trajectory:
         return next(self.trajectories([self.resolve(part)]))
 
+    def fetch(self, run_id: str) -> Packed:
+        return next(self.packed([run_id]))
+
     def trajectories(self, run_ids: Iterable[str]) -> Iterator[Trajectory]:
         """In the order given, reading only a few hundred at a time."""
+        return (run.opened() for run in self.packed(run_ids))
+
+    def packed(self, run_ids: Iterable[str]) -> Iterator[Packed]:
         remaining = iter(run_ids)
         while some := list(itertools.islice(remaining, _RUNS_AT_ONCE)):
             runs = self.stored("runs", some, ["run_id", "events", "flag_details", "score"])
@@ -108,17 +113,20 @@ class Warehouse:
             for run_id in some:
                 if run_id not in runs:
                     raise UnknownRun(f"no run has the id {run_id!r}")
-                try:
-                    events = rows.events_of(runs[run_id][0], steps.get(run_id, ()))
-                except Undecodable as error:
-                    raise RunreelError(f"run {run_id} cannot be read: {error}") from error
                 row = runs[run_id][0]
-                yield derive.trajectory(run_id, events, rows.flags_of(row), row.get("score"))
+                events = [*row["events"], *(step["event"] for step in steps.get(run_id, ()))]
+                yield Packed(run_id, events, rows.flags_of(row), row.get("score"))
 
 
 def condition(where: str | None) -> str:
     """The user's own SQL, set apart so that a trailing comment swallows nothing of ours."""
     return "true" if where is None else f"({where}\n)"
+
+
+def without_forks(where: str) -> str:
+    """A fork is an experiment and no recording of the fleet, so a cohort must ask for it."""
+    asked = "forked_from" in where.lower()
+    return where if asked else f"{condition(where)} AND forked_from IS NULL"
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

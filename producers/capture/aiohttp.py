@@ -55,6 +55,12 @@ async def _middleware(
     call = http.call(request.method, url, request.headers.items(), body, timeout)
     if request.body != b"" and not repeatable:
         call = call._replace(inexact="its request body is a stream that cannot be read twice")
+    scope, call = scope.routed(call)
+    if call.model:
+        url, body = http.with_model(call.model, url, body)
+        request.url = type(request.url)(url, encoded=True)
+        await request.update_body(body)
+        call = http.call(request.method, url, request.headers.items(), body, timeout)
     if scope.player:
         step = await scope.player.answer_async(call, scope)
         return await _replayed(aiohttp, played, request, step, scope.player)

@@ -1,10 +1,12 @@
 """What every HTTP client's capture shares: a call without its credentials, and its playback."""
 
+import json
+import re
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from runreel.producers import credentials, links, process
 from runreel.producers.recording import OpenStep
@@ -42,6 +44,14 @@ def call(
         Http(method=method, url=url, content_type=content_type),
         timeout=timeout if isinstance(timeout, int | float) else None,
     )
+
+
+def with_model(model: str, url: str, body: bytes | None) -> tuple[str, bytes]:
+    """A model call's address and JSON body, for another model of the same provider."""
+    request = json.loads(body or b"{}")
+    if "model" in request:
+        return url, json.dumps(request | {"model": model}).encode()
+    return re.sub(r"(?<=/models/)[^/:]+", quote(model, safe=""), url, count=1), body or b""
 
 
 def begin(call: Call, scope: Scope) -> OpenStep:

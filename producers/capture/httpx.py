@@ -38,11 +38,11 @@ class _Transport:
         self._tapped, self._played = tapped, played
 
     def handle_request(self, request: Any) -> Any:
-        scope = self._scope
-        if scope.player:
-            call = _call(request, request.read())
-            recorded = scope.player.answer(call, scope)
-            return self._replayed(http.head(recorded, scope.player), recorded, scope.player)
+        if player := self._scope.player:
+            call = self._route(request, request.read())
+            if self._scope.player:
+                recorded = player.answer(call, self._scope)
+                return self._replayed(http.head(recorded, player), recorded, player)
         step = self._begin(request)
         try:
             with unrecorded():  # a transport may itself use a client that is captured
@@ -54,12 +54,11 @@ class _Transport:
         return self._recorded(request, response, step)
 
     async def handle_async_request(self, request: Any) -> Any:
-        scope = self._scope
-        if scope.player:
-            call = _call(request, await request.aread())
-            recorded = await scope.player.answer_async(call, scope)
-            head = await http.head_async(recorded, scope.player)
-            return self._replayed(head, recorded, scope.player)
+        if player := self._scope.player:
+            call = self._route(request, await request.aread())
+            if self._scope.player:
+                recorded = await player.answer_async(call, self._scope)
+                return self._replayed(await http.head_async(recorded, player), recorded, player)
         step = self._begin(request)
         try:
             with unrecorded():
@@ -69,6 +68,16 @@ class _Transport:
             step.fail(error)
             raise
         return self._recorded(request, response, step)
+
+    def _route(self, request: Any, body: bytes) -> Call:
+        self._scope, call = self._scope.routed(_call(request, body))
+        if call.model:
+            url, request._content = http.with_model(call.model, str(request.url), body)
+            request.url = self._httpx.URL(url)
+            request.stream = self._httpx.ByteStream(request._content)
+            request.headers.pop("transfer-encoding", None)
+            request.headers["content-length"] = str(len(request._content))
+        return call
 
     def _begin(self, request: Any) -> OpenStep:
         recording = self._scope.recording

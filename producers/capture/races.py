@@ -34,6 +34,7 @@ class Race:
         # their results can deadlock it. It puts its results in order by itself.
         if owner or len(self._by_name) != len(self.futures):
             return
+        scope = scope.live()
         if scope.recording:
             scope.recording.note(scope, what, caller, self.note)
         elif scope.player and (recorded := scope.player.recall(scope, what, caller)):

@@ -54,6 +54,6 @@ def read(
         value = invent(scope.player) if scope.player and invent else real()
     finally:
         _reading.now = False
-    if scope.recording:
-        scope.recording.note(scope, what, caller, write(value))
+    if recording := scope.player.recording if scope.player else scope.recording:
+        recording.note(scope, what, caller, write(value))
     return value

@@ -106,6 +106,7 @@ def _follow_timers(loop_class: Any, name: str) -> None:
             delay = getattr(when, "delay", None) or (when - loop.time() if absolute else when)
             owner, caller = callers.responsible()
             what = f"{owner}:{_purpose()}" if owner else _purpose()
+            scope = scope.live()
             if callers.is_client(owner):
                 pass
             elif scope.recording:

@@ -35,6 +35,13 @@ def patch(urllib3: ModuleType) -> None:
         call = shared.call(method, address, headers.items(), content, timeout)
         if body is not None and content is None:
             call = call._replace(inexact="its request body is a stream that cannot be read twice")
+        scope, call = scope.routed(call)
+        if call.model:
+            url, options["body"] = shared.with_model(call.model, url, content)
+            headers = options["headers"] = urllib3.HTTPHeaderDict(headers)
+            headers.discard("content-length")
+            address = origin + url if url.startswith("/") else url
+            call = shared.call(method, address, headers.items(), options["body"], timeout)
         preload = options.get("preload_content", True)
         options["preload_content"] = False
         if scope.player:

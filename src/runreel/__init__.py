@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from runreel.producers.scope import Run
     from runreel.producers.sdk import flush, init, label
     from runreel.producers.tools import tool, value
-    from runreel.replayer.api import replay, replay_cohort
+    from runreel.replayer.api import fork, replay, replay_cohort, replay_each
     from runreel.replayer.results import Divergence, Result
     from runreel.schemas.messages import Flag
     from runreel.schemas.trajectory import RecordedStep, Trajectory
@@ -30,10 +30,12 @@ __all__ = [
     "context",
     "current_run",
     "flush",
+    "fork",
     "init",
     "label",
     "replay",
     "replay_cohort",
+    "replay_each",
     "reproduce",
     "run",
     "tool",
@@ -46,7 +48,7 @@ _HOMES = {
     "producers.scope": ("Run",),
     "producers.sdk": ("flush", "init", "label"),
     "producers.tools": ("tool", "value"),
-    "replayer.api": ("replay", "replay_cohort"),
+    "replayer.api": ("fork", "replay", "replay_cohort", "replay_each"),
     "replayer.results": ("Divergence", "Result"),
     "schemas.messages": ("Flag",),
     "schemas.trajectory": ("RecordedStep", "Trajectory"),

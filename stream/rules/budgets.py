@@ -25,7 +25,7 @@ def token_budget(run: Trajectory, settings: Settings) -> Flag | None:
     tokens = [(u.input_tokens or 0) + (u.output_tokens or 0) if u else 0 for u in usages]
     step = _first_past(run, accumulate(tokens), budget)
     evidence = f"{sum(tokens)} tokens, over the budget of {budget}"
-    return step and flag("token_budget", True, evidence, step)
+    return flag("token_budget", True, evidence, step) if step else None
 
 
 def cost_budget(run: Trajectory, settings: Settings) -> Flag | None:
@@ -35,7 +35,7 @@ def cost_budget(run: Trajectory, settings: Settings) -> Flag | None:
     costs = [r.usage.cost_usd or 0 if r.usage else 0 for r in read_steps(run, settings.prices)]
     step = _first_past(run, accumulate(costs), budget)
     evidence = f"${sum(costs):.4g}, over the budget of ${budget:.4g}"
-    return step and flag("cost_budget", True, evidence, step)
+    return flag("cost_budget", True, evidence, step) if step else None
 
 
 def time_budget(run: Trajectory, settings: Settings, heard_us: int | None = None) -> Flag | None:

@@ -17,7 +17,7 @@ _DECLINES = re.compile(
 
 
 def model_error(run: Trajectory, settings: Settings) -> Flag | None:
-    """A model call failed. It is a failure only if none succeeded after it and the run broke off."""
+    """A model call failed. It is a failure if it was the last, and the run broke off."""
     return of_last_reply("model_error", run, _errors(run, limited=False), broke_off(run))
 
 
@@ -47,7 +47,9 @@ def refusal(run: Trajectory, settings: Settings) -> Flag | None:
     if marked:
         return of_last_reply("refusal", run, marked, run.complete)
     worded = next((s for s in steps if _DECLINES.match((s.reading.answer or "")[:200])), None)
-    return worded and flag("refusal", False, f"the model declined: {worded.reading.answer}", worded)
+    if worded is None:
+        return None
+    return flag("refusal", False, f"the model declined: {worded.reading.answer}", worded)
 
 
 def empty_answer(run: Trajectory, settings: Settings) -> Flag | None:

@@ -1,6 +1,7 @@
 """What looks like an error and is none, and what looks like none and is one."""
 
 import asyncio
+import os
 import socket
 import subprocess
 import sys
@@ -53,7 +54,9 @@ def test_an_mcp_error_marker_under_http_200_is_a_tool_error_and_reaches_the_agen
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
         command = [sys.executable, "-m", "tests.matrix.mcp_server", str(listener.fileno())]
         served = subprocess.Popen(
-            command, pass_fds=[listener.fileno()], cwd=Path(__file__).parents[2]
+            command,
+            pass_fds=[listener.fileno()],
+            env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
         )
     try:
         plain = asyncio.run(ask(url))

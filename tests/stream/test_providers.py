@@ -132,6 +132,18 @@ def test_cached_tokens_count_as_input_at_their_own_price(path, usage):
     assert (reading.usage.input_tokens, reading.usage.cost_usd) == (1000, pytest.approx(0.0019))
 
 
+def test_cached_tokens_count_the_same_as_opentelemetry_reports_them():
+    attributes = {
+        "gen_ai.request.model": "own-1.5",
+        "gen_ai.usage.input_tokens": "1000",
+        "gen_ai.usage.cache_read.input_tokens": "900",
+        "gen_ai.usage.output_tokens": "0",
+    }
+    run = derive.trajectory("r", [step(1, kind="model", attributes=attributes)])
+    (reading,) = read_steps(run, {"own-1.5.input": "10", "own-1.5.cache_read": "1"})
+    assert (reading.usage.input_tokens, reading.usage.cost_usd) == (1000, pytest.approx(0.0019))
+
+
 def test_a_listed_price_is_found_behind_a_gateway_and_an_unknown_one_is_null():
     both = readings(
         ("chat/completions", "gpt-4o-mini", OPENAI), ("chat/completions", "mystery", OPENAI)

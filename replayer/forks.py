@@ -1,0 +1,102 @@
+"""Runs forks, stores them, and judges each against the run that it came from."""
+
+from collections.abc import Generator, Iterable
+from dataclasses import replace
+
+from runreel.producers import bodies, ids, process, sdk
+from runreel.replayer import agents, runner, verdicts
+from runreel.replayer.fork_plan import ForkPlan
+from runreel.replayer.fork_player import Fork, Shared
+from runreel.replayer.plans import Fetch, Item, Plan
+from runreel.replayer.player import Load
+from runreel.replayer.purse import Purse
+from runreel.replayer.results import Result
+from runreel.schemas import values
+from runreel.schemas.events import Event, Step
+from runreel.schemas.trajectory import Trajectory
+from runreel.settings import Settings
+from runreel.stream import derive
+from runreel.stream.signatures import signature
+
+
+def fork_all(
+    items: Iterable[Item], plan: Plan, wanted: ForkPlan, fetch: Fetch
+) -> Generator[Result, None, None]:
+    """One after another in this process, so that one cap holds them all."""
+    purse = Purse(wanted.max_cost, plan.settings.prices)
+    try:
+        for item in items:
+            run, load = plan.open(item, fetch)
+            if reason := run.unreplayable or wanted.obstacle(run):
+                yield runner.unreplayable(run, reason)
+                continue
+            for _ in range(wanted.times):
+                result = _fork(run, load, plan, wanted, purse)
+                yield plan.signed(run, result)
+                if result.fork_run_id is None:  # nothing was live, so it would be the same again
+                    break
+    finally:
+        sdk.flush()
+
+
+def _fork(run: Trajectory, load: Load, plan: Plan, wanted: ForkPlan, purse: Purse) -> Result:
+    agent, check = plan.code_for(run)
+    shared, spent = Shared(purse), purse.spent
+    fork = Fork(run, plan.settings, load, agents.package_of(agent), wanted, shared)
+    played = runner.play(fork, agent, plan.settings)
+    fork.end(None, None, "finished")  # if the code never got to end its run
+    playback = fork.playback()
+    if playback.inexact or not (shared.shift_us is not None or wanted.results):
+        return runner.conclude(fork, played, check)
+
+    shift_us = ids.now_us() - fork.clock.now_us if shared.shift_us is None else shared.shift_us
+    fork_run_id = None
+    if shared.calls or not playback.divergence:
+        fork_run_id = fork.log.recording.run_id
+        for log in shared.logs:
+            for event in log.events(shift_us):
+                process.outbox().put(log.recording.run_id, event)
+    events = [_readable(event, plan.settings) for event in fork.log.events(shift_us)]
+    new = derive.flagged(derive.trajectory(fork.log.recording.run_id, events), plan.settings)
+    result = runner.conclude(
+        fork, played, check, lambda accepted: _judge(run, new, playback, accepted, plan.settings)
+    )
+    return replace(result, unused=(), fork_run_id=fork_run_id, cost_usd=purse.spent - spent)
+
+
+def _judge(
+    run: Trajectory,
+    new: Trajectory,
+    playback: verdicts.Playback,
+    accepted: bool | None,
+    settings: Settings,
+) -> verdicts.Judgement:
+    if stop := playback.divergence:
+        return verdicts.Judgement("diverged", False, stop.reason, verdicts.cause_of(stop))
+    if new.failures or accepted is False:
+        reason = new.failures[0].evidence if new.failures else verdicts.REJECTED
+        cause = signature(new) or verdicts.REJECTED
+        if not run.failed:
+            return verdicts.Judgement("regressed", True, reason, cause)
+        same = cause == signature(run) or not (new.failures or run.failures)
+        return verdicts.Judgement("reproduced" if same else "changed", True, reason, cause)
+    if not run.failed:
+        old, now = (
+            values.canonical(each.output or b"null") for each in (run.ended, playback.ended) if each
+        )
+        if old == now:
+            return verdicts.Judgement("reproduced", False)
+        return verdicts.Judgement("changed", False, "its output differs", "its output differs")
+    if (run.labelled_bad or verdicts.beyond_local_rules(run, settings)) and not accepted:
+        reason = "only a check can say whether it still fails"
+        return verdicts.Judgement("changed", True, reason, reason)
+    return verdicts.Judgement("fixed", False, None, signature(run))
+
+
+def _readable(event: Event, settings: Settings) -> Event:
+    try:
+        return (
+            bodies.decoded(event, settings.max_payload_bytes) if isinstance(event, Step) else event
+        )
+    except bodies.TooLarge:
+        return event

@@ -1,0 +1,78 @@
+"""What to do with each run of a cohort, in whichever process that happens."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from runreel import references
+from runreel.errors import RunreelError
+from runreel.producers import process, shapes
+from runreel.replayer import exported
+from runreel.replayer.agents import Function
+from runreel.replayer.player import Load
+from runreel.replayer.results import Result
+from runreel.replayer.runner import replay_run, unreplayable
+from runreel.schemas.trajectory import Trajectory
+from runreel.settings import Settings
+from runreel.warehouse.packed import Packed
+
+Item = Packed | Path
+"""A stored run, or an exported one."""
+Fetch = Callable[[str], Packed]
+"""Gives the stored run of a nested agent, or raises UnknownRun."""
+TIMEOUT_SECONDS = 60.0
+_NO_AGENT = "name the agent to replay: --agent module:function, or the setting `agent`"
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    agent: Function | str | None = None
+    """None takes each run's from its service's settings."""
+    check: Function | str | None = None
+    timeout: float = TIMEOUT_SECONDS
+
+    def __post_init__(self) -> None:
+        if not any(agent for agent, _ in self._choices()):
+            raise RunreelError(_NO_AGENT)
+
+    def load(self) -> None:
+        """Import the user's code. Raises RunreelError if it cannot be."""
+        for choice in self._choices():
+            for each in choice:
+                _function(each)
+
+    def code_for(self, run: Trajectory) -> tuple[Function, Function | None]:
+        agent, check = map(_function, self._choice(run.service))
+        if agent is None:
+            raise RunreelError(f"{_NO_AGENT} for the service {run.service}")
+        return agent, check
+
+    def open(self, item: Item, fetch: Fetch) -> tuple[Trajectory, Load]:
+        if isinstance(item, Path):
+            return exported.read(item, self.settings)
+        return item.opened(), lambda run_id: fetch(run_id).opened()
+
+    def replay(self, item: Item, fetch: Fetch) -> Result:
+        run, load = self.open(item, fetch)
+        if run.unreplayable:
+            return unreplayable(run, run.unreplayable)
+        agent, check = self.code_for(run)
+        return self.signed(run, replay_run(run, agent, self.settings, load, check))
+
+    def signed(self, run: Trajectory, result: Result) -> Result:
+        agent = self._choice(run.service)[0]
+        if callable(agent):
+            agent = f"{getattr(agent, '__module__', '')}:{shapes.name_of(agent)}"
+        return replace(result, agent=agent, code_version=process.settings().version)
+
+    def _choice(self, service: str | None) -> tuple[Function | str | None, Function | str | None]:
+        own = self.settings.for_service(service)
+        return self.agent or own.agent, self.check or own.check
+
+    def _choices(self) -> list[tuple[Function | str | None, Function | str | None]]:
+        return [self._choice(service) for service in (None, *self.settings.services)]
+
+
+def _function(given: Function | str | None) -> Function | None:
+    return references.load(given) if isinstance(given, str) else given

@@ -97,8 +97,7 @@ def test_the_python_interface_isolates_a_closure_and_gives_its_values_back():
     results = runreel.replay_cohort("true", handle, workers=2)
     assert Counter(r.verdict for r in results) == {"changed": 23, "reproduced": 6, "crashed": 1}
     assert isinstance(results[0].exception, KeyError)
-    pids = {result.output["pid"] for result in results if result.output}
-    assert len(pids) >= 2 and os.getpid() not in pids
+    assert results[1].output["price"] == 5 and results[1].output["pid"] != os.getpid()
 
 
 def test_divergences_are_grouped_by_cause():

@@ -165,7 +165,9 @@ def test_time_goes_on_from_the_recording_at_its_real_pace(server):
         await asyncio.sleep(0.2)
         async with asyncio.timeout(20):
             asks = [
-                client.chat.completions.create(model="gpt-4o-mini", messages=[text, n])
+                client.chat.completions.create(
+                    model="gpt-4o-mini", messages=[{"content": text + n}]
+                )
                 for n in "12"
             ]
             await asyncio.gather(*asks)

@@ -14,7 +14,6 @@ from tests.kit.model_server import completion
 from tests.kit.runs import latest, record
 from tests.replayer import racing
 
-RUNS = 1000
 # Which runs an edit affects, and what must then be said of them.
 CHANGES = {
     "prompt": (lambda run: True, "Summarise"),
@@ -30,13 +29,14 @@ def timer_fired(run):
 
 
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")  # by a replay that stopped
-def test_1000_racing_runs_reproduce_and_no_edit_goes_unnoticed(server, monkeypatch):
+def test_racing_runs_reproduce_and_no_edit_goes_unnoticed(server, monkeypatch, full):
+    count = 1000 if full else 150
     monkeypatch.setenv("MODEL_URL", server.url)
     racing.model.cache_clear()
     runreel.init()
 
     async def many_at_once():
-        seeds = iter(range(RUNS))
+        seeds = iter(range(count))
 
         async def worker():
             for seed in seeds:
@@ -49,7 +49,7 @@ def test_1000_racing_runs_reproduce_and_no_edit_goes_unnoticed(server, monkeypat
     server.stop()
     warehouse = open_warehouse()
     runs = list(warehouse.trajectories(warehouse.cohort("status = 'ok'")))
-    assert len(runs) == RUNS
+    assert len(runs) == count
     results = [runreel.replay(run, racing.handle) for run in runs]
     assert [result for result in results if result.verdict != "reproduced"] == []
     assert [result.output for result in results] == [run.output for run in runs]
@@ -57,7 +57,7 @@ def test_1000_racing_runs_reproduce_and_no_edit_goes_unnoticed(server, monkeypat
     for change, (affects, pointer) in CHANGES.items():
         monkeypatch.setattr(racing, "CHANGE", change)
         affected = [run for run in runs if affects(run)]
-        assert len(affected) > 100
+        assert len(affected) > count // 10
         for run in affected:
             result = runreel.replay(run, racing.handle)
             assert result.verdict in ("diverged", "changed"), (change, result)

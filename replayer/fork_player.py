@@ -20,6 +20,7 @@ from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.settings import Settings
 from runreel.stream import derive
 from runreel.stream.dialects import bedrock, dialect_of
+from runreel.stream.dialects.calls import model_in_url, parse
 
 
 @dataclass
@@ -142,7 +143,8 @@ class Fork(Replay):
 
     def _pay(self, call: Call, asked: Step) -> None:
         purse = self._shared.purse
-        model = self._plan.model or derive.trajectory("", [asked]).steps[0].reading.model
+        named = body.get("model") if isinstance(body := parse(call.request), dict) else None
+        model = str(self._plan.model or named or model_in_url(asked, "/models?/([^/:]+)"))
         estimate = purse.estimate(asked, model)
         if estimate is None and self._plan.max_calls is None:
             reason = (

@@ -22,12 +22,12 @@ class Purse:
     prices: Mapping[str, str] = field(default_factory=dict)
     spent: float = 0.0
 
-    def estimate(self, call: Step, model: str | None) -> float | None:
+    def estimate(self, call: Step, model: str) -> float | None:
         """None if the model has no price."""
         usage = Usage(
             input_tokens=len(call.request or b"") // _BYTES_A_TOKEN, output_tokens=_REPLY_TOKENS
         )
-        return cost_usd(usage, model, call, self.prices) if model else None
+        return cost_usd(usage, model, call, self.prices)
 
     def reserve(self, estimate: float) -> bool:
         """False if that would pass the cap."""

@@ -39,7 +39,8 @@ class Script:
 def test_importing_gives_the_known_counts_and_again_changes_nothing(tau_bench):
     assert cli("import", tau_bench).out == "Runs imported: 100 (100 new)\n"
     assert sql(COUNTS) == [(100, 1163, 577, 686, 51)]
-    assert sql("select count(*) from runs where list_contains(flags, 'tool_error')") == [(12,)]
+    flagged = "select rule, count(*), sum(failed::int) from runs, unnest(flags) f(rule) group by 1"
+    assert sql(flagged) == [("tool_error", 12, 8)]  # as docs/flags.md says
     assert sql("select count(distinct (tags['task_id'], tags['trial'])) from runs") == [(100,)]
     before = cli("status").out
     assert cli("import", tau_bench).out == "Runs imported: 100 (0 new)\n"

@@ -175,7 +175,7 @@ def test_time_goes_on_from_the_recording_at_its_real_pace(server):
 
     run = record(lambda: asyncio.run(runreel.agent(handle)()))
     (result,) = runreel.fork(run.run_id, lambda: handle("new"))
-    assert (result.error, len(server.requests)) == (None, 4)
+    assert (result.divergence, result.error, len(server.requests)) == (None, None, 4)
     assert result.output >= 0.5
     assert runreel.replay(result.fork_run_id, lambda: handle("new")).verdict == "reproduced"
 

@@ -105,9 +105,7 @@ def _replay(warehouse: Warehouse, cohort: str) -> None:
     say(describe(as_row(runreel.replay(run, support.handle))))
 
     say("\n4. Every failed support run, replayed against the fixed agent:\n")
-    results = runreel.replay_cohort(
-        cohort, support.handle_fixed, code_version="demo-fix", workers=0
-    )
+    results = runreel.replay_cohort(cohort, support.handle_fixed, code_version="demo-fix")
     for example in {result.verdict: result for result in results}.values():
         say(describe(as_row(example)))
     say(f"\n{tally(Counter(result.verdict for result in results))}.")

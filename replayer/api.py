@@ -1,6 +1,5 @@
 """`replay`, `replay_cohort` and `fork`."""
 
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -49,15 +48,16 @@ def replay_each(
 ) -> Iterator[Result]:
     """Replay every run that meets a SQL condition on `runs`, and store the verdicts.
 
-    Results come as they are ready, from copies of this process; `workers=0` stays in this one.
+    Results come as they are ready. An agent given as "module:function" runs in worker processes.
+    One given as a function runs in this process, whose state it may need, unless `workers` is set.
     """
     if engine not in ("local", "ray"):
         raise RunreelError(f"the engine is 'local' or 'ray', not {engine!r}")
     warehouse = open_warehouse()
     plan = Plan(warehouse.settings, agent, check, timeout)
-    if workers is None and engine == "local" and sys.platform != "linux":
-        workers = 0  # macOS's system libraries do not survive in a copy
-    chosen = Engine(workers, ray=engine == "ray", copies=True)
+    if workers is None and engine == "local" and (callable(agent) or callable(check)):
+        workers = 0
+    chosen = Engine(workers, ray=engine == "ray")
     cohort = CohortReplay(warehouse, Cohort(where, limit=limit, good=good))
     with closing(cohort.results(plan, chosen, code_version)) as results:
         for result in results:

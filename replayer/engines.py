@@ -15,8 +15,6 @@ class Engine:
     workers: int | None = None
     """One for each core by default. With 0 the runs are replayed in this process."""
     ray: bool = False
-    copies: bool = False
-    """Workers are copies of this process, in place of fresh ones that import the agent."""
     fork: ForkPlan | None = None
 
     @property
@@ -27,7 +25,7 @@ class Engine:
 def replay(
     items: Iterable[Item], plan: Plan, fetch: Fetch, engine: Engine
 ) -> Generator[Result, None, None]:
-    if engine.copies or not engine.isolated:
+    if not engine.isolated:
         plan.load()
     if engine.fork:
         yield from forks.fork_all(items, plan, engine.fork, fetch)
@@ -35,7 +33,7 @@ def replay(
         yield from (plan.replay(item, fetch) for item in items)
     else:
         size, replayed = engine.workers or workers.cores(), 0
-        with closing(workers.Pool(plan, fetch, size, engine.copies)) as pool:
+        with closing(workers.Pool(plan, fetch, size)) as pool:
             for replayed, result in enumerate(pool.replay(items), 1):  # noqa: B007
                 yield result
         if not replayed:  # a misspelt agent must not pass for want of runs

@@ -39,9 +39,8 @@ def replay(
     warehouse: Warehouse, run_ids: Iterable[str], plan: Plan, actors: int | None
 ) -> Generator[Result, None, None]:
     """Joins the cluster that RAY_ADDRESS names, or the one on this machine. It never starts one."""
-    if callable(plan.agent) or callable(plan.check):
-        raise RunreelError("on Ray, give the agent and the check as module:function")
-    settings = replace(plan.settings, redact_function=None, warehouse=warehouse.lake.location)
+    plan = plan.portable()
+    settings = replace(plan.settings, warehouse=warehouse.lake.location)
     arguments = replace(plan, settings=settings), pin(warehouse.lake, ("runs", "steps"))
     with ExitStack() as cleanup:
         if not ray.is_initialized():

@@ -1,8 +1,11 @@
 """What to do with each run of a cohort, in whichever process that happens."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import pkgutil
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from runreel import references
 from runreel.errors import RunreelError
@@ -31,10 +34,24 @@ class Plan:
     """None takes each run's from its service's settings."""
     check: Function | str | None = None
     timeout: float = TIMEOUT_SECONDS
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    """What the caller gave to `init`, which a worker starts with."""
 
     def __post_init__(self) -> None:
         if not any(agent for agent, _ in self._choices()):
             raise RunreelError(_NO_AGENT)
+
+    def portable(self) -> "Plan":
+        """For another process, which imports each function by its name."""
+        arguments = {k: _named(v) if callable(v) else v for k, v in process.arguments().items()}
+        settings = replace(self.settings, redact_function=None)
+        return Plan(
+            settings,
+            _named(self.agent),
+            _named(self.check),
+            self.timeout,
+            arguments or self.arguments,
+        )
 
     def load(self) -> None:
         """Import the user's code. Raises RunreelError if it cannot be."""
@@ -72,6 +89,16 @@ class Plan:
 
     def _choices(self) -> list[tuple[Function | str | None, Function | str | None]]:
         return [self._choice(service) for service in (None, *self.settings.services)]
+
+
+def _named(given: Function | str | None) -> str | None:
+    if not callable(given):
+        return given
+    module, name = getattr(given, "__module__", ""), getattr(given, "__qualname__", "")
+    with suppress(ImportError, AttributeError, ValueError):
+        if module != "__main__" and pkgutil.resolve_name(f"{module}:{name}") is given:
+            return f"{module}:{name}"
+    raise RunreelError(f"a worker cannot import {given!r}; move it to the top of a module")
 
 
 def _function(given: Function | str | None) -> Function | None:

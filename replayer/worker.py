@@ -15,6 +15,7 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from runreel.errors import RunreelError
+from runreel.producers import process
 from runreel.producers.recording import encode
 from runreel.replayer.plans import Plan
 from runreel.warehouse.packed import Packed
@@ -29,6 +30,7 @@ def serve(connection: Connection, plan: Plan, dump: int) -> None:
     faulthandler.register(DUMP, dump)
     threading.Thread(target=_follow_parent, args=(os.getppid(),), daemon=True).start()
     os.dup2(2, 1)  # what the agent prints must not come between the lines that a script reads
+    process.configure(dict(plan.arguments))
     sys.stdout = sys.stderr
     asking = threading.Lock()
 

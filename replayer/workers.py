@@ -7,14 +7,11 @@ import subprocess
 import sys
 import tempfile
 import time
-import traceback
 from collections.abc import Generator, Iterable
 from contextlib import suppress
-from dataclasses import replace
 from multiprocessing import Pipe
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any
 
 from runreel.errors import RunreelError
 from runreel.references import Unloadable
@@ -31,13 +28,13 @@ def cores() -> int:
 
 
 class Pool:
-    """With `forked`, workers are copies of this process, so the plan may hold any function.
+    """Workers are fresh processes: a copy of this one would lack the threads of its pools.
 
     A Result's `output` is the encoded pair of the agent's output and exception.
     """
 
-    def __init__(self, plan: Plan, fetch: Fetch, size: int, forked: bool = False) -> None:
-        self._plan, self._fetch, self._size, self._forked = plan, fetch, size, forked
+    def __init__(self, plan: Plan, fetch: Fetch, size: int) -> None:
+        self._plan, self._fetch, self._size = plan.portable(), fetch, size
         self._workers: list[_Worker] = []
 
     def replay(self, items: Iterable[Item]) -> Generator[Result, None, None]:
@@ -65,7 +62,7 @@ class Pool:
         return next((each for each in self._workers if each.item is None), None)
 
     def _start(self) -> "_Worker":
-        self._workers.append(_Worker(self._plan, self._forked))
+        self._workers.append(_Worker(self._plan))
         return self._workers[-1]
 
     def _attend(self, each: "_Worker", has_spoken: bool) -> Result | None:
@@ -114,19 +111,14 @@ class Pool:
 
 
 class _Worker:
-    def __init__(self, plan: Plan, forked: bool) -> None:
+    def __init__(self, plan: Plan) -> None:
         self.item: Item | None = None
         self.loaded, self.fresh = False, True
         self.deadline = time.monotonic() + max(plan.timeout, _START_SECONDS)
         self._timeout = plan.timeout
-        self._status: int | None = None
-        self._process: subprocess.Popen[bytes] | None = None
         self._dump = tempfile.TemporaryFile()  # noqa: SIM115
         self.connection, theirs = Pipe()
         with theirs:
-            if forked:
-                self._pid = _fork(theirs, plan, self._dump.fileno())
-                return
             descriptors = theirs.fileno(), self._dump.fileno()
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", worker.__name__, *map(str, descriptors)],
@@ -134,8 +126,7 @@ class _Worker:
                 pass_fds=descriptors,
                 start_new_session=True,
             )
-        self._pid = self._process.pid
-        self.send((sys.path, replace(plan, settings=replace(plan.settings, redact_function=None))))
+        self.send((sys.path, plan))
 
     def take(self, item: Item) -> None:
         self.item = item
@@ -150,18 +141,13 @@ class _Worker:
         with suppress(OSError):  # it has died, which the next read shows
             self.connection.send(message)
 
-    def status(self, block: bool = False) -> int | None:
-        if self._process:
-            return self._process.wait() if block else self._process.poll()
-        if self._status is None:
-            pid, status = os.waitpid(self._pid, 0 if block else os.WNOHANG)
-            self._status = os.waitstatus_to_exitcode(status) if pid else None
-        return self._status
+    def status(self) -> int | None:
+        return self._process.poll()
 
     def place(self, ask: bool) -> str | None:
         """The innermost line of the main thread that is in no library."""
-        if ask and self.status() is None:
-            os.kill(self._pid, worker.DUMP)
+        if ask:
+            self._process.send_signal(worker.DUMP)
             time.sleep(0.2)
         self._dump.seek(0)
         main_thread = self._dump.read().decode(errors="replace").rpartition("hread 0x")[2]
@@ -173,24 +159,8 @@ class _Worker:
 
     def kill(self) -> int:
         """With whatever the agent started. Returns its exit status."""
-        if self.item and self.status() is None:
-            time.sleep(0.05)  # its pipe closes a moment before its own status is known
-        for kill in (os.killpg, os.kill) if self.status() is None else (os.killpg,):
-            with suppress(ProcessLookupError, PermissionError):
-                kill(self._pid, signal.SIGKILL)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
         self.connection.close()
         self._dump.close()
-        return self.status(block=True) or 0
-
-
-def _fork(connection: Any, plan: Plan, dump: int) -> int:
-    sys.stdout.flush()
-    if pid := os.fork():
-        return pid
-    try:
-        os.setsid()
-        worker.serve(connection, plan, dump)
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(1)
+        return self._process.wait()

@@ -1,10 +1,8 @@
 """Many runs at once: isolation, resuming, reports and exit statuses."""
 
-import os
 import signal
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -86,18 +84,11 @@ def is_running(pid):
         return False
 
 
-def test_the_python_interface_isolates_a_closure_and_gives_its_values_back():
-    find = runreel.tool(lambda order: None, name="find")
-
-    def handle(order):
-        if order == 2:
-            os._exit(1)
-        return {"price": find(order)["price"], "pid": os.getpid()}
-
-    results = runreel.replay_cohort("true", handle, workers=2)
-    assert Counter(r.verdict for r in results) == {"changed": 23, "reproduced": 6, "crashed": 1}
-    assert isinstance(results[0].exception, KeyError)
-    assert results[1].output["price"] == 5 and results[1].output["pid"] != os.getpid()
+def test_the_python_interface_gives_back_the_values_from_its_workers():
+    results = runreel.replay_cohort("true", "shop:handle")
+    assert (type(results[0].exception), results[1].output, len(results)) == (KeyError, 5, 30)
+    with pytest.raises(runreel.RunreelError, match="cannot import"):
+        runreel.replay_cohort("true", lambda order: 5, workers=2)
 
 
 def test_divergences_are_grouped_by_cause():

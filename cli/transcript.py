@@ -24,6 +24,8 @@ def lines(run: Row, steps: Sequence[Row], full: bool) -> Iterator[str]:
             _usage(run),
         ),
         "parent": run["parent_run_id"],
+        "fork of": run.get("forked_from"),
+        "score": cell(run.get("score")),
         "chat": run["conversation_id"],
         "tags": cell(run["tags"]),
         "labels": cell(run["labels"]),

@@ -10,6 +10,7 @@ from typing import Any
 from runreel import references
 from runreel.errors import RunreelError
 from runreel.producers import process, shapes
+from runreel.producers.recording import encode
 from runreel.replayer import exported
 from runreel.replayer.agents import Function
 from runreel.replayer.player import Load
@@ -25,6 +26,10 @@ Fetch = Callable[[str], Packed]
 """Gives the stored run of a nested agent, or raises UnknownRun."""
 TIMEOUT_SECONDS = 60.0
 _NO_AGENT = "name the agent to replay: --agent module:function, or the setting `agent`"
+
+
+class Breakpoint:
+    """A worker's word that the run needs a debugger, and so the terminal."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,11 @@ class Plan:
             return unreplayable(run, run.unreplayable)
         agent, check = self.code_for(run)
         return self.signed(run, replay_run(run, agent, self.settings, load, check))
+
+    def packed(self, result: Result) -> Result:
+        """For another process: `output` becomes the encoded pair of the output and exception."""
+        pair = encode([result.output, result.exception], self.settings)
+        return replace(result, output=pair.data, exception=None)
 
     def signed(self, run: Trajectory, result: Result) -> Result:
         agent = self._choice(run.service)[0]

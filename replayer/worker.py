@@ -11,13 +11,11 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from runreel.errors import RunreelError
 from runreel.producers import process
-from runreel.producers.recording import encode
-from runreel.replayer.plans import Plan
+from runreel.replayer.plans import Breakpoint, Plan
 from runreel.warehouse.packed import Packed
 
 DUMP = signal.SIGUSR2
@@ -42,14 +40,19 @@ def serve(connection: Connection, plan: Plan, dump: int) -> None:
             raise answer
         return answer
 
+    def hand_back(*_: object, **__: object) -> None:
+        with asking:
+            connection.send(Breakpoint())
+            os._exit(0)
+
+    if os.environ.get("PYTHONBREAKPOINT") != "0":
+        sys.breakpointhook = hand_back
     with suppress(EOFError, BrokenPipeError):
         try:
             plan.load()
             connection.send(None)
             while True:
-                result = plan.replay(connection.recv(), fetch)
-                values = encode([result.output, result.exception], plan.settings).data
-                connection.send(replace(result, output=values, exception=None))
+                connection.send(plan.packed(plan.replay(connection.recv(), fetch)))
         except RunreelError as error:
             connection.send(error)
 

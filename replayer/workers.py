@@ -16,7 +16,7 @@ from pathlib import Path
 from runreel.errors import RunreelError
 from runreel.references import Unloadable
 from runreel.replayer import worker
-from runreel.replayer.plans import Fetch, Item, Plan
+from runreel.replayer.plans import Breakpoint, Fetch, Item, Plan
 from runreel.replayer.results import Result, Verdict
 
 _START_SECONDS = 120.0
@@ -28,17 +28,14 @@ def cores() -> int:
 
 
 class Pool:
-    """Workers are fresh processes: a copy of this one would lack the threads of its pools.
-
-    A Result's `output` is the encoded pair of the agent's output and exception.
-    """
+    """Workers are fresh processes: a copy of this one would lack the threads of its pools."""
 
     def __init__(self, plan: Plan, fetch: Fetch, size: int) -> None:
         self._plan, self._fetch, self._size = plan.portable(), fetch, size
         self._workers: list[_Worker] = []
 
     def replay(self, items: Iterable[Item]) -> Generator[Result, None, None]:
-        """In the order that they finish."""
+        """Packed results, in the order that they finish."""
         remaining = iter(items)
         while True:
             while (free := self._free()) or len(self._workers) < self._size:
@@ -79,6 +76,10 @@ class Pool:
         if isinstance(message, Result):
             each.item, each.fresh = None, False
             return message
+        if isinstance(message, Breakpoint) and each.item:
+            self._workers.remove(each)
+            each.kill()
+            return self._plan.packed(self._plan.replay(each.item, self._fetch))
         if message is None:
             each.begin()
             return None

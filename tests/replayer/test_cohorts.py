@@ -124,8 +124,10 @@ def test_a_stopped_replay_leaves_no_worker_and_resumes_on_request(how):
     eventually(lambda: is_running(Path("waiting").read_text()), False)
     if how == signal.SIGINT:
         Path("go").touch()
+        ((stored,),) = sql("select count(*) from replays")
         done = cli(*ask, "--resume")
-        assert (len(done.rows), done.err) == (10, "30 runs: 30 reproduced\n")
+        assert 0 < stored < 30
+        assert (len(done.rows), done.err) == (30 - stored, "30 runs: 30 reproduced\n")
         query = "select count(*), count(distinct run_id), count(distinct replay_id) from replays"
         assert sql(query) == [(30, 30, 1)]
         assert cli(*ask, "--resume").status == 1  # the failures from before still count

@@ -53,6 +53,10 @@ class Assembler:
         self._latest, self._shuffled = 0.0, False
         self.held_bytes = 0
 
+    @property
+    def open_runs(self) -> int:
+        return len(self._open)
+
     def add(self, batch: Batch, offset: int, size: int, now: float) -> list[Piece]:
         self._shuffled |= now < self._latest  # each spool segment has its own span of time
         self._latest = max(self._latest, now)

@@ -22,6 +22,8 @@ class Outgoing:
     key: bytes | None
     values: list[bytes]
     offset: int
+    message: Message
+    """What `values` encode."""
 
 
 class Partition:
@@ -114,4 +116,4 @@ class Partition:
         self._undelivered[offset] += 1
         values = chunks.split(message, self._settings.max_message_bytes)
         # Chunks must share a partition, which takes a key.
-        return Outgoing(self._settings.topic(topic), key or b"", values, offset)
+        return Outgoing(self._settings.topic(topic), key or b"", values, offset, message)

@@ -7,46 +7,26 @@ locked is finished, even if its writer was killed. docs/formats.md gives the lay
 import os
 import struct
 import time
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from runreel.locks import try_lock
+from runreel.locks import is_locked, try_lock
+from runreel.producers import frames
+from runreel.producers.frames import Damage as Damage
+from runreel.producers.frames import Record as Record
 from runreel.producers.ids import new_source
-from runreel.settings import MIB, Settings
+from runreel.settings import MIB, Settings, fingerprint
 
 _MAGIC = b"runreel1"
 _HEADER = struct.Struct(">8sQ48s")  # magic, position delivered so far, destination
-_MARK = b"\xf5rr\x01"
-_FRAME = struct.Struct(">4sII")  # mark, size of the body, CRC-32 of the body
-_BODY = struct.Struct(">dH")  # time written, size of the key; the key and the value follow
 _SEGMENT_BYTES = 16 * MIB
 _MEASURE_SECONDS = 2.0
 
 
 class SpoolFull(OSError):
     pass
-
-
-@dataclass(frozen=True)
-class Record:
-    key: bytes
-    value: bytes
-    written_at: float
-    start: int
-    end: int
-
-
-@dataclass(frozen=True)
-class Damage:
-    """Bytes that are no record: a write that a crash cut off, or a fault of the disk."""
-
-    data: bytes
-    start: int
-    end: int
 
 
 def folder_of(settings: Settings) -> Path:
@@ -63,39 +43,50 @@ class SpoolWriter:
         self._used, self._measured_at = 0, float("-inf")
         self.path: Path | None = None
         self.size = 0
+        self.name = new_source()
+        """Ends the name of each of its segments."""
+        self.doubt: OSError | None = None
+        """Why something that was appended may not be on the disk."""
+        self._named = False
 
     def append(self, messages: Iterable[tuple[bytes, bytes]], at: float | None = None) -> None:
         """On return the messages survive this process; after `sync`, this machine too."""
         written_at = time.time() if at is None else at
-        parts = []
-        for key, value in messages:
-            body = _BODY.pack(written_at, len(key)) + key + value
-            parts += [_FRAME.pack(_MARK, len(body), zlib.crc32(body)), body]
-        data = memoryview(b"".join(parts))
-        if not data:
+        parts = [part for key, value in messages for part in frames.framed(key, value, written_at)]
+        size = sum(map(len, parts))
+        if not size:
             return
-        self._make_room(len(data))
+        self._make_room(size)
+        # Only a finished segment can be deleted, so each is a small part of the limit.
+        full = self.size > min(_SEGMENT_BYTES, self._settings.max_spool_bytes // 4)
         # A deleted segment means that someone cleared the folder: writing on would lose events.
-        if self._file and (
-            self.size > _SEGMENT_BYTES or not os.fstat(self._file.fileno()).st_nlink
-        ):
+        if self._file and (full or not os.fstat(self._file.fileno()).st_nlink):
             self.close()
         file = self._file or self._open()
         try:
-            written = 0
-            while written < len(data):
-                written += file.write(data[written:])
+            _write_all(file, b"".join(parts))
         except OSError:
             with suppress(OSError):
                 file.truncate(self.size)
-            self.abandon()
+                if self.path and self.size == _HEADER.size:  # or each try would leave a file
+                    self.path.unlink()
+            with suppress(OSError):
+                self.close()
             raise
-        self.size += len(data)
-        self._used += len(data)
+        self.size += size
+        self._used += size
 
     def sync(self) -> None:
-        if self._file:
+        if not self._file:
+            return
+        try:
             os.fsync(self._file.fileno())
+            if not self._named:
+                _sync_folder(self._folder)
+                self._named = True
+        except OSError as error:
+            self.doubt = error  # the kernel says so once, and a second fsync would pass
+            raise
 
     def close(self) -> None:
         try:
@@ -113,17 +104,19 @@ class SpoolWriter:
         self._settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
         self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         # Locked before it gets its name, so that no reader takes it for finished.
-        draft = self._folder / f"{time.time_ns():020}-{new_source()}.new"
+        draft = self._folder / f"{time.time_ns():020}-{self.name}.new"
         file = draft.open("xb", buffering=0)
         try:
             try_lock(file.fileno())
-            file.write(_HEADER.pack(_MAGIC, _HEADER.size, self._settings.destination.encode()))
+            _write_all(
+                file, _HEADER.pack(_MAGIC, _HEADER.size, self._settings.destination.encode())
+            )
             self.path = draft.rename(draft.with_suffix(".spool"))
         except OSError:
             file.close()
             draft.unlink(missing_ok=True)
             raise
-        self._file, self.size = file, _HEADER.size
+        self._file, self.size, self._named = file, _HEADER.size, False
         return file
 
     def _make_room(self, size: int) -> None:
@@ -138,50 +131,54 @@ class SpoolWriter:
 class Segment:
     """One spool file, opened for delivery. If it is finished, its lock is ours until `close`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, claim: bool = True) -> None:
         self.path = path
         self._file = path.open("r+b", buffering=0)
-        self.finished = try_lock(self._file.fileno())
+        self.finished = try_lock(self.fileno()) if claim else not is_locked(path)
         header = self._file.read(_HEADER.size).ljust(_HEADER.size, b"\0")
         magic, position, destination = _HEADER.unpack(header)
-        self.position: int = position if magic == _MAGIC else 0
-        self.foreign = magic.startswith(_MAGIC[:-1]) and (
-            magic != _MAGIC or destination.rstrip(b"\0") != path.parent.name.encode()
-        )
+        self.position: int = max(position, _HEADER.size) if magic == _MAGIC else 0
+        self._first = _HEADER.size if magic == _MAGIC else 0
+        self.newer = magic.startswith(_MAGIC[:-1]) and magic[-1:].isalnum() and magic != _MAGIC
+        elsewhere = destination.rstrip(b"\0") != path.parent.name.encode()
+        whole = os.fstat(self.fileno()).st_size >= _HEADER.size
+        self.foreign = self.newer or (magic == _MAGIC and whole and elsewhere)
         """Written by a newer release or for another destination, and so not ours to deliver."""
 
     def read(self) -> Iterator[Record | Damage]:
         """Everything not yet delivered, short of a record that is still being written."""
-        base = self._file.seek(self.position)
-        data, start = self._file.read(), 0
-        while start < len(data):
-            if record := _record_at(data, start, base):
-                yield record
-                start = record.end - base
-                continue
-            resume = data.find(_MARK, start + 1)
-            while resume >= 0 and not _record_at(data, resume, base):
-                resume = data.find(_MARK, resume + 1)
-            if resume < 0 and not self.finished:
-                return
-            end = len(data) if resume < 0 else resume
-            yield Damage(data[start:end], base + start, base + end)
-            start = end
+        for item in frames.Reader(self.fileno()).scan(self.position, self.finished):
+            if not isinstance(item, frames.Blank):
+                yield item
+
+    def everything(self) -> Iterator[Record | Damage | frames.Blank]:
+        """What has been delivered too."""
+        return frames.Reader(self.fileno()).scan(self._first, self.finished)
 
     def delivered(self, position: int) -> None:
         """Remember that all before `position` has arrived, and delete the file if that is all."""
-        if self.finished and position >= os.fstat(self._file.fileno()).st_size:
+        reader = frames.Reader(self.fileno())
+        while isinstance(item := reader.at(position), frames.Blank):
+            position = item.end
+        if self.finished and position >= os.fstat(self.fileno()).st_size:
             self.path.unlink(missing_ok=True)
-        elif position > self.position:
-            os.pwrite(self._file.fileno(), position.to_bytes(8, "big"), len(_MAGIC))
+        elif position > self.position and self._first:
+            os.pwrite(self.fileno(), position.to_bytes(8, "big"), len(_MAGIC))
         self.position = position
 
     def set_aside(self, data: bytes, position: int) -> Path:
-        """Keep bytes that could not be read, beside the spool."""
-        path = self.path.parent.parent / "dead" / f"{self.path.stem}-{position}.bin"
+        """Keep bytes that could not be read, beside the spool, named so that `erase` finds them."""
+        source = frames.Reader(self.fileno()).at(position)
+        tag = f"-{key_tag(source.key)}" if isinstance(source, Record) else ""
+        path = self.path.parent.parent / "dead" / f"{self.path.stem}-{position}{tag}.bin"
         path.parent.mkdir(exist_ok=True, mode=0o700)
         path.write_bytes(data)
+        if isinstance(frames.Reader(self.fileno()).at(position), frames.Blank):  # erased meanwhile
+            path.unlink(missing_ok=True)
         return path
+
+    def fileno(self) -> int:
+        return self._file.fileno()
 
     def close(self) -> None:
         self._file.close()
@@ -212,17 +209,19 @@ def spooled_bytes(folder: Path) -> int:
     return total
 
 
-def _record_at(data: bytes, start: int, base: int) -> Record | None:
-    body_start = start + _FRAME.size
-    if body_start + _BODY.size > len(data):
-        return None
-    mark, size, crc = _FRAME.unpack_from(data, start)
-    end = body_start + size
-    if mark != _MARK or size < _BODY.size or end > len(data):
-        return None
-    if zlib.crc32(memoryview(data)[body_start:end]) != crc:
-        return None
-    written_at, key_size = _BODY.unpack_from(data, body_start)
-    key_start = body_start + _BODY.size
-    key, value = data[key_start : key_start + key_size], data[key_start + key_size : end]
-    return Record(key, value, written_at, base + start, base + end)
+def key_tag(key: bytes) -> str:
+    return fingerprint(key.hex())
+
+
+def _write_all(file: BinaryIO, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[file.write(rest) :]
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

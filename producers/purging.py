@@ -1,0 +1,71 @@
+"""Takes erased runs out of this machine's spool, beside processes that write and deliver it."""
+
+import os
+from collections.abc import Collection
+from contextlib import closing, suppress
+from pathlib import Path
+
+from runreel.errors import RunreelError
+from runreel.producers import frames, spool
+from runreel.settings import Settings
+
+
+def purge(settings: Settings, run_ids: Collection[str]) -> int:
+    """On return the runs' bytes have left the spool of every destination in this home.
+
+    Returns how many records and set-aside files held them. Events that a process still has in
+    memory are out of reach. Raises RunreelError, after doing the rest, if a file cannot be changed.
+    """
+    keys = {run_id.encode() for run_id in run_ids}
+    root = settings.home / "spool"
+    count, failures = 0, []
+    # Segments first: a reader may move their bytes to dead/ until they are blank.
+    for pattern, clear in (("*/*.spool", _from_segment), ("dead/*.bin", _from_dead)):
+        for path in sorted(root.glob(pattern)) if keys else ():
+            try:
+                with suppress(FileNotFoundError):  # delivered meanwhile
+                    count += clear(path, keys)
+            except OSError as error:
+                failures.append(f"{path}: {error.strerror or error}")
+    if failures:
+        raise RunreelError(f"cannot erase from the spool: {'; '.join(failures[:5])}")
+    return count
+
+
+def _from_segment(path: Path, keys: set[bytes]) -> int:
+    """In place, so that a writer's file and every reader's position stay good."""
+    count = 0
+    with closing(spool.Segment(path, claim=False)) as segment:
+        if segment.newer:
+            if _mentions(path.read_bytes(), keys):
+                raise OSError("a newer release wrote it; erase with that release")
+            return 0
+        for item in segment.everything():
+            if isinstance(item, frames.Record):
+                held = item.key in keys
+            else:
+                held = isinstance(item, frames.Damage) and _mentions(item.data, keys)
+            if held or isinstance(item, frames.Blank):  # an earlier purge may have been killed
+                frames.blank(segment.fileno(), item.start, item.end)
+            count += held
+        if count:
+            os.fsync(segment.fileno())
+    return count
+
+
+def _from_dead(path: Path, keys: set[bytes]) -> int:
+    named = path.stem.rpartition("-")[2] in map(spool.key_tag, keys)
+    if not (named or _mentions(path.read_bytes(), keys)):
+        return 0
+    path.unlink()
+    return 1
+
+
+def _mentions(data: bytes, keys: set[bytes]) -> bool:
+    """With its length before it, as a key or in Avro: a short id alone would match anything."""
+    for key in keys:
+        doubled = 2 * len(key)
+        in_avro = [doubled] if doubled < 128 else [doubled & 127 | 128, doubled >> 7 & 127]
+        if len(key).to_bytes(2, "big") + key in data or bytes(in_avro) + key in data:
+            return True
+    return False

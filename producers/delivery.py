@@ -2,13 +2,13 @@
 
 import logging
 import threading
-from collections.abc import Callable
 from contextlib import closing
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runreel.producers import spool
-from runreel.settings import Settings
+from runreel.producers.backlog import Backlog
+from runreel.producers.tally import Tally
+from runreel.settings import MIB, Settings
 
 if TYPE_CHECKING:
     from confluent_kafka import Producer
@@ -16,12 +16,14 @@ if TYPE_CHECKING:
 log = logging.getLogger("runreel")
 _ADOPT_SECONDS = 10.0  # how often an idle process looks for the segments of dead ones
 _RETRY_SECONDS = 1.0
+_PORTION_BYTES = 4 * MIB
 
 
 class Courier:
     """Delivers finished segments, whoever wrote them, and the one that this process is writing."""
 
-    def __init__(self, settings: Settings, own: Callable[[], Path | None] = lambda: None) -> None:
+    def __init__(self, settings: Settings, own: str | None = None) -> None:
+        """`own` is the name of this process's spool writer."""
         self._settings, self._own = settings, own
         self.producer: Producer | None = None
         self.segment: spool.Segment | None = None
@@ -36,12 +38,12 @@ class Courier:
     def deliver(self) -> int:
         """Returns the number of messages, once the broker has them. Blocks; may raise."""
         count = 0
-        own = self._own()
         for path in spool.segment_paths(spool.folder_of(self._settings)):
             self.segment = spool.open_segment(path)
             if self.segment:
                 with closing(self.segment) as segment:
-                    if segment.finished or path == own:
+                    # Our own even if another courier has it: a flush vouches for its delivery.
+                    if segment.finished or path.stem.rpartition("-")[2] == self._own:
                         count += self._deliver(segment)
         return count
 
@@ -56,30 +58,49 @@ class Courier:
                 raise
 
     def _deliver(self, segment: spool.Segment) -> int:
-        messages, position = [], segment.position
+        messages: list[tuple[bytes, bytes]] = []
+        count, position = 0, segment.position
         for item in segment.read():
             position = item.end
             if isinstance(item, spool.Damage):
-                kept = segment.set_aside(item.data, item.start)
-                log.warning("runreel: a spool record was torn; its bytes are kept in %s", kept)
+                _set_aside(segment, item)
             else:
                 messages.append((item.key, item.value))
+            if messages and position - segment.position >= _PORTION_BYTES:
+                self.send(messages)
+                _note(segment, position)
+                count, messages = count + len(messages), []
         if messages:
             self.send(messages)
+        _note(segment, position)
+        return count + len(messages)
+
+
+def _set_aside(segment: spool.Segment, damage: spool.Damage) -> None:
+    """A full disk must not stop delivery, which is what makes room on it."""
+    try:
+        kept = segment.set_aside(damage.data, damage.start)
+    except OSError as error:
+        log.warning("runreel: a spool record was torn, and its bytes cannot be kept: %s", error)
+    else:
+        log.warning("runreel: a spool record was torn; its bytes are kept in %s", kept)
+
+
+def _note(segment: spool.Segment, position: int) -> None:
+    try:
         segment.delivered(position)
-        return len(messages)
+    except OSError:  # a full copy-on-write disk; at worst the messages are sent again
+        segment.position = position
 
 
 class Delivery:
     """Runs a Courier behind the agent, trying again for as long as the process lives."""
 
-    def __init__(self, settings: Settings, own: Callable[[], Path | None]) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, own: str, backlog: Backlog, tally: Tally) -> None:
+        self._backlog, self._tally = backlog, tally
         self.courier = Courier(settings, own)
         self._changed = threading.Condition()
         self._asked = self._done = 0
-        self._unspooled: list[tuple[bytes, bytes]] = []
-        self._unspooled_bytes = 0
         self._stopped = False
         threading.Thread(target=self._work, name="runreel-delivery", daemon=True).start()
 
@@ -88,16 +109,6 @@ class Delivery:
             self._asked += 1
             self._changed.notify_all()
             return self._asked
-
-    def take(self, messages: list[tuple[bytes, bytes]]) -> bool:
-        """Hold messages that the spool refused. False if there is no room in memory either."""
-        size = sum(len(value) for _, value in messages)
-        with self._changed:
-            if self._unspooled_bytes + size > self._settings.max_buffer_bytes:
-                return False
-            self._unspooled += messages
-            self._unspooled_bytes += size
-        return True
 
     def wait(self, seconds: float) -> bool:
         """Whether all that was spooled before the call reached the broker in time."""
@@ -110,24 +121,28 @@ class Delivery:
         self.wake()
 
     def _work(self) -> None:
-        failing = False
         while not self._stopped:
-            with self._changed:
-                ticket, held = self._asked, list(self._unspooled)
+            ticket = self._asked
             try:
-                self.courier.deliver()
-                if held:
-                    self.courier.send(held)
+                self._deliver()
             except Exception as error:
-                if not failing:
-                    log.warning("runreel: %s; events wait in the spool", error)
-                failing = True
+                self._tally.add(f"{error}; events wait in the spool")
                 threading.Event().wait(_RETRY_SECONDS)
                 continue
-            failing = False
             with self._changed:
-                del self._unspooled[: len(held)]
-                self._unspooled_bytes -= sum(len(value) for _, value in held)
                 self._done = ticket
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._asked > self._done, _ADOPT_SECONDS)
+
+    def _deliver(self) -> None:
+        # Listed first: a parcel that leaves the backlog before this is in the spool by then.
+        held = self._backlog.parcels()
+        self.courier.deliver()
+        while held:
+            portion, size = [], 0
+            while held and size < _PORTION_BYTES:
+                portion.append(held.pop(0))
+                size += portion[-1].size
+            self.courier.send([message for parcel in portion for message in parcel.messages])
+            for parcel in portion:
+                self._backlog.release(parcel)

@@ -1,21 +1,24 @@
-"""Takes events from the agent's threads and, behind them, writes them to the spool."""
+"""Takes events from the agent's threads and, behind them, packs and stores them."""
 
 import logging
 import threading
 import time
 from collections import Counter, deque
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from runreel.producers import credentials, packing
-from runreel.producers.delivery import Delivery
+from runreel.producers.backlog import Parcel
 from runreel.producers.ids import now_us
 from runreel.producers.scope import unrecorded
-from runreel.producers.spool import SpoolWriter
+from runreel.producers.storing import Store
+from runreel.producers.tally import Tally, carrying
 from runreel.schemas.events import Event, Heartbeat, Label, RunEnded, RunStarted, Step
-from runreel.settings import Settings
+from runreel.settings import MIB, Settings
 
 log = logging.getLogger("runreel")
 _WRITE_SECONDS = 0.2
+_PORTION_BYTES = 4 * MIB  # packing copies what it packs, so a long queue goes a little at a time
 
 
 @dataclass
@@ -29,18 +32,17 @@ class Outbox:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.faults: Counter[str] = Counter()
-        """How often each thing went wrong. Each is logged the first time."""
+        self.tally = Tally()
         self.writing = threading.RLock()
         self.writes_at_once = False
         self._secrets = credentials.in_environment()
         self._queue: deque[tuple[str, Event, int]] = deque()
         self._counting = threading.RLock()  # a finalizer may call `put` inside `put`
         self._queued_bytes = 0
-        self._dropped = 0
+        self._lost = False
+        self._unended: set[str] = set()
         self._runs: dict[str, _OpenRun] = {}
-        self._spool = SpoolWriter(settings)
-        self._delivery: Delivery | None = None
+        self._store = Store(settings, self.tally)
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._work, name="runreel-spool", daemon=True)
         try:
@@ -48,43 +50,43 @@ class Outbox:
         except RuntimeError:  # the interpreter is exiting, and a flush will write instead
             self._stopped.set()
 
+    @property
+    def faults(self) -> Mapping[str, int]:
+        return self.tally.read().causes
+
     def put(self, run_id: str, event: Event) -> None:
-        size, limit = packing.payload_size(event), self.settings.max_buffer_bytes
-        if self._queued_bytes + size > limit and isinstance(event, Step):
-            reason = f"more than max_buffer_bytes ({limit:,}) was waiting for the disk"
-            self.fault(f"a step lost its payload: {reason}")
-            event = packing.without_payload(event, reason)
-            size = packing.payload_size(event)
+        limit = self.settings.max_buffer_bytes
+        if isinstance(event, Step):
+            event = self._fitted(event)
         if self._queued_bytes > 2 * limit:
             self._drop(1, "the disk is not keeping up")
-            return
-        with self._counting:
-            self._queued_bytes += size
-        self._queue.append((run_id, event, size))
+        else:
+            size = packing.payload_size(event)
+            with self._counting:
+                self._queued_bytes += size
+            if isinstance(event, RunStarted):
+                self._unended.add(run_id)
+            self._queue.append((run_id, event, size))
+        if isinstance(event, RunEnded):  # even a dropped one, or its heartbeats would never stop
+            self._unended.discard(run_id)
         # Stopped: a run outlived a second `init`, or the exit.
         if self._stopped.is_set() or (self.writes_at_once and isinstance(event, RunEnded | Label)):
             self._write_quietly()
 
-    def fault(self, what: str, count: int = 1) -> None:
-        if what not in self.faults and len(self.faults) < 1000:
-            log.warning("runreel: %s", what)
-        self.faults[what if len(self.faults) < 1000 or what in self.faults else "other"] += count
+    def fault(self, what: str, events: int = 0, payloads: int = 0) -> None:
+        self.tally.add(what, events, payloads)
 
-    def flush(self, seconds: float) -> bool:
-        """Whether everything put so far is at its destination: Kafka, or else the spool."""
+    def flush(self, seconds: float, last: bool = False) -> bool:
+        """Whether everything ever put is at its destination: Kafka, or else the disk."""
         deadline = time.monotonic() + seconds
         if not self.writing.acquire(timeout=max(seconds, self.settings.flush_seconds)):
             return False
         try:
-            self.write()
-            self._spool.sync()
-        except OSError as error:
-            self.fault(f"cannot sync the spool: {error}")
+            self._write_quietly()
+            self._store.sync(last)
         finally:
-            dropped, self._dropped = self._dropped, 0
             self.writing.release()
-        remaining = max(deadline - time.monotonic(), 0)
-        return (self._delivery is None or self._delivery.wait(remaining)) and not dropped
+        return self._store.wait(max(deadline - time.monotonic(), 0)) and not self._lost
 
     def close(self) -> None:
         """Write what is queued, and give Kafka at most flush_seconds to take it."""
@@ -92,52 +94,80 @@ class Outbox:
             return
         self._stopped.set()
         with self.writing:
-            self.write()
-            if self._delivery:
-                self._spool.abandon()  # a finished segment is deleted once it is delivered
-        if not self.flush(self.settings.flush_seconds) and self._delivery:
+            self._write_quietly()
+        flushed = self.flush(self.settings.flush_seconds, last=True)
+        if not (flushed or self._lost) and self.settings.kafka:
             log.warning(
                 "runreel: Kafka at %s did not take every event; the next process that records "
                 "here, or `runreel flush`, delivers what the spool holds",
                 self.settings.kafka,
             )
-        self._spool.abandon()
-        if self._delivery:
-            self._delivery.stop()
+        with self.writing:
+            if left := self._store.close():
+                self._drop(left, "recording ended while the spool could not be written")
 
     def disown(self) -> None:
         """In a forked child: the queue, the files and the Kafka client are the parent's."""
-        self._spool.abandon()
-        if self._delivery:
-            courier = self._delivery.courier
-            if courier.segment:
-                courier.segment.close()
-            if courier.producer is not None:
-                import ctypes
-
-                # Freeing it would wait for threads that the child does not have.
-                ctypes.pythonapi.Py_IncRef(ctypes.py_object(courier.producer))
+        self._store.disown()
 
     def write(self) -> None:
         """Move the queue to the spool."""
         with self.writing:
-            by_run: dict[str, list[Event]] = {}
-            taken = 0
-            for _ in range(len(self._queue)):
-                run_id, event, size = self._queue.popleft()
-                by_run.setdefault(run_id, []).append(event)
-                taken += size
-            now = time.monotonic()
-            for run_id, run in self._runs.items():
-                if now - run.heard_at >= self.settings.heartbeat_seconds:
-                    by_run.setdefault(run_id, [Heartbeat(at_us=now_us())])
-            messages = [m for run_id, events in by_run.items() for m in self._pack(run_id, events)]
-            if messages:
-                self._store(messages, sum(map(len, by_run.values())))
-            with self._counting:
-                self._queued_bytes -= taken
+            self._store.retry()
+            over = self._runs.keys() - self._unended.copy()
+            left = len(self._queue)
+            while left and self._queue:
+                by_run: dict[str, list[Event]] = {}
+                taken = 0
+                while left and self._queue and taken < _PORTION_BYTES:
+                    run_id, event, size = self._queue.popleft()
+                    by_run.setdefault(run_id, []).append(event)
+                    taken, left = taken + size, left - 1
+                try:
+                    self._write_portion(by_run)
+                finally:
+                    with self._counting:
+                        self._queued_bytes -= taken
+            for run_id in over:
+                self._runs.pop(run_id, None)
+            due = time.monotonic() - self.settings.heartbeat_seconds
+            idle = [run_id for run_id, run in self._runs.items() if run.heard_at <= due]
+            self._write_portion({run_id: [Heartbeat(at_us=now_us())] for run_id in idle})
 
-    def _pack(self, run_id: str, events: list[Event]) -> list[tuple[bytes, bytes]]:
+    def _fitted(self, step: Step) -> Step:
+        limit = self.settings.max_buffer_bytes
+        if packing.is_too_large(step, self.settings):
+            return packing.without_payload(step, packing.too_large(self.settings))
+        if self._queued_bytes + packing.payload_size(step) <= limit:
+            return step
+        self._lost = True
+        reason = f"more than max_buffer_bytes ({limit:,}) was waiting for the disk"
+        return packing.without_payload(step, reason)
+
+    def _write_portion(self, by_run: dict[str, list[Event]]) -> None:
+        messages, count, reported = [], 0, Counter[str]()
+        for run_id, events in by_run.items():
+            report = Counter[str]()
+            try:
+                messages += self._pack(run_id, events, report)
+            except Exception as error:
+                self._drop_packed({run_id: events}, report, f"they could not be encoded: {error!r}")
+                by_run[run_id] = []
+            else:
+                count += _counted(events)
+                reported += report
+        reason = "there is no room in the spool, nor within max_buffer_bytes"
+        try:
+            if not messages or self._store.add(Parcel(messages, count)):
+                return
+        except Exception as error:
+            reason = f"they could not be stored: {error!r}"
+        self._drop_packed(by_run, reported, reason)
+
+    def _pack(
+        self, run_id: str, events: list[Event], report: Counter[str]
+    ) -> list[tuple[bytes, bytes]]:
+        """Adds to `report` the drops that the messages tell of."""
         run = self._runs.get(run_id) or _OpenRun(
             packing.Packer(run_id, self.settings, self._secrets), 0
         )
@@ -146,49 +176,42 @@ class Outbox:
             self._runs.pop(run_id, None)
         elif any(isinstance(event, RunStarted) for event in events):
             self._runs[run_id] = run
-        try:
-            return run.packer.pack(events)
-        except Exception as error:
-            self._drop(len(events), f"they could not be encoded: {error!r}")
-            return []
-        finally:
-            while run.packer.refusals:
-                self.fault(f"an event lost its payload: {run.packer.refusals.pop()}")
+        ready = run.packer.prepared(events)
+        while run.packer.refusals:
+            self.fault(f"an event lost its payload: {run.packer.refusals.pop()}", payloads=1)
+        for at, event in enumerate(ready):
+            if isinstance(event, RunEnded) and not report:
+                report += self.tally.take_report()
+                ready[at] = carrying(event, report)
+        return run.packer.messages(ready)
 
-    def _store(self, messages: list[tuple[bytes, bytes]], events: int) -> None:
-        if self.settings.kafka and self._delivery is None:
-            self._start_delivery()
-        try:
-            self._spool.append(messages)
-        except OSError as error:
-            if self._delivery and self._delivery.take(messages):
-                self.fault(f"cannot write the spool, so events wait in memory: {error}")
-            else:
-                self._drop(events, f"cannot write the spool: {error}")
-        if self._delivery:
-            self._delivery.wake()
-
-    def _start_delivery(self) -> None:
-        try:
-            # Imported under the writing lock, which a fork waits for: a child that inherited a
-            # half-imported module would hang on it.
-            import runreel.producers.kafka  # noqa: F401
-
-            self._delivery = Delivery(self.settings, lambda: self._spool.path)
-        except Exception as error:
-            self.fault(f"cannot start delivery, so events wait in the spool: {error}")
+    def _drop_packed(self, by_run: dict[str, list[Event]], report: Counter[str], why: str) -> None:
+        self.tally.put_back(report)
+        for run_id in by_run.keys() & self._runs.keys():
+            self._runs[run_id].packer.forget_requests()
+        if count := sum(map(_counted, by_run.values())):
+            self._drop(count, why)
 
     def _drop(self, count: int, reason: str) -> None:
-        self._dropped += count
-        self.fault(f"events were dropped: {reason}", count)
+        self._lost = True
+        self.fault(f"events were dropped: {reason}", events=count)
 
     def _work(self) -> None:
-        while not self._stopped.wait(_WRITE_SECONDS):
+        pause = _WRITE_SECONDS
+        while not self._stopped.wait(pause):
+            began = time.monotonic()
             self._write_quietly()
+            pause = max(_WRITE_SECONDS - (time.monotonic() - began), 0.005)
 
     def _write_quietly(self) -> None:
         try:
             with unrecorded():
                 self.write()
         except Exception as error:
+            self._lost = True
             self.fault(f"writing events failed: {error!r}")
+
+
+def _counted(events: list[Event]) -> int:
+    """A heartbeat is no part of what was recorded."""
+    return sum(not isinstance(event, Heartbeat) for event in events)

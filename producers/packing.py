@@ -2,26 +2,49 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from runreel.producers import bodies, scrubbing
 from runreel.producers.redaction import Redactor
 from runreel.schemas import chunks
 from runreel.schemas.deltas import DeltaWriter
-from runreel.schemas.events import Event, Step
+from runreel.schemas.events import Event, Label, RunEnded, RunStarted, Step
 from runreel.schemas.messages import Batch
 from runreel.settings import Settings
+
+_LIMITS = ("max_payload_bytes", "max_depth", "max_buffer_bytes")
 
 
 def payload_size(event: Event) -> int:
     """Roughly what the event takes in memory or in a message."""
+    size = 400
+    if isinstance(event, Step | RunEnded) and (error := event.error):
+        size += len(error.message) + len(error.traceback or "") + len(error.value or b"")
     if isinstance(event, Step):
-        return 400 + len(event.request or b"") + len(event.response or b"")
-    return 400 + len(getattr(event, "input", None) or getattr(event, "output", None) or b"")
+        size += 16 * len(event.pieces) + sum(map(len, event.attributes.values()))
+        return size + len(event.request or b"") + len(event.response or b"")
+    if isinstance(event, RunStarted):
+        return size + len(event.input or b"") + sum(map(len, event.tags.values()))
+    if isinstance(event, RunEnded):
+        return size + len(event.output or b"") + len(event.notes or b"")
+    return size + (len(event.value) if isinstance(event, Label) else 0)
+
+
+def is_too_large(step: Step, settings: Settings) -> bool:
+    return max(len(step.request or b""), len(step.response or b"")) > settings.max_payload_bytes
+
+
+def is_refusal(reason: str | None) -> bool:
+    """Whether this reason for being inexact is that a payload was past a limit."""
+    return bool(reason) and any(f"{limit} (" in (reason or "") for limit in _LIMITS)
 
 
 def without_payload(step: Step, reason: str) -> Step:
-    return replace(step, request=None, response=None, pieces=[], piece_us=[], inexact=reason)
+    error = step.error and replace(step.error, value=None)
+    gone: dict[str, Any] = {"request": None, "response": None, "pieces": [], "piece_us": []}
+    return replace(step, error=error, inexact=reason, **gone)
 
 
 def too_large(settings: Settings) -> str:
@@ -39,13 +62,25 @@ class Packer:
 
     def pack(self, events: Iterable[Event]) -> list[tuple[bytes, bytes]]:
         """Keys and values for the events topic."""
+        return self.messages(self.prepared(events))
+
+    def prepared(self, events: Iterable[Event]) -> list[Event]:
+        """Within the limits and redacted. `refusals` gains a reason for each lost payload."""
+        events = [self._within_limit(event) for event in events]
+        for event in events if self._redactor.learns else ():
+            with suppress(Exception):  # so that a value is also hidden in the events before its own
+                scrubbing.scrubbed(event, self._redactor)
+        return [self._scrubbed(event) for event in events]
+
+    def forget_requests(self) -> None:
+        """After a drop, since a delta against a lost request could not be rebuilt."""
+        self._deltas.clear()
+
+    def messages(self, prepared: Iterable[Event]) -> list[tuple[bytes, bytes]]:
         limit = self._settings.max_message_bytes
         batches: list[list[Event]] = []
         room = 0
-        events = [self._within_limit(e) if isinstance(e, Step) else e for e in events]
-        for event in events if self._redactor.learns else ():
-            self._scrubbed(event)  # so that a value is also hidden in the events before its own
-        for event in map(self._scrubbed, events):
+        for event in prepared:
             if isinstance(event, Step) and event.delta is None:
                 event = self._deltas[event.source].shorten(event)
             size = payload_size(event)
@@ -68,12 +103,14 @@ class Packer:
             self.refusals.append(f"redaction raised {type(error).__name__}")
             return scrubbing.emptied(event, self.refusals[-1])
 
-    def _within_limit(self, step: Step) -> Step:
-        limit = self._settings.max_payload_bytes
-        try:
-            if max(len(step.request or b""), len(step.response or b"")) > limit:
-                raise bodies.TooLarge
-            return bodies.decoded(step, limit)
-        except bodies.TooLarge:
-            self.refusals.append(too_large(self._settings))
-            return without_payload(step, self.refusals[-1])
+    def _within_limit(self, event: Event) -> Event:
+        if isinstance(event, Step):
+            try:
+                if is_too_large(event, self._settings):
+                    raise bodies.TooLarge
+                event = bodies.decoded(event, self._settings.max_payload_bytes)
+            except bodies.TooLarge:
+                event = without_payload(event, too_large(self._settings))
+        if isinstance(event, Step | RunStarted) and event.inexact and is_refusal(event.inexact):
+            self.refusals.append(event.inexact)
+        return event

@@ -1,6 +1,7 @@
 """Takes erased runs out of this machine's spool, beside processes that write and deliver it."""
 
 import os
+import time
 from collections.abc import Collection
 from contextlib import closing, suppress
 from pathlib import Path
@@ -8,6 +9,8 @@ from pathlib import Path
 from runreel.errors import RunreelError
 from runreel.producers import frames, spool
 from runreel.settings import Settings
+
+_WRITE_SECONDS = 0.1
 
 
 def purge(settings: Settings, run_ids: Collection[str]) -> int:
@@ -45,12 +48,22 @@ def _from_segment(path: Path, keys: set[bytes]) -> int:
                 held = item.key in keys
             else:
                 held = isinstance(item, frames.Damage) and _mentions(item.data, keys)
+                if held and _being_written(segment, item.start, item.end):
+                    os.fsync(segment.fileno())
+                    return count + _from_segment(path, keys)
             if held or isinstance(item, frames.Blank):  # an earlier purge may have been killed
                 frames.blank(segment.fileno(), item.start, item.end)
             count += held
         if count:
             os.fsync(segment.fileno())
     return count
+
+
+def _being_written(segment: spool.Segment, start: int, end: int) -> bool:
+    """The lock cannot tell, since a courier takes it too. A torn record stays torn."""
+    if os.fstat(segment.fileno()).st_size == end:
+        time.sleep(_WRITE_SECONDS)
+    return isinstance(frames.Reader(segment.fileno()).at(start), frames.Record)
 
 
 def _from_dead(path: Path, keys: set[bytes]) -> int:

@@ -56,7 +56,7 @@ class Destination(Protocol):
 
     def put(self, run_id: str, event: Event) -> None: ...
 
-    def fault(self, what: str) -> None: ...
+    def fault(self, what: str, events: int = 0, payloads: int = 0) -> None: ...
 
 
 class Recording:
@@ -105,7 +105,9 @@ class Recording:
             step = OpenStep(self, next(self._seqs), call, scope, form)
             scope.lane.calls += 1
             if self._count >= self.settings.max_steps:
-                self.spoil(f"it has more than max_steps ({self.settings.max_steps:,}) steps")
+                self.spoil(
+                    f"it has more than max_steps ({self.settings.max_steps:,}) steps", events=1
+                )
             elif not self._ended:
                 self._count += 1
                 self._open[step.seq] = step
@@ -130,10 +132,10 @@ class Recording:
             self._objects[id(thing)] = known
         return known[1]
 
-    def spoil(self, reason: str) -> None:
+    def spoil(self, reason: str, events: int = 0, payloads: int = 0) -> None:
         """The run cannot be replayed exactly."""
         self._inexact = self._inexact or reason
-        self.outbox.fault(f"a run cannot be replayed exactly: {reason}")
+        self.outbox.fault(f"a run cannot be replayed exactly: {reason}", events, payloads)
 
     def claim(self, step: "OpenStep") -> bool:
         """True once for each step, for whoever is to send it."""
@@ -147,7 +149,7 @@ class Recording:
         for step in list(self._open.values()):  # a dropped stream, a thread left running
             step.finish(ending="cut_short" if step.answered else "cancelled")
         if output and output.inexact:
-            self.spoil(f"its output: {output.inexact}")
+            self.spoil(f"its output: {output.inexact}", payloads=packing.is_refusal(output.inexact))
         ended = RunEnded(
             source=self.source,
             seq=next(self._seqs),

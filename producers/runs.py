@@ -112,7 +112,7 @@ def _open(name: str, input: object, linked: links.Links, block: bool) -> Watch:
         capture.follow_lanes()
         return _RecordedRun(Recording(outbox, opening, parent), call, scope)
     except Exception as error:
-        outbox.fault(f"a run of {name} was not recorded: {error!r}")
+        outbox.fault(f"a run of {name} was not recorded: {error!r}", events=1)
         return Watch()
 
 

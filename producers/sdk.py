@@ -1,9 +1,10 @@
-"""`init`, `label` and `flush`."""
+"""`init`, `label`, `flush` and `faults`."""
 
 from typing import Any
 
-from runreel.producers import capture, ids, process
+from runreel.producers import capture, ids, packing, process
 from runreel.producers.scope import active, unrecorded
+from runreel.producers.tally import Faults
 from runreel.schemas.events import Label, as_text
 
 
@@ -34,8 +35,10 @@ def label(run_id: str, name: str, value: object) -> None:
         event = Label(
             source=ids.new_source(), at_us=ids.now_us(), name=as_text(name), value=as_text(value)
         )
+        if len(event.name) + len(event.value) > outbox.settings.max_payload_bytes:
+            raise ValueError(packing.too_large(outbox.settings))
     except Exception as error:
-        outbox.fault(f"a label was dropped: {error}")
+        outbox.fault(f"a label was dropped: {error}", events=1)
     else:
         outbox.put(str(run_id), event)
 
@@ -43,10 +46,17 @@ def label(run_id: str, name: str, value: object) -> None:
 def flush(timeout: float | None = None) -> bool:
     """Put every event so far on disk, and wait up to `timeout` seconds for Kafka to take them.
 
-    False means that some are still in the spool, or were dropped since the last flush.
+    True means that every event since `init` is in Kafka, or with no Kafka synced to the spool. So
+    once one has been lost for lack of room, it stays False.
     """
     outbox = process.existing_outbox()
     if outbox is None:
         return True
     with unrecorded():
         return outbox.flush(outbox.settings.flush_seconds if timeout is None else timeout)
+
+
+def faults() -> Faults:
+    """What this process's recording has dropped since `init`, and all else that went wrong."""
+    outbox = process.existing_outbox()
+    return outbox.tally.read() if outbox else Faults()

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from runreel.locks import is_locked, try_lock
+from runreel.locks import try_lock
 from runreel.producers import frames
 from runreel.producers.frames import Damage as Damage
 from runreel.producers.frames import Record as Record
@@ -134,7 +134,7 @@ class Segment:
     def __init__(self, path: Path, claim: bool = True) -> None:
         self.path = path
         self._file = path.open("r+b", buffering=0)
-        self.finished = try_lock(self.fileno()) if claim else not is_locked(path)
+        self.finished = claim and try_lock(self.fileno())
         header = self._file.read(_HEADER.size).ljust(_HEADER.size, b"\0")
         magic, position, destination = _HEADER.unpack(header)
         self.position: int = max(position, _HEADER.size) if magic == _MAGIC else 0
@@ -152,8 +152,8 @@ class Segment:
                 yield item
 
     def everything(self) -> Iterator[Record | Damage | frames.Blank]:
-        """What has been delivered too."""
-        return frames.Reader(self.fileno()).scan(self._first, self.finished)
+        """What has been delivered too, and as damage a record that is still being written."""
+        return frames.Reader(self.fileno()).scan(self._first, finished=True)
 
     def delivered(self, position: int) -> None:
         """Remember that all before `position` has arrived, and delete the file if that is all."""

@@ -36,8 +36,8 @@ class ForkLog:
         if isinstance(event, Step):
             self._on_step(event)
 
-    def fault(self, what: str) -> None:
-        process.outbox().fault(what)
+    def fault(self, what: str, events: int = 0, payloads: int = 0) -> None:
+        process.outbox().fault(what, events, payloads)
 
     def played(self, step: RecordedStep, event: Step, scope: Scope) -> None:
         """`event` is the step as the code got it."""

@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from runreel.producers.links import context
     from runreel.producers.runs import agent, current_run, run
     from runreel.producers.scope import Run
-    from runreel.producers.sdk import flush, init, label
+    from runreel.producers.sdk import faults, flush, init, label
+    from runreel.producers.tally import Faults
     from runreel.producers.tools import tool, value
     from runreel.replayer.api import fork, replay, replay_cohort, replay_each
     from runreel.replayer.results import Divergence, Result
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Divergence",
+    "Faults",
     "Flag",
     "RecordedStep",
     "Result",
@@ -29,6 +31,7 @@ __all__ = [
     "agent",
     "context",
     "current_run",
+    "faults",
     "flush",
     "fork",
     "init",
@@ -46,7 +49,8 @@ _HOMES = {
     "producers.links": ("context",),
     "producers.runs": ("agent", "current_run", "run"),
     "producers.scope": ("Run",),
-    "producers.sdk": ("flush", "init", "label"),
+    "producers.sdk": ("faults", "flush", "init", "label"),
+    "producers.tally": ("Faults",),
     "producers.tools": ("tool", "value"),
     "replayer.api": ("fork", "replay", "replay_cohort", "replay_each"),
     "replayer.results": ("Divergence", "Result"),

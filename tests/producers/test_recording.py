@@ -184,7 +184,7 @@ def test_an_unwritable_home_or_a_bad_setting_never_breaks_the_agent(tmp_path, mo
     assert runreel.agent(lambda: double(2))() == 4
     assert not runreel.flush()
     said = " ".join(r.getMessage() for r in caplog.records if r.levelno >= logging.WARNING)
-    assert all(word in said for word in ("RUNREEL_MAX_STEPS", "colour", "dropped"))
+    assert all(word in said for word in ("RUNREEL_MAX_STEPS", "colour", "cannot write the spool"))
 
 
 def test_a_tool_call_that_outlives_its_run_executes_and_is_logged(caplog):

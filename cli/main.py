@@ -8,16 +8,24 @@ from collections.abc import Sequence
 
 from runreel.cli import (
     analysis,
+    checking,
     exporting,
     flagging,
     importing,
     learning,
+    maintaining,
     reading,
+    recovering,
     replaying,
     services,
     terminal,
 )
 from runreel.errors import RunreelError, needs_extra
+
+_GROUPS = (
+    *(services, checking, importing, exporting, reading, analysis, flagging, learning),
+    *(replaying, maintaining, recovering),
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -27,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         epilog="Exit status: 0 done, 1 a replayed run failed or differed, 2 bad input or set-up.",
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for group in (services, importing, exporting, reading, analysis, flagging, learning, replaying):
+    for group in _GROUPS:
         group.register(commands)
     options = parser.parse_args(arguments)
     for stream in (sys.stdout, sys.stderr):

@@ -1,10 +1,12 @@
 """Options that several commands share."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
+    from runreel.settings import Settings
     from runreel.warehouse.reader import Warehouse
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
@@ -39,3 +41,22 @@ def open_warehouse() -> "Warehouse":
     warehouse = Warehouse(settings.load())
     warehouse.catch_up()
     return warehouse
+
+
+@contextmanager
+def job() -> Iterator["Settings"]:
+    """The settings of a long-running command, whose log also gets the reason that it stopped."""
+    import logging
+
+    from runreel import monitoring, settings
+    from runreel.errors import RunreelError
+
+    loaded = settings.load()
+    monitoring.log_to_stderr(loaded.log_format)
+    try:
+        yield loaded
+    except Exception as error:
+        if loaded.log_format != "json":
+            raise
+        logging.getLogger("runreel").error("%s", error, exc_info=type(error) is not RunreelError)
+        raise SystemExit(2) from None

@@ -1,11 +1,11 @@
 """`demo`, `up`, `down`, `status`, `stream` and `sink`."""
 
-import logging
 import signal
+import sys
 import threading
 
 from runreel.cli import terminal
-from runreel.cli.options import Commands, Options, command
+from runreel.cli.options import Commands, Options, command, job
 
 
 def register(commands: Commands) -> None:
@@ -70,25 +70,19 @@ def status(options: Options) -> int:
 
 def stream(options: Options) -> None:
     """Run the stream job, which groups events into runs and flags them."""
-    from runreel import settings
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until Faust takes it over
     from runreel.stream import app
 
-    _log_to_stderr()
-    app.run(settings.load())
+    with job() as settings:
+        app.run(settings)
 
 
 def sink(options: Options) -> None:
     """Run the sink, which writes runs to the Iceberg tables."""
-    from runreel import settings
-    from runreel.sinks.consumer import Sink
-
-    _log_to_stderr()
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    Sink(settings.load()).run(stop)
+    from runreel.sinks.consumer import Sink
 
-
-def _log_to_stderr() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    logging.getLogger("runreel").setLevel(logging.INFO)
+    with job() as settings:
+        Sink(settings).run(stop)

@@ -17,17 +17,20 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient
 
+from runreel import monitoring
 from runreel.errors import RunreelError, first_line
 from runreel.producers import kafka
 from runreel.schemas import chunks, codec
 from runreel.schemas.messages import Assembled, DeadLetter
 from runreel.settings import Settings
+from runreel.sinks import metrics, upkeep
 from runreel.sinks.lake import Lake, is_outside
 from runreel.sinks.writer import Progress, StaleWriter, Writer
 from runreel.stream.rules import own
 
 log = logging.getLogger("runreel.sink")
 _RETRY_SECONDS = 2.0
+_SURVEY_SECONDS = 5.0
 
 
 class Sink:
@@ -44,9 +47,15 @@ class Sink:
         self._batch_bytes = 0
         self._due: float | None = None
         self._must_rewind = False
+        self._health = monitoring.Health("Kafka", "the tables")
+        self._surveyed_at = float("-inf")
 
     def run(self, stop: threading.Event) -> None:
         """Work until `stop` is set. Set-up faults raise; later outages are waited out."""
+        with monitoring.serving(self._settings.metrics_address, self._health):
+            self._run(stop)
+
+    def _run(self, stop: threading.Event) -> None:
         settings = self._settings
         own.load_all(settings)
         kafka.ensure_topics(settings)
@@ -64,15 +73,26 @@ class Sink:
             self._topic_id = self._find_topic_id()
             consumer = Consumer(kafka.client_properties(settings, group))
         consumer.subscribe([self._topic], on_assign=self._assigned, on_revoke=self._revoked)
+        keeper = threading.Thread(
+            target=upkeep.keep_maintaining, args=(settings, stop, metrics.maintained), daemon=True
+        )
+        if settings.sink_maintains:
+            keeper.start()
         try:
             while not stop.is_set():
+                self._health.turned()
+                if settings.metrics_address:
+                    self._survey(consumer)
                 if not self._turn(consumer):
                     stop.wait(_RETRY_SECONDS)
             if self._due is not None:
                 self._due = 0
                 self._turn(consumer)
         finally:
+            stop.set()
             consumer.close()
+            if settings.sink_maintains:
+                keeper.join(10)  # cutting it off is safe, and only wastes its work
 
     def _turn(self, consumer: Consumer) -> bool:
         """False after a fault that waiting may cure."""
@@ -88,10 +108,27 @@ class Sink:
             if not (isinstance(error, StaleWriter | KafkaException) or is_outside(error)):
                 raise
             log.warning("going back to the stored offsets: %s", first_line(error))
+            metrics.REWINDS.inc()
             self._forget()
             self._must_rewind = True
             return False
         return True
+
+    def _survey(self, consumer: Consumer) -> None:
+        """Measure the lag, which also shows whether Kafka and the tables can be reached."""
+        if time.monotonic() - self._surveyed_at < _SURVEY_SECONDS:
+            return
+        stored = self._progress.stored.get("runs", {})
+        with suppress(KafkaException):
+            for each in consumer.assignment():
+                first, end = consumer.get_watermark_offsets(each, timeout=2)
+                at = max(stored.get(self._name(each.partition), 0), first)
+                metrics.LAG.labels(each.partition).set(max(end - at, 0))
+            self._health.reached("Kafka")
+        with suppress(RunreelError), self._lake.explained():
+            self._lake.table("runs")
+            self._health.reached("the tables")
+        self._surveyed_at = time.monotonic()
 
     def _take(self, message: Any) -> None:
         if error := message.error():
@@ -120,8 +157,13 @@ class Sink:
     def _commit(self, consumer: Consumer) -> None:
         reached = {p: min([at, *self._joiners[p].held_offsets()]) for p, at in self._next.items()}
         self._progress.reached = {self._name(p): offset for p, offset in reached.items()}
+        began = time.monotonic()
         stored = self._writer.commit(self._batch, self._progress)
-        log.info("stored %d runs from %d messages", stored, len(self._batch))
+        seconds = round(time.monotonic() - began, 3)
+        metrics.COMMIT_SECONDS.observe(seconds)
+        metrics.STORED.inc(stored)
+        fields = {"runs": stored, "messages": len(self._batch), "seconds": seconds}
+        log.info("stored %(runs)d runs from %(messages)d messages", fields, extra=fields)
         self._batch, self._batch_bytes, self._due = [], 0, None
         with suppress(KafkaException):  # only so that lag monitors have something to read
             consumer.commit(offsets=[TopicPartition(self._topic, *at) for at in reached.items()])
@@ -136,11 +178,14 @@ class Sink:
             each.offset = resume.get(self._name(each.partition), OFFSET_BEGINNING)
         consumer.assign(partitions)
         self._joiners = {each.partition: chunks.Joiner() for each in partitions}
-        self._must_rewind = False
-        log.info("assigned partitions %s", sorted(self._joiners))
+        self._must_rewind, self._health.joined = False, True
+        numbers = sorted(self._joiners)
+        log.info("assigned partitions %s", numbers, extra={"partitions": numbers})
 
     def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         self._forget()
+        self._health.joined = False
+        metrics.LAG.clear()
 
     def _forget(self) -> None:
         self._joiners, self._next = {}, {}
@@ -168,6 +213,7 @@ class Sink:
 
     def _bury(self, letter: DeadLetter) -> None:
         log.warning("offset %d of partition %d: %s", letter.offset, letter.partition, letter.cause)
+        monitoring.DEAD_LETTERS.labels(letter.topic).inc()
         values = chunks.split(letter, self._settings.max_message_bytes)
         key = (letter.key or b"")[: codec.MAX_RUN_ID]
         kafka.send(self._producer, self._settings.topic("dead"), [(key, v) for v in values])

@@ -9,34 +9,36 @@ import logging
 import threading
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import faust
 from aiokafka.errors import KafkaError
 from faust.types import TP
 
+from runreel import monitoring
 from runreel.errors import RunreelError, first_line
 from runreel.producers import kafka
 from runreel.settings import Settings
-from runreel.stream import webhook
+from runreel.stream import metrics, security, webhook
 from runreel.stream.partition import Outgoing, Partition
 from runreel.stream.rules import own
 from runreel.stream.spikes import Spikes
 
 log = logging.getLogger("runreel.stream")
 _TICK_SECONDS = 1.0
+_FINISH_SECONDS = 5.0
 
 
 def run(settings: Settings) -> None:
     """Work until SIGTERM or SIGINT. Raises RunreelError if the job cannot go on."""
-    if settings.kafka_properties.get("security.protocol", "plaintext").lower() != "plaintext":
-        raise RunreelError("the stream job can only connect to a PLAINTEXT listener")
+    secured = security.faust_options(settings)
     own.load_all(settings)
     kafka.ensure_topics(settings)
     settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)  # Faust wants a data folder
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
-    job = Job(settings, loop)
+    job = Job(settings, loop, secured)
     worker = faust.Worker(
         job.app, loop=loop, quiet=True, redirect_stdouts=False, override_logging=False
     )
@@ -46,7 +48,8 @@ def run(settings: Settings) -> None:
     if settings.webhook:
         carrier.start()
     try:
-        worker.execute_from_commandline()
+        with monitoring.serving(settings.metrics_address, job.health):
+            worker.execute_from_commandline()
     except SystemExit as stop:
         if cause := job.app.crash_reason or worker.crash_reason or stop.code:
             reason = first_line(cause) if isinstance(cause, BaseException) else f"status {cause}"
@@ -58,11 +61,14 @@ def run(settings: Settings) -> None:
 
 
 class Job:
-    def __init__(self, settings: Settings, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self, settings: Settings, loop: asyncio.AbstractEventLoop, secured: dict[str, Any]
+    ) -> None:
         self._settings = settings
         self._partitions: dict[TP, Partition] = {}
         self._committed: dict[TP, int] = {}
         self._spikes = Spikes(settings)
+        self.health = monitoring.Health("Kafka")
         self._deliveries: set[asyncio.Task[None]] = set()
         app: Any = faust.App(
             settings.topic("stream"),
@@ -84,12 +90,14 @@ class Job:
             producer_max_batch_size=256 << 10,
             key_serializer="raw",
             value_serializer="raw",
+            **secured,
         )
         self.app = app
         events = self.app.topic(settings.topic("events"), acks=False)
         self.app.agent(events, name="assemble")(self._assemble)
         self.app.task(self._keep_time)
         self.app.task(self._keep_committing)
+        self.app.on_before_shutdown.connect(self._finish)
         self.app.on_partitions_revoked.connect(self._revoked)
         self.app.on_partitions_assigned.connect(self._assigned)
 
@@ -103,6 +111,7 @@ class Job:
                     out = partition.add(
                         message.key, message.value, message.offset, message.timestamp
                     )
+                    metrics.MESSAGES.inc()
                     await self._send(partition, out)
                     await self._bound_memory()
         except Exception as error:  # Faust would restart the agent, and skip the event
@@ -110,6 +119,7 @@ class Job:
 
     async def _send(self, partition: Partition, out: Iterable[Outgoing]) -> None:
         for outgoing in out:
+            metrics.count(outgoing.message)
             queued = [
                 await self.app.producer.send(outgoing.topic, outgoing.key, value, None, None, None)
                 for value in outgoing.values
@@ -135,28 +145,45 @@ class Job:
     async def _keep_time(self) -> None:
         """The wall clock counts only where the broker confirms that nothing is left to read."""
         while not await self._slept():
-            partitions = {tp: p for tp, p in self._partitions.items() if p.next_offset is not None}
-            asked_at = time.time()
+            partitions, asked_at = dict(self._partitions), time.time()
             try:
                 ends = await self.app.consumer.highwaters(*partitions) if partitions else {}
             except (KafkaError, OSError) as error:
                 log.warning("cannot reach Kafka: %s", first_line(error))
                 continue
+            self.health.reached("Kafka")
             try:
                 for tp, partition in partitions.items():
-                    if self._partitions.get(tp) is partition and partition.next_offset >= ends[tp]:
+                    if self._partitions.get(tp) is not partition:
+                        continue
+                    read = partition.next_offset
+                    metrics.LAG.labels(tp.partition).set(max(ends[tp] - (read or ends[tp]), 0))
+                    if read is not None and read >= ends[tp]:
                         await self._send(partition, partition.tick(asked_at))
             except Exception as error:
                 await self._crash(error)
 
     async def _keep_committing(self) -> None:
         while not await self._slept():
-            safe = {tp: partition.safe_offset() for tp, partition in self._partitions.items()}
-            due = {
-                tp: o for tp, o in safe.items() if o is not None and o != self._committed.get(tp)
-            }
-            if due and not self.app.rebalancing and await self.app.consumer._commit(due):
-                self._committed.update(due)
+            self.health.turned()
+            assemblers = [partition.assembler for partition in self._partitions.values()]
+            metrics.OPEN_RUNS.set(sum(each.open_runs for each in assemblers))
+            metrics.HELD_BYTES.set(sum(each.held_bytes for each in assemblers))
+            await self._commit()
+
+    async def _commit(self) -> None:
+        safe = {tp: partition.safe_offset() for tp, partition in self._partitions.items()}
+        due = {tp: o for tp, o in safe.items() if o is not None and o != self._committed.get(tp)}
+        if due and not self.app.rebalancing and await self.app.consumer._commit(due):
+            self._committed.update(due)
+
+    async def _finish(self, *_: object, **__: object) -> None:
+        """So that the next worker repeats as few runs and alerts as it can."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FINISH_SECONDS):
+                if self._deliveries:
+                    await asyncio.wait(self._deliveries)
+                await self._commit()
 
     async def _slept(self) -> bool:
         """Whether the worker is stopping."""
@@ -170,9 +197,13 @@ class Job:
     async def _revoked(self, *_: object, **__: object) -> None:
         self._partitions.clear()
         self._committed.clear()
+        self.health.joined = False
+        metrics.LAG.clear()
 
     async def _assigned(self, _: object, assigned: set[TP], **__: object) -> None:
         self._partitions = {
             tp: Partition(tp.partition, self._settings, self._spikes) for tp in assigned
         }
-        log.info("assigned partitions %s", sorted(tp.partition for tp in assigned))
+        self.health.joined = True
+        numbers = sorted(tp.partition for tp in assigned)
+        log.info("assigned partitions %s", numbers, extra={"partitions": numbers})

@@ -36,6 +36,12 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run the large tests at their full size")
 
 
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("full"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
+
+
 @pytest.fixture(scope="session")
 def full(request):
     return request.config.getoption("full")

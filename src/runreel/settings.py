@@ -62,6 +62,15 @@ class Settings:
     fragment_seconds: float = 600.0
     commit_seconds: float = 2.0
 
+    maintain_seconds: float = 60.0
+    sink_maintains: bool = True
+    grace_seconds: float = 3600.0
+    keep_good_steps_days: float | None = None
+    keep_steps_days: float | None = None
+
+    metrics_address: str | None = None
+    log_format: str = "text"
+
     loop_repeats: int = 3
     budget_steps: int | None = None
     budget_tokens: int | None = None
@@ -125,6 +134,7 @@ _TYPES = {each.name: each.type for each in fields(Settings) if each.name != "on_
 _COLLECTIONS = (tuple[str, ...], Mapping[str, str], Services)
 _OPTIONAL = {int | None: int, float | None: float, Path | None: Path}
 _BY_SERVICE = ("agent", "check", "loop_repeats", "budget_", "severities", "rules", "spike_")
+_SECRET = ("webhook", "catalog", "kafka_properties")
 _PRICED = ("input", "output", "cache_read", "cache_write")
 
 
@@ -148,7 +158,7 @@ def load(*, on_fault: Callable[[str], None] | None = None, **arguments: Any) -> 
                 value = _checked(name, _convert(_TYPES[name], value))
             except ValueError as error:
                 usable = False
-                fault(f"{origin} must be {error}" + f", not {value!r}" * (name != "webhook"))
+                fault(f"{origin} must be {error}" + f", not {value!r}" * (name not in _SECRET))
             else:
                 values[name] = values.get(name, {}) | value if isinstance(value, dict) else value
         if not usable and name.startswith("redact"):
@@ -228,6 +238,12 @@ def _checked(name: str, value: Any) -> Any:
             raise ValueError(f"dollars for a million tokens, by model and then by {_PRICED}")
     if name == "severities" and set(value.values()) - {"failure", "warning", "off"}:
         raise ValueError("failure, warning or off for each rule")
+    if name == "log_format" and value not in ("text", "json"):
+        raise ValueError("text or json")
+    if name == "metrics_address" and not (
+        re.fullmatch(r"(\S+:)?\d{1,5}", value) and int(value.rpartition(":")[2]) < 1 << 16
+    ):
+        raise ValueError("a port, or host:port")
     if name == "webhook" and not re.match(r"https?://[^/\s]\S*$", value):
         raise ValueError("an http:// or https:// address")
     return value

@@ -1,14 +1,11 @@
 """SeaweedFS as an S3 server on loopback."""
 
-import asyncio
 import json
-import os
-import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from runreel.errors import RunreelError, first_line
+from runreel.infra import conda
 
 VERSION = "4.18"
 PORTS = ("s3", "master", "volume", "filer")
@@ -24,10 +21,7 @@ def fetch(cache: Path, say: Callable[[str], None]) -> Path:
     if not prefix.exists():
         say(f"fetching SeaweedFS {VERSION} from conda-forge (80 MB, once)")
         draft = prefix.with_name(prefix.name + ".new")
-        try:
-            asyncio.run(_install(draft, cache / "conda"))
-        except Exception as error:  # rattler's errors share no base class
-            raise RunreelError(f"cannot fetch seaweedfs {VERSION}: {first_line(error)}") from error
+        conda.install("seaweedfs", VERSION, draft, cache)
         draft.rename(prefix)
     return prefix / "bin" / "weed"
 
@@ -58,7 +52,7 @@ def command(weed: Path, folder: Path, ports: Mapping[str, int], key: str, secret
         "-s3",
         "-s3.config=s3.json",
         "-s3.localSocket=s3.sock",
-        "-s3.port.iceberg=0",
+        f"-s3.port.iceberg={ports.get('iceberg', 0)}",  # 0 turns its REST catalog off
         *(f"-{name}.port={ports[name]}" for name in PORTS),
     ]
 
@@ -68,26 +62,3 @@ def remove_sockets(ports: Mapping[str, int]) -> None:
     for name in PORTS:
         with suppress(OSError):
             Path(f"/tmp/seaweedfs-{name}-grpc-{ports[name] + GRPC_OFFSET}.sock").unlink()
-
-
-async def _install(prefix: Path, cache: Path) -> None:
-    import rattler
-
-    channel = rattler.Channel("conda-forge")
-    if alias := _channel_alias():
-        channel = rattler.Channel("conda-forge", rattler.ChannelConfig(alias))
-    records = await rattler.solve(
-        [channel],
-        [f"seaweedfs =={VERSION}"],
-        gateway=rattler.Gateway(cache_dir=cache),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    await rattler.install(records, prefix, cache_dir=cache, show_progress=False)
-
-
-def _channel_alias() -> str | None:
-    """The user's conda mirror, which rattler does not look up."""
-    condarc = Path(os.environ.get("CONDARC") or Path.home() / ".condarc")
-    written = condarc.read_text() if condarc.is_file() else ""
-    found = re.search(r"""^channel_alias:\s*["']?([^\s"']+)""", written, re.MULTILINE)
-    return os.environ.get("CONDA_CHANNEL_ALIAS") or (found[1] if found else None)

@@ -1,18 +1,23 @@
 """confluent-kafka as every part of runreel sets it up, and the topics."""
 
 import logging
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from runreel.errors import RunreelError
+from runreel.producers import kafka_security
+from runreel.producers.hiding import without_secrets
 from runreel.settings import Settings
 
 TOPICS = ("events", "runs", "flags", "dead")
 TIMEOUT_SECONDS = 5.0
+_GLANCE_SECONDS = 0.5  # a refusal has usually come by then, and need not wait for the timeout
 
+log = logging.getLogger("runreel")
 # librdkafka reports every failed attempt to connect. Our own messages say it once.
 _library_log = logging.getLogger("runreel.librdkafka")
 _library_log.setLevel(logging.CRITICAL)
@@ -21,12 +26,14 @@ _library_log.setLevel(logging.CRITICAL)
 def client_properties(settings: Settings, defaults: dict[str, Any] | None = None) -> dict[str, Any]:
     if not settings.kafka:
         raise RunreelError("no Kafka is set: run `runreel up`, or set RUNREEL_KAFKA to its brokers")
+    kafka_security.layers(settings.kafka_properties)
     return {
         "bootstrap.servers": settings.kafka,
         "client.id": "runreel",
         "allow.auto.create.topics": False,
         "enable.metrics.push": False,
         "logger": _library_log,
+        "error_cb": _log_refusals(settings),
         **(defaults or {}),
         **settings.kafka_properties,
     }
@@ -42,7 +49,27 @@ def explained(settings: Settings) -> Iterator[None]:
             raise RunreelError(
                 f"cannot reach Kafka at {settings.kafka}; is the broker running? ({cause.str()})"
             ) from error
-        raise RunreelError(f"Kafka at {settings.kafka}: {cause.str()}") from error
+        said = without_secrets(cause.str(), settings.kafka_properties)
+        if re.search(r"ssl\.key\.\w+ failed", said):
+            said += "; is it a PEM key, and is ssl.key.password right?"
+        raise RunreelError(f"Kafka at {settings.kafka}: {said}") from None
+
+
+def _refusal(settings: Settings, error: KafkaError) -> str | None:
+    cause = kafka_security.refusal(error.str())
+    return cause and f"Kafka at {settings.kafka} {cause}"
+
+
+def _log_refusals(settings: Settings) -> Callable[[KafkaError], None]:
+    """A refused client keeps trying and at last reports a timeout, so the cause is said here."""
+    said = set()
+
+    def report(error: KafkaError) -> None:
+        if (refusal := _refusal(settings, error)) and refusal not in said:
+            said.add(refusal)
+            log.warning("runreel: %s", refusal)
+
+    return report
 
 
 def new_producer(settings: Settings) -> Producer:
@@ -74,12 +101,28 @@ def send(producer: Producer, topic: str, messages: Iterable[tuple[bytes | None, 
 
 
 def topics(settings: Settings) -> set[str]:
-    """Raises RunreelError if the broker cannot be reached."""
+    """Raises RunreelError if the broker cannot be reached, or refuses this client."""
     from confluent_kafka.admin import AdminClient
 
+    errors: list[KafkaError] = []
     with explained(settings):
-        admin = AdminClient(client_properties(settings))
-        return set(admin.list_topics(timeout=TIMEOUT_SECONDS).topics)
+        admin = AdminClient(client_properties(settings, {"error_cb": errors.append}))
+        for seconds in (_GLANCE_SECONDS, TIMEOUT_SECONDS - _GLANCE_SECONDS):
+            try:
+                return set(admin.list_topics(timeout=seconds).topics)
+            except KafkaException as error:
+                failure = error
+            admin.poll(0)
+            for each in errors:
+                if refusal := _refusal(settings, each):
+                    raise RunreelError(refusal)
+        if kafka_security.hung_up([each.str() for each in errors]):
+            protocol = settings.kafka_properties.get("security.protocol", "plaintext")
+            raise RunreelError(
+                f"Kafka at {settings.kafka} took the connection and closed it; does that listener "
+                f"expect a security.protocol other than {protocol}, or a client certificate?"
+            )
+        raise failure
 
 
 def ensure_topics(settings: Settings) -> None:

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from pyiceberg.catalog import Catalog, load_catalog
+from pyiceberg.catalog import Catalog
 from pyiceberg.exceptions import (
     CommitFailedException,
-    NamespaceAlreadyExistsError,
     NoSuchNamespaceError,
     NoSuchTableError,
     TableAlreadyExistsError,
@@ -19,8 +18,9 @@ from pyiceberg.table import Table
 
 from runreel.errors import RunreelError, first_line
 from runreel.locks import locked
+from runreel.producers.hiding import without_secrets
 from runreel.settings import Settings, fingerprint
-from runreel.sinks import tables
+from runreel.sinks import catalogs, tables
 
 # Where errors of the storage and the catalog come from, as opposed to faults of our own.
 _OUTSIDE = ("botocore", "psycopg2", "pyiceberg", "requests", "sqlalchemy")
@@ -29,7 +29,12 @@ _OUTSIDE = ("botocore", "psycopg2", "pyiceberg", "requests", "sqlalchemy")
 class Lake:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        location = settings.catalog.get("warehouse") or settings.warehouse
+        named = settings.catalog.get("warehouse")
+        # A REST catalog may know its warehouse by a name, while `warehouse` says where files are.
+        self._name = named if _is_rest(settings) and "://" not in (named or "://") else None
+        location = (None if self._name else named) or settings.warehouse
+        if not location and _is_rest(settings):
+            raise RunreelError("a REST catalog needs `warehouse` too, to say where its files are")
         location = location or str(settings.home / "warehouse")
         if "://" not in location and settings.catalog.get("type", "sql") == "sql":
             location = f"file://{Path(location).expanduser().absolute()}"
@@ -62,8 +67,7 @@ class Lake:
         catalog, identifier = self._open(), (self.settings.namespace, name)
         if self.on_s3:
             self.create_bucket()
-        with suppress(NamespaceAlreadyExistsError):
-            catalog.create_namespace_if_not_exists(self.settings.namespace)
+        catalogs.ensure_namespace(catalog, self.settings.namespace)
         with (
             suppress(TableAlreadyExistsError, CommitFailedException),  # another writer was first
             catalog.create_table_transaction(
@@ -84,7 +88,8 @@ class Lake:
                 return  # a role may be allowed to write objects and not to ask about the bucket
             region = client.meta.region_name
             place = {"CreateBucketConfiguration": {"LocationConstraint": region}}
-            with suppress(client.exceptions.BucketAlreadyOwnedByYou):
+            taken = client.exceptions.BucketAlreadyOwnedByYou, client.exceptions.BucketAlreadyExists
+            with suppress(*taken):  # by another writer; if by a stranger, the first write says so
                 client.create_bucket(Bucket=bucket, **({} if region == "us-east-1" else place))
 
     def s3_client(self) -> Any:
@@ -126,9 +131,9 @@ class Lake:
         except Exception as error:
             if not is_outside(error):
                 raise
-            raise RunreelError(
-                f"cannot use the warehouse at {self.location}: {first_line(error)}"
-            ) from error
+            said = f"cannot use the warehouse at {self.location}: {first_line(error)}"
+            hidden = without_secrets(said, self.settings.catalog)
+            raise RunreelError(hidden) from (error if hidden == said else None)
 
     @cached_property
     def _session(self) -> Any:
@@ -143,23 +148,25 @@ class Lake:
         return None if ".amazonaws.com" in endpoint else endpoint
 
     def _open(self) -> Catalog:
-        properties = {**self.settings.catalog, **self.s3_properties(), "warehouse": self.location}
+        warehouse = self._name or self.location
+        properties = {**self.settings.catalog, **self.s3_properties(), "warehouse": warehouse}
         if self._catalog is None or properties != self._opened_with:
             self._opened_with = dict(properties)
             if "uri" not in properties and properties.setdefault("type", "sql") == "sql":
                 properties["uri"] = f"sqlite:///{self._default_catalog()}?timeout=30"
-            try:
-                # Two processes that both find a new SQL catalog empty would both make its tables.
-                with locked(self.settings.home / "catalog.lock"):
-                    self._catalog = load_catalog("runreel", **properties)
-            except ValueError as error:
-                raise RunreelError(f"the catalog settings are wrong: {error}") from error
+            with locked(self.settings.home / "catalog.lock"):
+                self._catalog = catalogs.connect(properties)
         return self._catalog
 
     def _default_catalog(self) -> Path:
         """One for each warehouse, or a change of warehouse would find the old one's tables."""
         suffix = f"-{fingerprint(self.location)}" if self.settings.warehouse else ""
         return self.settings.home / f"catalog{suffix}.db"
+
+
+def _is_rest(settings: Settings) -> bool:
+    inferred = "rest" if settings.catalog.get("uri", "").startswith("http") else None
+    return settings.catalog.get("type", inferred) == "rest"
 
 
 def is_outside(error: Exception) -> bool:

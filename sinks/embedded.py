@@ -6,18 +6,22 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from runreel.errors import first_line
 from runreel.locks import locked
 from runreel.producers import spool
 from runreel.schemas import chunks, codec
 from runreel.schemas.events import Heartbeat
 from runreel.schemas.messages import Batch
 from runreel.settings import Settings
+from runreel.sinks.lake import Lake
+from runreel.sinks.maintenance import maintain
 from runreel.sinks.writer import Writer
 from runreel.stream import derive
 from runreel.stream.assembler import Assembler, Piece
 
 log = logging.getLogger("runreel")
 _OPEN_SEGMENTS = 200
+_MAINTAIN_FOR_SECONDS = 2.0
 
 
 def ingest(settings: Settings, writer: Writer) -> int:
@@ -30,7 +34,26 @@ def ingest(settings: Settings, writer: Writer) -> int:
         assembler = Assembler(settings)
         while waiting:
             stored += _round(waiting, assembler, writer, settings)
+        if stored:
+            _maintain_now_and_then(settings, writer.lake)
         return stored
+
+
+def _maintain_now_and_then(settings: Settings, lake: Lake) -> None:
+    """There is no sink to do it. Someone is waiting, so it is brief, and fails no command."""
+    stamp = settings.home / f"{settings.destination}.maintained"
+    try:
+        if not stamp.exists():
+            stamp.touch()
+        if not settings.sink_maintains or (
+            abs(time.time() - stamp.stat().st_mtime) < settings.maintain_seconds
+        ):
+            return
+        stamp.touch()
+        deadline = time.monotonic() + _MAINTAIN_FOR_SECONDS
+        maintain(lake, scheduled=True, stopped=lambda: time.monotonic() > deadline)
+    except Exception as error:
+        log.warning("runreel: maintenance failed: %s", first_line(error))
 
 
 def _round(waiting: list[Path], assembler: Assembler, writer: Writer, settings: Settings) -> int:
@@ -50,7 +73,7 @@ def _round(waiting: list[Path], assembler: Assembler, writer: Writer, settings: 
             pieces += assembler.expire(time.time(), 0)
         pieces += assembler.shed(0)
 
-        runs = [derive.flagged(derive.trajectory(p.run_id, p.events), settings) for p in pieces]
+        runs = [derive.judged(p.run_id, p.events, settings) for p in pieces]
         arrived = [run.as_message() for run in runs]
         stored = writer.commit(arrived) if arrived else 0
         if not waiting:

@@ -1,7 +1,7 @@
 """A trajectory as table rows, and back. The rows hold the events as sent; the rest is derived."""
 
 import datetime as dt
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 from runreel.schemas import codec, values
@@ -14,6 +14,8 @@ from runreel.stream.reading import read_steps, shortened, total
 from runreel.stream.signatures import signature
 
 Row = dict[str, Any]
+STEPS_DELETED: Row = {"steps_deleted": True, "unreplayable": "retention has deleted its steps"}
+"""What changes in a run's row when they are."""
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _USAGE = (*TOKEN_COLUMNS, "cost_usd")
 
@@ -49,6 +51,7 @@ def to_rows(run: Trajectory, prices: Mapping[str, str] | None = None) -> tuple[R
         "models": sorted({reading.model for reading in readings if reading.model}),
         "tools": sorted({step.name for step in run.steps if step.kind == "tool"}),
         "events": [codec.encode_event(e) for e in run.events if not isinstance(e, Step)],
+        "steps_deleted": False,
     }
     return row, [_step_row(run.run_id, *pair) for pair in zip(run.steps, readings, strict=True)]
 
@@ -56,6 +59,11 @@ def to_rows(run: Trajectory, prices: Mapping[str, str] | None = None) -> tuple[R
 def events_of(run_row: Row | None, step_rows: Iterable[Row]) -> list[Event]:
     encoded = [*(run_row["events"] if run_row else ()), *(row["event"] for row in step_rows)]
     return [codec.decode_event(event) for event in encoded]
+
+
+def lost_steps(run_row: Row, step_rows: Sized) -> bool:
+    """Whether retention has deleted the run's steps, or begun to. Read the run's row first."""
+    return bool(run_row.get("steps_deleted")) or len(step_rows) < (run_row["step_count"] or 0)
 
 
 def flags_of(run_row: Row) -> list[Flag]:

@@ -61,6 +61,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             "models": pa.large_list(_TEXT),
             "tools": pa.large_list(_TEXT),
             "events": pa.large_list(_BYTES),
+            "steps_deleted": pa.bool_(),
             **_KEPT,
         }
     ),
@@ -113,11 +114,15 @@ SCHEMAS: dict[str, pa.Schema] = {
         }
     ),
     "pending_labels": pa.schema({"run_id": _TEXT, "event": _BYTES, **_KEPT}),
+    "erased": pa.schema({"run_id": _TEXT, **_KEPT}),
 }
 
 PROPERTIES = {
     "format-version": "2",
     FORMAT_PROPERTY: str(FORMAT_VERSION),
+    # Old metadata files get a grace period too, so maintenance deletes them.
+    "write.metadata.previous-versions-max": "5",
+    # The rest is for other engines that write to the tables.
     "write.parquet.compression-codec": "zstd",
     "write.parquet.row-group-limit": "2048",
     "write.metadata.metrics.column.run_id": "full",
@@ -125,14 +130,8 @@ PROPERTIES = {
         f"write.metadata.metrics.column.{column}": "none"
         for column in ("input", "output", "error", "event", "divergence")
     },
-    "commit.manifest-merge.enabled": "true",
-    "commit.manifest.min-count-to-merge": "20",
     "commit.retry.num-retries": "8",
     "commit.retry.min-wait-ms": "20",
-    "write.metadata.delete-after-commit.enabled": "true",
-    # The writer checks for itself that no other commit touched its runs.
-    "write.delete.isolation-level": "snapshot",
-    "write.update.isolation-level": "snapshot",
 }
 
 

@@ -1,36 +1,25 @@
 """Commits merged rows, and the Kafka offsets that they came from, to the tables."""
 
 import datetime as dt
-import logging
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
-import pyarrow.compute as pc
-from pyiceberg.exceptions import CommitFailedException, ValidationException
-from pyiceberg.io.pyarrow import _dataframe_to_data_files
-from pyiceberg.manifest import DataFile
-from pyiceberg.table import Table, Transaction
+from pyiceberg.table import Table
 
 from runreel.schemas.messages import Assembled
-from runreel.sinks import tables
-from runreel.sinks.files import Files
+from runreel.sinks import commits, datafiles, tables
+from runreel.sinks.files import Files, without
 from runreel.sinks.lake import Lake
-from runreel.sinks.merge import COMMIT_ORDER, Change, Stored, merge
+from runreel.sinks.merge import COMMIT_ORDER, Change, Stored, merge, origins
 from runreel.sinks.rows import Row
 
-log = logging.getLogger("runreel.sink")
 _OFFSET = "runreel.offset."
-_ATTEMPTS = 5
 Plan = Callable[[Stored], Mapping[str, Change]]
 
 
 class StaleWriter(Exception):
     """Another writer has moved a partition's offset. Read again from the stored one."""
-
-
-class _Overtaken(Exception):
-    """Another commit touched the same runs or files, so the merge must be done again."""
 
 
 @dataclass
@@ -44,9 +33,13 @@ class Progress:
 
 
 class Writer:
-    def __init__(self, lake: Lake) -> None:
+    def __init__(self, lake: Lake, files: Files | None = None) -> None:
         self._lake = lake
-        self._files = Files()
+        self._files = files or Files()
+
+    @property
+    def lake(self) -> Lake:
+        return self._lake
 
     def progress(self) -> Progress:
         """What the tables hold now. Reading resumes at the offsets of `runs`, committed last."""
@@ -58,49 +51,80 @@ class Writer:
         After any exception it is safe to deliver the same again.
         """
         run_ids, settings = {piece.run_id for piece in arrived}, self._lake.settings
-        return self.change(run_ids, lambda stored: merge(arrived, stored, settings), progress)
+        return self.change(
+            run_ids, lambda stored: merge(arrived, stored, settings), progress, origins(arrived)
+        )
 
-    def change(self, run_ids: Collection[str], plan: Plan, progress: Progress | None = None) -> int:
-        """Apply what `plan` makes of these runs' rows. It is asked again if they have changed."""
-        for attempt in range(1, _ATTEMPTS + 1):
-            try:
-                return self._attempt(run_ids, plan, progress or Progress())
-            except (_Overtaken, CommitFailedException, ValidationException) as error:
-                if attempt == _ATTEMPTS:
-                    raise CommitFailedException("other writers keep getting in first") from error
-        raise AssertionError
+    def change(
+        self,
+        run_ids: Collection[str],
+        plan: Plan,
+        progress: Progress | None = None,
+        related: Collection[str] = (),
+    ) -> int:
+        """Apply what `plan` makes of these runs' rows. It is asked again if they have changed.
+
+        It also sees which of them, and of the `related` runs, are erased.
+        """
+        place = progress or Progress()
+        return commits.restarting(lambda: self._attempt(run_ids, related, plan, place))
 
     def append(self, name: str, rows: list[Row]) -> None:
-        """For `replays`, whose rows are never merged."""
-        self._apply(name, self._lake.create(name), Change(rows), [], {}, lambda _: None)
+        """For tables whose rows are never merged. Those of erased runs are dropped."""
+        now, run_ids, again = dt.datetime.now(dt.UTC), {row["run_id"] for row in rows}, False
+        stamped = [{"stored_at": now} | row for row in rows]
 
-    def _attempt(self, run_ids: Collection[str], plan: Plan, progress: Progress) -> int:
+        def attempt() -> None:
+            nonlocal again
+            table = self._lake.create(name)
+            erased = self._erased(run_ids)
+            # The attempt that was given up may have landed after all.
+            held = self._read(table, run_ids, ["run_id", "stored_at"]) if again else {}
+            landed = {(i, row["stored_at"]) for i, found in held.items() for row in found}
+            again = True
+            wanted = [
+                row
+                for row in stamped
+                if row["run_id"] not in erased and (row["run_id"], row["stored_at"]) not in landed
+            ]
+            if wanted:
+                self._apply(name, table, Change(wanted), {}, lambda _: None)
+
+        commits.restarting(attempt)
+
+    def _attempt(
+        self, run_ids: Collection[str], related: Collection[str], plan: Plan, progress: Progress
+    ) -> int:
         # 1. Take one snapshot of each table, and stop if a partition has moved on without us.
-        snapshots = {name: self._lake.create(name) for name in COMMIT_ORDER}
+        #    `runs` is first, so that no run is seen without its steps.
+        snapshots = {name: self._lake.create(name) for name in reversed(COMMIT_ORDER)}
         for name, table in snapshots.items():
             _check_offsets(name, table, progress)
 
-        # 2. Read what they hold of these runs. Usually the index says: nothing.
+        # 2. Read what they hold of these runs. Usually the index says: nothing. `erased` is last:
+        #    an erase that it does not show will fence those snapshots off.
         holding = {name: self._files.holding(snapshots[name], run_ids) for name in COMMIT_ORDER}
         stored = {n: self._files.rows(snapshots[n], holding[n], run_ids) for n in COMMIT_ORDER}
+        stored["erased"] = self._erased({*run_ids, *related})
 
         # 3. Merge.
         changes = plan(stored)
+        if "erased" in changes:
+            self.append("erased", changes["erased"].append)
 
-        # 4. Commit table by table, rows and offsets together. If PyIceberg has to retry on a newer
-        #    snapshot, what steps 1 and 2 saw must still be true of it.
+        # 4. Commit table by table, rows and offsets together. If a commit has to be retried on a
+        #    newer snapshot, what steps 1 and 2 saw must still be true of it.
         for name in COMMIT_ORDER:
 
             def still_true(table: Table, name: str = name) -> None:
                 _check_offsets(name, table, progress)
                 if set(self._files.holding(table, run_ids)) != set(holding[name]):
-                    raise _Overtaken
+                    raise commits.Overtaken
 
+            change = changes[name]
             moved = progress.reached.items() - progress.stored.get(name, {}).items()
-            if changes[name].append or (name == "runs" and moved):
-                change, table = changes[name], snapshots[name]
-                replaced = self._files.holding(table, change.replace) if change.replace else []
-                self._apply(name, table, change, replaced, progress.reached, still_true)
+            if change.append or change.replace or (name == "runs" and moved):
+                self._apply(name, snapshots[name], change, progress.reached, still_true)
                 progress.stored.setdefault(name, {}).update(progress.reached)
         return len(changes["runs"].append)
 
@@ -109,56 +133,31 @@ class Writer:
         name: str,
         table: Table,
         change: Change,
-        replaced: list[DataFile],
         offsets: Mapping[str, int],
-        on_retry: Callable[[Table], None],
+        still_true: Callable[[Table], None],
     ) -> None:
-        with _GuardedTransaction(table, on_retry) as transaction:
-            if offsets:
-                transaction.set_properties({_OFFSET + key: str(at) for key, at in offsets.items()})
-            if replaced:
-                with transaction.update_snapshot().overwrite() as overwrite:
-                    for file in replaced:
-                        overwrite.delete_data_file(file)
-                        kept = self._files.without(table, file, change.replace)
-                        for rewritten in self._write(table, kept):
-                            overwrite.append_data_file(rewritten)
-            # Even an empty append matters: a commit of properties alone is checked against nothing.
-            with transaction.update_snapshot().merge_append() as append:
-                for file in self._write(table, _to_arrow(name, change.append)):
-                    append.append_data_file(file)
+        replaced = self._files.holding(table, change.replace) if change.replace else []
+        added = []
+        for file in replaced:
+            added += self._files.write(table, without(datafiles.read(table, file), change.replace))
+        added += self._files.write(table, _to_arrow(name, change.append))
+        properties = {_OFFSET + key: str(at) for key, at in offsets.items()}
+        edit = commits.Edit(added, replaced, properties)
+        commits.commit(table, self._files, edit, still_true, slow=bool(replaced))
 
-    def _write(self, table: Table, rows: pa.Table) -> Iterator[DataFile]:
-        """PyIceberg ignores sort orders, so rows are sorted here."""
-        if not rows.num_rows:
-            return
-        order = [(c, "ascending") for c in ("run_id", "number") if c in rows.column_names]
-        rows = rows.sort_by(order)
-        files = list(_dataframe_to_data_files(table.metadata, rows, table.io))
-        by_shard = {file.partition[0]: file for file in files}
-        if len(by_shard) == len(files):
-            for shard, file in by_shard.items():
-                self._files.remember(file, rows["run_id"].filter(pc.equal(rows["shard"], shard)))
-        yield from files
+    def _erased(self, run_ids: Collection[str]) -> dict[str, list[Row]]:
+        table = self._lake.table("erased")
+        return self._read(table, run_ids, ["run_id"]) if table else {}
 
-
-class _GuardedTransaction(Transaction):
-    """PyIceberg retries any conflicting commit on the newer snapshot, a stale writer's too."""
-
-    def __init__(self, table: Table, on_retry: Callable[[Table], None]) -> None:
-        super().__init__(table)
-        self._on_retry = on_retry
-
-    def _rebuild_snapshot_updates(self) -> None:
-        self._on_retry(self._table)
-        super()._rebuild_snapshot_updates()
+    def _read(
+        self, table: Table, run_ids: Collection[str], columns: Sequence[str]
+    ) -> dict[str, list[Row]]:
+        return self._files.rows(table, self._files.holding(table, run_ids), run_ids, columns)
 
 
 def _to_arrow(name: str, rows: Collection[Row]) -> pa.Table:
     now = dt.datetime.now(dt.UTC)
-    shards = {run_id: tables.shard(run_id) for run_id in {row["run_id"] for row in rows}}
-    stamped = [{"stored_at": now, "shard": shards[row["run_id"]]} | row for row in rows]
-    return pa.Table.from_pylist(stamped, tables.SCHEMAS[name])
+    return pa.Table.from_pylist([{"stored_at": now} | row for row in rows], tables.SCHEMAS[name])
 
 
 def _offsets(table: Table) -> dict[str, int]:

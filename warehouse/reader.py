@@ -2,12 +2,16 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from runreel.errors import RunreelError, UnknownRun
+from runreel.schemas import codec
+from runreel.schemas.events import RunStarted
 from runreel.schemas.trajectory import Trajectory
 from runreel.settings import Settings
 from runreel.sinks import embedded, rows
+from runreel.sinks.commits import restarting
 from runreel.sinks.files import Files
 from runreel.sinks.lake import Lake
 from runreel.sinks.rows import Row
@@ -16,6 +20,7 @@ from runreel.sinks.writer import Writer
 from runreel.warehouse.packed import Packed
 
 _RUNS_AT_ONCE = 200
+_PACKED = ("run_id", "events", "flag_details", "score", "step_count", "steps_deleted")
 
 
 class Warehouse:
@@ -75,6 +80,8 @@ class Warehouse:
             return part
         sql = "SELECT run_id FROM runs WHERE contains(run_id, ?) ORDER BY run_id LIMIT 4"
         found = [row["run_id"] for row in self.rows(sql, [part])]
+        if not found and self.stored("erased", [part]):
+            raise UnknownRun(f"the run {part} was erased")
         if not found:
             raise UnknownRun(f"no run has the id {part!r}; `runreel runs` lists those stored")
         if len(found) > 1:
@@ -89,11 +96,15 @@ class Warehouse:
         self, name: str, run_ids: Sequence[str], columns: Sequence[str] | None = None
     ) -> dict[str, list[Row]]:
         """These runs' rows in one table, by run id."""
-        with self.lake.explained():
+
+        def read() -> dict[str, list[Row]]:
             table = self.lake.table(name)
             if table is None or not run_ids:
                 return {}
             return self._files.rows(table, self._files.holding(table, run_ids), run_ids, columns)
+
+        with self.lake.explained():
+            return restarting(read)
 
     def trajectory(self, part: str) -> Trajectory:
         return next(self.trajectories([self.resolve(part)]))
@@ -108,13 +119,15 @@ class Warehouse:
     def packed(self, run_ids: Iterable[str]) -> Iterator[Packed]:
         remaining = iter(run_ids)
         while some := list(itertools.islice(remaining, _RUNS_AT_ONCE)):
-            runs = self.stored("runs", some, ["run_id", "events", "flag_details", "score"])
+            runs = self.stored("runs", some, _PACKED)
             steps = self.stored("steps", some, ["run_id", "event"])
             for run_id in some:
                 if run_id not in runs:
                     raise UnknownRun(f"no run has the id {run_id!r}")
                 row = runs[run_id][0]
                 events = [*row["events"], *(step["event"] for step in steps.get(run_id, ()))]
+                if rows.lost_steps(row, steps.get(run_id, ())):
+                    events = [_without_steps(event) for event in row["events"]]
                 yield Packed(run_id, events, rows.flags_of(row), row.get("score"))
 
 
@@ -127,6 +140,14 @@ def without_forks(where: str) -> str:
     """A fork is an experiment and no recording of the fleet, so a cohort must ask for it."""
     asked = "forked_from" in where.lower()
     return where if asked else f"{condition(where)} AND forked_from IS NULL"
+
+
+def _without_steps(encoded: bytes) -> bytes:
+    """The run's start carries the reason, so that it reaches replays and exports alike."""
+    event = codec.decode_event(encoded)
+    if not isinstance(event, RunStarted):
+        return encoded
+    return codec.encode_event(replace(event, inexact=rows.STEPS_DELETED["unreplayable"]))
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

@@ -1,0 +1,151 @@
+"""Reads and writes whole Parquet files. Every data file of ours is written here."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyiceberg.conversions import from_bytes, to_bytes
+from pyiceberg.io.pyarrow import schema_to_pyarrow
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
+from pyiceberg.table import Table
+from pyiceberg.typedef import Record
+
+from runreel.sinks import names, tables
+
+QUICK, TIGHT = 3, 9
+"""Levels of zstd: for a commit that someone waits for, and for a file that is to stay."""
+_GROUP_BYTES = 512 * 1024
+_GUESSED_RATIO = 10
+_BOUNDED = ("run_id", "shard", "started_at", "stored_at", "failed", "steps_deleted")
+_REPETITIVE = (*_BOUNDED, "service", "version", "agent", "status", "kind", "name", "model")
+_FIELD_ID = b"PARQUET:field_id"
+
+
+def write(table: Table, rows: pa.Table, level: int = QUICK) -> Iterator[tuple[DataFile, Any]]:
+    """One file for each shard, sorted by run id. Yields each with its run ids."""
+    if not rows.num_rows:
+        return
+    rows = _conformed(table, rows)
+    ids = pc.unique(rows["run_id"])
+    shards = pa.array([tables.shard(run_id or "") for run_id in ids.to_pylist()], pa.large_string())
+    field = rows.schema.field("shard")
+    column = shards.take(pc.index_in(rows["run_id"], ids)).cast(field.type)
+    rows = rows.set_column(rows.schema.get_field_index("shard"), field, column)
+    order = [
+        (name, "ascending") for name in ("shard", "run_id", "number") if name in rows.schema.names
+    ]
+    rows, start = rows.sort_by(order), 0
+    for each in pc.value_counts(rows["shard"]).to_pylist():
+        part = rows.slice(start, each["counts"])
+        start += part.num_rows
+        yield _write_file(table, part, each["values"], level), part["run_id"]
+
+
+def read(table: Table, file: DataFile) -> pa.Table:
+    """With the columns that the table has now."""
+    with table.io.new_input(file.file_path).open() as source:
+        whole = pa.BufferReader(source.read())
+    return _conformed(table, pq.ParquetFile(whole).read(use_threads=False))
+
+
+def read_columns(table: Table, path: str, columns: Sequence[str]) -> pa.Table:
+    """Those of the columns that the file has."""
+    with table.io.new_input(path).open() as source:
+        return pq.ParquetFile(source, pre_buffer=True).read(columns)
+
+
+def raw_bytes(file: DataFile) -> int:
+    name = names.parse(file.file_path)
+    return name.raw_bytes if name else file.file_size_in_bytes * _GUESSED_RATIO
+
+
+def bounds(table: Table, file: DataFile, column: str) -> tuple[Any, Any]:
+    """The least and the greatest value, a time in microseconds. None where it is not known."""
+    field = table.schema().find_field(column)
+    low, high = (
+        (known or {}).get(field.field_id) for known in (file.lower_bounds, file.upper_bounds)
+    )
+    if low is None or high is None:
+        return None, None
+    return from_bytes(field.field_type, low), from_bytes(field.field_type, high)
+
+
+def _write_file(table: Table, rows: pa.Table, shard: str, level: int) -> DataFile:
+    name = names.new(table, table.metadata.last_sequence_number, "parquet", rows.nbytes)
+    path = table.location_provider().new_data_location(f"shard={shard}/{name}")
+    repetitive = [column for column in _REPETITIVE if column in rows.schema.names]
+    buffer = pa.BufferOutputStream()
+    with pq.ParquetWriter(
+        buffer,
+        rows.schema,
+        compression="zstd",
+        compression_level=level,
+        use_dictionary=repetitive,
+        write_statistics=repetitive,
+        store_schema=False,
+    ) as writer:
+        for group in _row_groups(rows):
+            writer.write_table(group)
+    content = buffer.getvalue()
+    with table.io.new_output(path).create(overwrite=True) as output:
+        output.write(content)
+    file = DataFile.from_args(
+        content=DataFileContent.DATA,
+        file_path=path,
+        file_format=FileFormat.PARQUET,
+        partition=Record(shard),
+        record_count=rows.num_rows,
+        file_size_in_bytes=content.size,
+        **_metrics(table, rows),
+    )
+    # Another engine may have changed the default spec.
+    specs = table.specs().values()
+    file.spec_id = next(s.spec_id for s in specs if [f.name for f in s.fields] == ["shard"])
+    return file
+
+
+def _row_groups(rows: pa.Table) -> Iterator[pa.Table]:
+    """Halved until each is small, between runs where possible, so that one run is one read."""
+    if rows.nbytes <= _GROUP_BYTES or rows.num_rows == 1:
+        yield rows
+        return
+    middle = rows.num_rows // 2
+    first = pc.index(rows["run_id"], rows["run_id"][middle]).as_py()
+    cut = first if first > middle // 2 else middle
+    yield from _row_groups(rows.slice(0, cut))
+    yield from _row_groups(rows.slice(cut))
+
+
+def _metrics(table: Table, rows: pa.Table) -> dict[str, dict[int, Any]]:
+    """Of a few columns only: manifests stay small, and hold no recorded text."""
+    counts, nulls, lows, highs = {}, {}, {}, {}
+    for field in table.schema().fields:
+        if field.name in _BOUNDED:
+            column, key = rows[field.name], field.field_id
+            counts[key], nulls[key] = len(column), column.null_count
+            if column.null_count < len(column):
+                plain = column.cast(pa.int64()) if pa.types.is_timestamp(column.type) else column
+                ends = pc.min_max(plain).as_py()
+                lows[key], highs[key] = (to_bytes(field.field_type, ends[e]) for e in ends)
+    return {
+        "value_counts": counts,
+        "null_value_counts": nulls,
+        "lower_bounds": lows,
+        "upper_bounds": highs,
+    }
+
+
+def _conformed(table: Table, rows: pa.Table) -> pa.Table:
+    """Columns are matched by id where they have one, as Iceberg does, and otherwise by name."""
+    schema = schema_to_pyarrow(table.schema())
+    given = {
+        (field.metadata or {}).get(_FIELD_ID, field.name): column
+        for field, column in zip(rows.schema, rows.columns, strict=True)
+    }
+    columns = []
+    for field in schema:
+        column = given.get(field.metadata[_FIELD_ID], given.get(field.name))
+        columns.append(pa.nulls(rows.num_rows, field.type) if column is None else column)
+    return pa.Table.from_arrays(columns, schema=schema)

@@ -1,0 +1,41 @@
+"""The names of the files that runreel writes into a table.
+
+A name says which table the file is for and when its writer began, so that a listing is enough to
+tell whether the file can still be committed.
+"""
+
+import os
+import re
+from dataclasses import dataclass
+
+from pyiceberg.table import Table
+
+_NAME = re.compile(r"rr-([0-9a-f]{8})-(\d+)-(\d+)-[0-9a-f]{20}\.(?:parquet|avro)")
+
+
+@dataclass(frozen=True)
+class Name:
+    owner: str
+    began: int
+    """The table's sequence number when the writer read it."""
+    raw_bytes: int
+    """What a data file's rows take in memory, which Iceberg does not record."""
+
+
+def owner(table: Table) -> str:
+    return table.metadata.table_uuid.hex[-8:]
+
+
+def new(table: Table, began: int, extension: str, raw_bytes: int = 0) -> str:
+    return f"rr-{owner(table)}-{began}-{raw_bytes}-{os.urandom(10).hex()}.{extension}"
+
+
+def parse(path: str) -> Name | None:
+    """None for a file that another engine, or the catalog, wrote."""
+    match = _NAME.fullmatch(base(path))
+    return Name(match[1], int(match[2]), int(match[3])) if match else None
+
+
+def base(path: str) -> str:
+    """Files are compared by this, since engines spell one location in several ways."""
+    return path.rpartition("/")[2]

@@ -1,0 +1,65 @@
+"""A table's folder as plain files: listing, deleting, and the notes that maintenance keeps."""
+
+import json
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from pyarrow.fs import FileSelector
+from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyiceberg.table import Table
+
+_KINDS = (".parquet", ".avro", ".metadata.json")
+_DELETERS = 8
+
+
+@dataclass(frozen=True)
+class Found:
+    path: str
+    size: int
+    written_at: float
+
+
+def listing(table: Table) -> list[Found]:
+    """The files of Iceberg's kinds in the table's own `data` and `metadata` folders."""
+    io = PyArrowFileIO(table.io.properties)
+    found = []
+    for folder in (f"{table.location()}/data", f"{table.location()}/metadata"):
+        scheme, netloc, root = io.parse_location(folder, io.properties)
+        selector = FileSelector(root, allow_not_found=True, recursive=True)
+        found += [
+            Found(folder + info.path.removeprefix(root), info.size, info.mtime.timestamp())
+            for info in io.fs_by_scheme(scheme, netloc).get_file_info(selector)
+            if info.is_file and info.path.endswith(_KINDS)
+        ]
+    return found
+
+
+def delete(table: Table, files: Iterable[Found]) -> None:
+    def one(file: Found) -> None:
+        with suppress(FileNotFoundError):
+            table.io.delete(file.path)
+
+    with ThreadPoolExecutor(_DELETERS) as pool:
+        list(pool.map(one, files))
+
+
+def read_note(table: Table, name: str) -> dict[str, Any]:
+    """Empty if it is missing or torn. Losing a note may delay work, and never does harm."""
+    try:
+        with table.io.new_input(_note_path(table, name)).open(seekable=False) as source:
+            note = json.loads(source.read())
+    except (FileNotFoundError, ValueError):
+        return {}
+    return note if isinstance(note, dict) else {}
+
+
+def write_note(table: Table, name: str, note: Mapping[str, Any]) -> None:
+    with table.io.new_output(_note_path(table, name)).create(overwrite=True) as output:
+        output.write(json.dumps(note).encode())
+
+
+def _note_path(table: Table, name: str) -> str:
+    return f"{table.location()}/upkeep/{name}-{table.metadata.table_uuid}.json"

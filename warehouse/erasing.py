@@ -1,0 +1,138 @@
+"""Erases runs: from every table, old snapshot and replaced file, and from the local spool."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from runreel.errors import RunreelError, UnknownRun
+from runreel.producers.purging import purge
+from runreel.schemas.codec import MAX_RUN_ID
+from runreel.sinks import commits, sweeping
+from runreel.sinks.files import Files, without
+from runreel.sinks.lake import Lake
+from runreel.sinks.rewriting import rewrite
+from runreel.warehouse.reader import Warehouse
+
+_TABLES = ("runs", "steps", "replays", "pending_labels")
+"""`runs` is first, so that a run that can be seen is whole."""
+_WHOLE_ID_LENGTHS = (32, 36)  # a trace id, a UUID
+_DESCENDANTS = """
+    WITH wanted AS (SELECT unnest(?::VARCHAR[]) AS id)
+    SELECT run_id, 'child' AS kind FROM runs WHERE parent_run_id IN (FROM wanted)
+    UNION SELECT run_id, 'fork' FROM runs WHERE forked_from IN (FROM wanted)
+    UNION SELECT fork_run_id, 'fork' FROM replays
+          WHERE run_id IN (FROM wanted) AND fork_run_id IS NOT NULL
+    ORDER BY ALL
+"""
+
+
+@dataclass(frozen=True)
+class Target:
+    run_id: str
+    reason: str
+    """`chosen`, `not stored`, `already erased`, or a `fork` or `child` of one of those."""
+
+
+def find(
+    warehouse: Warehouse, run_ids: Iterable[str] = (), where: str | None = None
+) -> list[Target]:
+    """What erasing these runs, and those that meet `where`, would take. Changes nothing."""
+    erased = _erased(warehouse)
+    found = dict(_resolve(warehouse, part, erased) for part in run_ids)
+    if where is not None:
+        found |= dict.fromkeys(warehouse.cohort(where), "chosen")
+    found |= _descendants(warehouse, found)
+    with warehouse.lake.explained():
+        _refuse_if_held(warehouse.lake, Files(), found)
+    return [Target(*pair) for pair in found.items()]
+
+
+def erase(warehouse: Warehouse, run_ids: Collection[str]) -> set[str]:
+    """Erase the runs with these whole ids, their forks and their children. Returns the new ids.
+
+    It also finishes any erase that was interrupted. Raises RunreelError if a tag or branch holds
+    one of the runs.
+    """
+    lake, files, before = warehouse.lake, Files(), _erased(warehouse)
+    gone, noted = before | set(run_ids), set(before)
+    if not gone:
+        return set()
+    with lake.explained():
+        gone |= _descendants(warehouse, gone).keys()
+        _refuse_if_held(lake, files, gone)
+        while True:
+            # 1. From here on every merge drops them, and an interrupted erase is known.
+            warehouse.writer.append("erased", [{"run_id": each} for each in sorted(gone - noted)])
+            noted |= gone
+
+            # 2. A writer that read the tables before that must start again.
+            for name in _TABLES:
+                commits.restarting(partial(_fence, lake, files, name))
+
+            # 3. It may have stored a fork or a child first.
+            gone |= _descendants(warehouse, gone).keys()
+            if gone == noted:
+                break
+
+        # 4. The rows, and then the snapshots and files that still hold them.
+        for name in _TABLES:
+            rewrite(lake, files, name, gone, lambda rows: without(rows, gone))
+        for name in _TABLES:
+            sweeping.scrub(lake, files, name, gone)
+    purge(warehouse.settings, gone)
+    with lake.explained():
+        _refuse_if_held(lake, files, gone)  # by a tag that was made meanwhile
+    return gone - before
+
+
+def _fence(lake: Lake, files: Files, name: str) -> None:
+    commits.raise_fence(lake.create(name), files)
+
+
+def _erased(warehouse: Warehouse) -> set[str]:
+    return {row["run_id"] for row in warehouse.rows("SELECT run_id FROM erased")}
+
+
+def _resolve(warehouse: Warehouse, part: str, erased: set[str]) -> tuple[str, str]:
+    if not (part and part.isprintable() and len(part.encode()) <= MAX_RUN_ID):
+        raise UnknownRun(f"{part!r} is not a run id")
+    if part in erased:
+        return part, "already erased"
+    if warehouse.known([part]):
+        return part, "chosen"
+    whole = len(part) in _WHOLE_ID_LENGTHS and not part.strip("0123456789abcdef-")
+    if whole or any(warehouse.stored(name, [part], ["run_id"]) for name in _TABLES[1:]):
+        return part, "not stored"
+    # Erased ids count, or a repeated command could take another run that has the same part.
+    earlier = sorted(each for each in erased if part in each)
+    if not earlier:
+        return warehouse.resolve(part), "chosen"
+    sql = "SELECT run_id FROM runs WHERE contains(run_id, ?) ORDER BY run_id LIMIT 4"
+    found = sorted({*earlier, *(row["run_id"] for row in warehouse.rows(sql, [part]))})
+    if len(found) > 1:
+        raise UnknownRun(f"{part!r} is part of several run ids, among them {', '.join(found[:4])}")
+    return earlier[0], "already erased"
+
+
+def _descendants(warehouse: Warehouse, run_ids: Collection[str]) -> dict[str, str]:
+    """A fork copies its run, and a child is given its input by its parent."""
+    found: dict[str, str] = {}
+    latest = list(run_ids)
+    while latest:
+        rows = warehouse.rows(_DESCENDANTS, [latest])
+        new = {r["run_id"]: r["kind"] for r in rows if r["run_id"] not in run_ids}
+        latest = [run_id for run_id in new if run_id not in found]
+        found |= new
+    return found
+
+
+def _refuse_if_held(lake: Lake, files: Files, run_ids: Collection[str]) -> None:
+    for name in _TABLES:
+        if (table := lake.table(name)) is None:
+            continue
+        for snapshot_id, ref in commits.held(table).items():
+            if files.holding(table, run_ids, table.snapshot_by_id(snapshot_id)):
+                raise RunreelError(
+                    f"the tag or branch {ref!r} of the table {name} holds a run that is to be "
+                    "erased; drop it, and erase again"
+                )

@@ -1,15 +1,18 @@
 """Avro single-object encoding of messages and events.
 
-Each folder in avro/ is one format version. The newest is written; all are read.
+Each folder in avro/ holds the schemas that one format version added or changed. The newest
+version is written; all are read.
 """
 
 import io
+import json
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import fastavro
+from fastavro.repository.base import AbstractSchemaRepository
 from fastavro.schema import fingerprint, load_schema, to_parsing_canonical_form
 
 from runreel.schemas.events import Delta, Error, Event, Http, Usage
@@ -18,8 +21,11 @@ from runreel.schemas.messages import Alert, Assembled, Batch, Chunk, DeadLetter,
 M = TypeVar("M", bound=Message)
 
 MAX_RUN_ID = 200
+_AVRO = Path(__file__).parent / "avro"
+_NEWEST = max(int(folder.name[1:]) for folder in _AVRO.glob("v*"))
 _MARKER = b"\xc3\x01"
 _HEADER_SIZE = 10
+_MAX_BATCH_READS = 2_000_000
 _YEAR_10000_US = 253_402_300_800_000_000
 _MESSAGES: dict[type, str] = {
     Batch: "Batch",
@@ -42,16 +48,41 @@ class _Schema:
     header: bytes
 
 
+class _Metered(io.BytesIO):
+    """A field takes a hundred times more room in memory than it may in a message."""
+
+    left = _MAX_BATCH_READS
+
+    def read(self, size: int | None = -1) -> bytes:
+        self.left -= 1
+        if self.left < 0:
+            raise ValueError(f"more than {_MAX_BATCH_READS:,} fields; send fewer events at a time")
+        return super().read(size)
+
+
+class _Format(AbstractSchemaRepository):
+    """The schemas as they stood in one format version."""
+
+    def __init__(self, version: int) -> None:
+        self._version = version
+
+    def load(self, name: str) -> Any:
+        paths = (_AVRO / f"v{version}" / f"{name}.avsc" for version in range(self._version, 0, -1))
+        return json.loads(next(path for path in paths if path.exists()).read_bytes())
+
+
 @cache
-def _versions(name: str) -> list[_Schema]:
-    """Oldest first."""
-    paths = (Path(__file__).parent / "avro").glob(f"v*/runreel.{name}.avsc")
-    schemas = []
-    for path in sorted(paths, key=lambda path: int(path.parent.name[1:])):
-        parsed = load_schema(str(path))
-        crc = fingerprint(to_parsing_canonical_form(parsed), "CRC-64-AVRO")
-        schemas.append(_Schema(parsed, _MARKER + bytes.fromhex(crc)))
-    return schemas
+def _schema(name: str, version: int) -> _Schema:
+    parsed = load_schema(f"runreel.{name}", repo=_Format(version))
+    crc = fingerprint(to_parsing_canonical_form(parsed), "CRC-64-AVRO")
+    return _Schema(parsed, _MARKER + bytes.fromhex(crc))
+
+
+def _written_with(name: str, data: bytes) -> _Schema | None:
+    for version in range(_NEWEST, 0, -1):
+        if data.startswith((schema := _schema(name, version)).header):
+            return schema
+    return None
 
 
 def encode(message: Message) -> bytes:
@@ -80,7 +111,7 @@ def decode(data: bytes, kind: type[M]) -> M:
 
 
 def is_chunk(data: bytes) -> bool:
-    return any(data.startswith(schema.header) for schema in _versions("Chunk"))
+    return _written_with("Chunk", data) is not None
 
 
 def encode_event(event: Event) -> bytes:
@@ -97,7 +128,7 @@ def check_run_id(run_id: str) -> None:
 
 
 def _write(name: str, record: dict[str, Any]) -> bytes:
-    schema = _versions(name)[-1]
+    schema = _schema(name, _NEWEST)
     out = io.BytesIO()
     out.write(schema.header)
     fastavro.schemaless_writer(out, schema.parsed, record)
@@ -107,20 +138,20 @@ def _write(name: str, record: dict[str, Any]) -> bytes:
 def _read(name: str, data: bytes) -> dict[str, Any]:
     if not data.startswith(_MARKER):
         raise Undecodable(f"not Avro single-object encoding: it starts with {data[:8]!r}")
-    versions = _versions(name)
-    writer = next((each for each in reversed(versions) if data.startswith(each.header)), None)
+    writer, newest = _written_with(name, data), _schema(name, _NEWEST)
     if writer is None:
         raise Undecodable(
             f"schema fingerprint {data[2:_HEADER_SIZE].hex()} is not that of a {name} in any "
             "format this release knows; was it written by a newer one?"
         )
-    stream = io.BytesIO(data)
+    metered = name == "Batch" and len(data) > _MAX_BATCH_READS
+    stream = _Metered(data) if metered else io.BytesIO(data)
     stream.seek(_HEADER_SIZE)
     try:
         record: Any = fastavro.schemaless_reader(
             stream,
             writer.parsed,
-            None if writer is versions[-1] else versions[-1].parsed,
+            None if writer is newest else newest.parsed,
             return_record_name=True,
             return_record_name_override=True,
         )

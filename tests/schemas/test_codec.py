@@ -46,17 +46,22 @@ def test_every_message_round_trips(message):
     assert codec.decode(codec.encode(message), type(message)) == message
 
 
-def test_the_schemas_of_format_1_never_change():
-    """To change a schema, copy avro/v1 to avro/v2: stored events name these fingerprints."""
+def test_released_schemas_never_change():
+    """To change a schema, copy it to the next folder in avro/: stored events name these."""
     written = [codec.encode(message) for message in MESSAGES] + [codec.encode_event(EVENTS[0])]
     assert [data[:10].hex() for data in written] == [
         "c30166cd1bb2c541c143",
-        "c301eeea69b54d4687cb",
+        "c301184152f30b7e0467",
         "c3016ec4a54984da234c",
         "c3014a9f1935ef234014",
         "c301ee3e5fcc67011aa3",
         "c30182d02ef9b7ccda50",
     ]
+
+
+def test_a_trajectory_of_format_1_is_still_read():
+    scoreless = codec.encode(MESSAGES[1])[10:-1]
+    assert codec.decode(bytes.fromhex("c301eeea69b54d4687cb") + scoreless, Assembled) == MESSAGES[1]
 
 
 def test_a_message_is_plain_avro():

@@ -91,10 +91,13 @@ def rebuild(base: bytes, literal: bytes, delta: Delta) -> bytes:
     for take, offset, length in zip(copies[::3], copies[1::3], copies[2::3], strict=True):
         parts += [literal[taken : taken + take], source[offset : offset + length]]
         taken += take
-    result = b"".join([*parts, literal[taken:]])
-    if digest(result) != delta.digest:
+    parts.append(literal[taken:])
+    hashed = xxhash.xxh3_64()  # before joining, so that a false size allocates nothing
+    for part in parts:
+        hashed.update(part)
+    if int.from_bytes(hashed.digest(), "big", signed=True) != delta.digest:
         raise BrokenDelta("the rebuilt bytes do not match their hash")
-    return result
+    return b"".join(parts)
 
 
 def _shared_ends(base: bytes, target: bytes) -> int:

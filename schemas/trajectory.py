@@ -22,6 +22,7 @@ from runreel.schemas.messages import Assembled, Flag
 from runreel.schemas.readings import Reading
 
 _KEPT_REQUESTS = 8
+_KEPT_BYTES = 128 << 20
 _FALSE = ("false", "0", "0.0")
 
 
@@ -49,7 +50,9 @@ class Requests:
             self._broken.update({(link.source, link.seq): str(error) for link in chain})
             raise
         self._recent[step.source, step.seq] = request
-        if len(self._recent) > _KEPT_REQUESTS:
+        while len(self._recent) > _KEPT_REQUESTS or (
+            len(self._recent) > 1 and sum(map(len, self._recent.values())) > _KEPT_BYTES
+        ):
             self._recent.popitem(last=False)
         return request
 

@@ -20,6 +20,7 @@ from runreel.schemas.trajectory import has_all_steps
 from runreel.settings import Settings
 
 _STRAGGLER_SECONDS = 5.0
+_LAST_SECOND = 253_402_300_000  # a topic that is not ours may carry its producers' own times
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,15 @@ class Piece:
 @dataclass
 class _OpenRun:
     heard_at: float
+    heard_offset: int
+    """Of its latest sign of life. A restart must read that, or it would never find it silent."""
     offset: int = 0
     held_since: float = 0.0
     size: int = 0
     events: list[Event] = field(default_factory=list)
     seen: set[tuple[str, int]] = field(default_factory=set)
     steps: Counter[str] = field(default_factory=Counter)
+    step_count: int = 0
     started: bool = False
     ended: RunEnded | None = None
 
@@ -57,6 +61,16 @@ class Assembler:
     def open_runs(self) -> int:
         return len(self._open)
 
+    def surplus(self, batch: Batch) -> list[Event]:
+        """The steps that would take its run past max_steps."""
+        run = self._open.get(batch.run_id)
+        room = self._settings.max_steps - (run.step_count if run else 0)
+        if len(batch.events) <= room:
+            return []
+        steps = {(e.source, e.seq): e for e in reversed(batch.events) if isinstance(e, Step)}
+        new = [steps[key] for key in sorted(steps) if not (run and key in run.seen)]
+        return list(new[max(room, 0) :])
+
     def add(self, batch: Batch, offset: int, size: int, now: float) -> list[Piece]:
         self._shuffled |= now < self._latest  # each spool segment has its own span of time
         self._latest = max(self._latest, now)
@@ -65,9 +79,9 @@ class Assembler:
         if run is None and all(isinstance(event, Label) for event in batch.events):
             return [Piece(run_id, list(batch.events), offset)] if batch.events else []
         if run is None:
-            run = self._open[run_id] = _OpenRun(now)
+            run = self._open[run_id] = _OpenRun(now, offset)
         if not all(isinstance(event, Label) for event in batch.events):  # no sign of life
-            run.heard_at = max(run.heard_at, now)
+            run.heard_at, run.heard_offset = max(run.heard_at, now), offset
             self._open.move_to_end(run_id)
 
         before = len(run.events)
@@ -79,6 +93,7 @@ class Assembler:
             run.events.append(event)
             if isinstance(event, Step):
                 run.steps[event.source] += 1
+                run.step_count += 1
             elif isinstance(event, RunStarted):
                 run.started = True
             elif isinstance(event, RunEnded):
@@ -106,10 +121,9 @@ class Assembler:
             run_id, run = next(iter(self._open.items()))
             if now - run.heard_at < settings.abandon_seconds:
                 break
-            if not run.events:
-                run.offset = offset
+            run.offset = min(run.offset if run.events else offset, run.heard_offset)
             if not run.ended:
-                run.events.append(Silence(at_us=int(run.heard_at * 1e6)))
+                run.events.append(Silence(at_us=int(min(run.heard_at, _LAST_SECOND) * 1e6)))
             pieces += self._close(run_id)
         while self._holding:
             run_id, run = next(iter(self._holding.items()))
@@ -126,7 +140,8 @@ class Assembler:
         return pieces
 
     def oldest_offset(self) -> int | None:
-        return min((run.offset for run in self._holding.values()), default=None)
+        held = [run.offset for run in self._holding.values()]
+        return min(held + [run.heard_offset for run in self._open.values()], default=None)
 
     def unfinished(self) -> dict[str, float]:
         """When each run that has not ended was last heard."""

@@ -1,17 +1,24 @@
 """Makes a trajectory of a run's events. The stream job, the sink and every reader use this."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import replace
 
+from runreel.errors import RunreelError
 from runreel.schemas.deltas import BrokenDelta
 from runreel.schemas.events import Event, Kind, Step
 from runreel.schemas.messages import Flag
+from runreel.schemas.readings import Reading
 from runreel.schemas.trajectory import RecordedStep, Requests, Trajectory, in_order
 from runreel.settings import Settings
 from runreel.stream import detector, rules
 from runreel.stream.dialects import dialect_of
 from runreel.stream.reading import Readings
-from runreel.stream.rules import own
+from runreel.stream.rules import evidence, outcomes, own
+
+log = logging.getLogger("runreel")
+UNJUDGED = "unjudged"
+"""The flag of a run on which runreel's own readers or rules raised."""
 
 
 def trajectory(
@@ -39,6 +46,37 @@ def flagged(run: Trajectory, settings: Settings) -> Trajectory:
         return run
     theirs = own.findings(run, settings)
     return replace(run, flags=rules.graded([*found, *theirs, suspicion], settings))
+
+
+def judged(run_id: str, events: Iterable[Event], settings: Settings) -> Trajectory:
+    """The flagged run, or else the `unjudged` one: one run must not stop all those behind it."""
+    events = list(events)
+    try:
+        return flagged(trajectory(run_id, events), settings)
+    except RunreelError:  # a fault of the set-up, which every run would meet
+        raise
+    except Exception as error:
+        return unjudged(run_id, events, error, settings)
+
+
+def unjudged(
+    run_id: str, events: Iterable[Event], error: Exception, settings: Settings
+) -> Trajectory:
+    """Every event, and how the run ended, without a look into any step's content."""
+    log.error("runreel: run %s is kept unjudged; this is a bug in runreel", run_id, exc_info=error)
+    ordered = in_order(events)
+    sent = [event for event in ordered if isinstance(event, Step)]
+    requests = Requests(sent)
+    steps = [
+        RecordedStep(number, step.kind, step, requests, lambda _: Reading())
+        for number, step in enumerate(sent, 1)
+    ]
+    run = Trajectory(run_id, ordered, steps, {})
+    settings = settings.for_service(run.service)
+    cause = f"reading this run raised {type(error).__name__}: {error}"
+    found = [rule(run, settings) for rule in (outcomes.exception, outcomes.abandoned)]
+    found.append(evidence.flag(UNJUDGED, False, cause, None))
+    return replace(run, flags=rules.graded(found, settings))
 
 
 def _kind(step: Step, requests: Requests) -> Kind:

@@ -1,5 +1,6 @@
 """Watches open runs for loops and spent budgets, so that alerts need not wait. Pure."""
 
+import logging
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
@@ -9,6 +10,7 @@ from runreel.settings import MIB, Settings
 from runreel.stream import derive, rules
 from runreel.stream.rules import budgets
 
+log = logging.getLogger("runreel.stream")
 _REMEMBERED_ALERTS = 20_000
 
 
@@ -63,19 +65,25 @@ class Lookout:
         self._looked_at, alerts = now, []
         for run_id in [run_id for run_id, due in self._due.items() if due <= now]:
             del self._due[run_id]
-            watched = self._runs[run_id]
-            run = derive.trajectory(run_id, watched.events)
-            if run.started is None:  # its service, and so its thresholds, are unknown
-                continue
-            settings = self._settings.for_service(run.service)
-            found = [rule(run, settings) for rule in rules.LIVE]
-            found.append(budgets.time_budget(run, settings, watched.heard_us))
-            alerts += [
-                Alert(run_id, run.service, run.started.version, flag)
-                for flag in rules.graded(found, settings).values()
-                if self.is_news(run_id, flag)
-            ]
+            try:
+                alerts += self._alerts(run_id, self._runs[run_id])
+            except Exception:  # it is judged again when it leaves the assembler
+                log.exception("run %s cannot be watched; this is a bug in runreel", run_id)
+                self.forget(run_id)
         return alerts
+
+    def _alerts(self, run_id: str, watched: _Watched) -> list[Alert]:
+        run = derive.trajectory(run_id, watched.events)
+        if run.started is None:  # its service, and so its thresholds, are unknown
+            return []
+        settings = self._settings.for_service(run.service)
+        found = [rule(run, settings) for rule in rules.LIVE]
+        found.append(budgets.time_budget(run, settings, watched.heard_us))
+        return [
+            Alert(run_id, run.service, run.started.version, flag)
+            for flag in rules.graded(found, settings).values()
+            if self.is_news(run_id, flag)
+        ]
 
     def is_news(self, run_id: str, flag: Flag) -> bool:
         """True the first time that it is asked about a run's flag."""

@@ -26,7 +26,10 @@ def cost_usd(usage: Usage, model: str, step: Step, own: Mapping[str, str]) -> fl
 
     import genai_prices
 
-    url = urlsplit(step.http.url if step.http else "")
+    try:
+        url = urlsplit(step.http.url if step.http else "")
+    except ValueError:
+        url = urlsplit("")
     provider = _provider(model, f"{url.scheme}://{url.netloc}{url.path}")
     counted = genai_prices.Usage(
         input_tokens=usage.input_tokens,

@@ -9,7 +9,7 @@ from typing import Any
 
 from runreel.schemas import values
 from runreel.schemas.deltas import BrokenDelta
-from runreel.schemas.events import Step, clean
+from runreel.schemas.events import Step, Usage, clean
 from runreel.schemas.readings import ChatMessage, Reading
 from runreel.schemas.trajectory import Requests, Trajectory
 from runreel.stream import spans
@@ -19,6 +19,7 @@ from runreel.stream.prices import cost_usd
 from runreel.stream.tool_errors import is_pause, returned_error
 
 MAX_TEXT = 100_000  # characters; longer text is cut and says so, and the event keeps it all
+_MAX_USAGE = 1 << 40
 _UNREADABLE = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 _FILTERED = (
     *("content_filter", "content_filtered", "guardrail_intervened", "refusal"),
@@ -98,8 +99,14 @@ def _read(event: Step, requests: Requests, conversation: "_Conversation") -> Rea
         input=shortened(reading.input),
         output=shortened(reading.output),
         error=shortened(": ".join(filter(None, errors)) or None),
-        usage=event.usage or reading.usage,
+        usage=_plausible(event.usage) if event.usage else reading.usage,
     )
+
+
+def _plausible(usage: Usage) -> Usage:
+    """A negative, endless or absurd number is unknown, or it would spoil or overflow every sum."""
+    known = {name: n for name, n in vars(usage).items() if n is not None and 0 <= n < _MAX_USAGE}
+    return Usage(**known)
 
 
 def _plain(event: Step, request: bytes | None) -> Reading:
@@ -143,8 +150,8 @@ def _model_call(
         input="\n".join(f"{message.role}: {_text(message)}" for message in added) or None,
         output=_text(reply.message) if reply.message else _body_text(event.response),
         error=reply.error,
-        model=reply.model and clean(str(reply.model)),
-        finish_reason=reply.finish_reason and clean(str(reply.finish_reason)),
+        model=clean(str(reply.model)) if reply.model else None,
+        finish_reason=clean(str(reply.finish_reason)) if reply.finish_reason else None,
         tool_calls=calls,
         usage=reply.usage or None,
         added=tuple(added),

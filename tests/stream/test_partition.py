@@ -107,6 +107,7 @@ def test_the_tail_of_a_run_raises_no_alert():
 def test_an_old_or_large_run_leaves_in_fragments_and_frees_its_offset():
     log = Log(fragment_seconds=10)
     log.add("r", started(), step(1))
+    log.add("r", Heartbeat())
     log.wait(11)
     assert log.partition.safe_offset() == 1
     log.add("r", step(2))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from runreel.errors import RunreelError
+from runreel.infra import lag
 from runreel.infra.processes import Processes
 from runreel.infra.stack import PARTS
 from runreel.producers import kafka, spool
@@ -16,12 +17,16 @@ class Part:
     ok: bool
     detail: str
     pid: int | None = None
+    lag: int | None = None
 
 
 def report(settings: Settings) -> list[Part]:
     waiting = spool.spooled_bytes(spool.folder_of(settings))
+    pipeline = _pipeline(settings)
+    reachable = any(part.name == "kafka" and part.ok for part in pipeline)
     return [
-        *_pipeline(settings),
+        *pipeline,
+        *(_lags(settings) if reachable else ()),
         Part("spool", True, f"{waiting:,} bytes in {spool.folder_of(settings)}"),
         *_tables(settings),
     ]
@@ -46,6 +51,23 @@ def _pipeline(settings: Settings) -> list[Part]:
             detail = f"stopped; see {processes.log(name)}, then `runreel up`"
             parts.append(Part(name, False, detail))
     return parts
+
+
+def _lags(settings: Settings) -> list[Part]:
+    """Never a fault: an agent's credentials may not read groups. `doctor` judges the figures."""
+    try:
+        lags = lag.read(settings)
+    except RunreelError as error:
+        return [Part("lag", True, f"unknown: {error}")]
+    return [
+        Part(
+            f"{each.job}_lag",
+            True,
+            f"{each.messages:,} messages of {each.topic}; workers: {each.members}",
+            lag=each.messages,
+        )
+        for each in lags
+    ]
 
 
 def _tables(settings: Settings) -> list[Part]:

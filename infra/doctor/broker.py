@@ -1,0 +1,144 @@
+"""Checks Kafka: the topics' settings, the jobs' groups and the dead letters."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource, ResourceType
+
+from runreel.errors import RunreelError
+from runreel.infra import lag
+from runreel.infra.doctor.findings import Finding, fault, ok, size, span, warning
+from runreel.producers import kafka
+from runreel.settings import Settings
+
+_LARGE_LAG = 10_000
+_DAY_MS = 86_400_000
+_ENVELOPE_BYTES = 4096  # a message's key, and the headers of its record and batch
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    replicas: int
+    config: Mapping[str, str]
+
+
+def examine(settings: Settings, timeout: float) -> Iterator[Finding]:
+    if not settings.kafka:
+        return
+    try:
+        kafka.topics(settings)  # which tells a refused login from a silent broker
+        with kafka.explained(settings):
+            admin = AdminClient(kafka.client_properties(settings))
+            cluster = admin.list_topics(timeout=timeout)
+    except RunreelError as error:
+        advice = "check `kafka` and `kafka_properties`; agents keep their events in the spool"
+        yield fault("kafka", str(error), "run `runreel up`" if settings.on_stack else advice)
+        return
+    yield ok("kafka", f"{settings.kafka} answers; brokers: {len(cluster.brokers)}")
+    yield from of_security(settings)
+    names = [settings.topic(name) for name in kafka.TOPICS]
+    if missing := [name for name in names if name not in cluster.topics]:
+        advice = "start `runreel stream`, which creates them; or check topic_prefix and the ACLs"
+        yield fault("topics", f"missing: {', '.join(missing)}", advice)
+        return
+    try:
+        topics = _described(admin, cluster, names, timeout)
+    except KafkaException as error:
+        detail = f"cannot read the topics' settings: {error.args[0].str()}"
+        yield warning("topics", detail, "allow this user DescribeConfigs on them")
+    else:
+        yield from of_topics(topics, settings)
+    try:
+        yield from map(of_lag, lag.read(settings, timeout))
+        with kafka.explained(settings):
+            dead = sum(map(len, lag.held(admin, settings.topic("dead"), timeout).values()))
+    except RunreelError as error:
+        yield warning("lag", str(error), "allow this user to describe the groups and topics")
+        return
+    detail = f"messages in {settings.topic('dead')}: {dead:,}"
+    yield warning("dead", detail, "`runreel dead` gives each cause") if dead else ok("dead", detail)
+
+
+def of_security(settings: Settings) -> Iterator[Finding]:
+    """The stream job has another Kafka client, which knows fewer ways to log in."""
+    if not settings.kafka_properties or not find_spec("faust"):
+        return
+    from runreel.stream import security
+
+    try:
+        security.faust_options(settings)
+    except RunreelError as error:
+        yield warning("kafka", str(error), "the stream job needs other kafka_properties than these")
+
+
+def _described(
+    admin: AdminClient, cluster: ClusterMetadata, names: list[str], timeout: float
+) -> list[Topic]:
+    resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
+    answers = admin.describe_configs(resources, request_timeout=timeout)
+    return [
+        Topic(
+            resource.name,
+            min(len(each.replicas) for each in cluster.topics[resource.name].partitions.values()),
+            {key: entry.value for key, entry in answer.result().items()},
+        )
+        for resource, answer in answers.items()
+    ]
+
+
+def of_topics(topics: list[Topic], settings: Settings) -> list[Finding]:
+    found = [finding for topic in topics for finding in _of_topic(topic, settings)]
+    single = [topic.name for topic in topics if topic.replicas < 2]
+    if single and not settings.on_stack:
+        detail = f"one copy only of {', '.join(single)}"
+        found.append(warning("topics", detail, "in production use 3 replicas"))
+    return found or [ok("topics", "append times, message size, replicas and retention suit")]
+
+
+def _of_topic(topic: Topic, settings: Settings) -> Iterator[Finding]:
+    name, config = topic.name, topic.config
+    largest = int(config.get("max.message.bytes", 1 << 31))
+    if largest < (needed := settings.max_message_bytes + _ENVELOPE_BYTES):
+        yield fault(
+            "topics",
+            f"{name} refuses messages over {largest:,} bytes",
+            f"raise its max.message.bytes to {needed:,} or more, or lower max_message_bytes",
+        )
+    if "compact" in config.get("cleanup.policy", ""):
+        detail = f"{name} is compacted, which keeps only each run's last message"
+        yield fault("topics", detail, "set its cleanup.policy to delete")
+    in_sync = int(config.get("min.insync.replicas", 1))
+    if topic.replicas > 2 and in_sync < 2:
+        detail = f"{name} can acknowledge a message that only one broker has"
+        yield warning("topics", detail, "set its min.insync.replicas to 2")
+    if name not in map(settings.topic, lag.TOPIC_OF.values()):
+        return
+    if config.get("message.timestamp.type", "LogAppendTime") != "LogAppendTime":
+        detail = f"{name} keeps its senders' times, so a wrong clock can end runs early"
+        yield fault("topics", detail, "set its message.timestamp.type to LogAppendTime")
+    if 0 <= (kept := int(config.get("retention.ms", -1))) < _DAY_MS:
+        yield (fault if kept <= settings.fragment_seconds * 1000 else warning)(
+            "topics",
+            f"{name} keeps messages for {span(kept / 1000)}",
+            "raise its retention.ms above the longest outage of a job that must lose nothing",
+        )
+    if (room := int(config.get("retention.bytes", -1))) >= 0:
+        detail = f"{name} deletes what is beyond {size(room)} a partition, read or not"
+        yield warning("topics", detail, "make sure that its retention.bytes holds an outage")
+
+
+def of_lag(found: lag.Lag) -> Finding:
+    job = found.job
+    detail = f"workers: {found.members}; {found.messages:,} messages behind on {found.topic}"
+    if found.expired:
+        detail += f"; {found.expired:,} more were deleted before it committed them"
+        return fault(job, detail, f"keep `runreel {job}` running, and raise the topic's retention")
+    if not found.members:
+        return fault(job, detail, f"start `runreel {job}`; no run is stored without it")
+    if found.messages > _LARGE_LAG:
+        most = len(found.by_partition)
+        return warning(job, detail, f"if that keeps growing, add workers, up to {most}")
+    return ok(job, detail)

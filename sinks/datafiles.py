@@ -73,7 +73,7 @@ def bounds(table: Table, file: DataFile, column: str) -> tuple[Any, Any]:
 
 
 def _write_file(table: Table, rows: pa.Table, shard: str, level: int) -> DataFile:
-    name = names.new(table, table.metadata.last_sequence_number, "parquet", rows.nbytes)
+    name = names.data_file(table, rows.nbytes)
     path = table.location_provider().new_data_location(f"shard={shard}/{name}")
     repetitive = [column for column in _REPETITIVE if column in rows.schema.names]
     buffer = pa.BufferOutputStream()

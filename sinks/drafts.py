@@ -134,7 +134,7 @@ class Draft:
         return Summary(operation, **totalled.additional_properties)
 
     def _new_path(self) -> str:
-        name = names.new(self._table, self.began, "avro")
+        name = names.manifest(self._table, self.began)
         self.written.append(self._table.location_provider().new_metadata_location(name))
         return self.written[-1]
 

@@ -10,7 +10,10 @@ from dataclasses import dataclass
 
 from pyiceberg.table import Table
 
-_NAME = re.compile(r"rr-([0-9a-f]{8})-(\d+)-(\d+)-[0-9a-f]{20}\.(?:parquet|avro)")
+_DATA = re.compile(r"rr-([0-9a-f]{8})-(\d+)-(\d+)-[0-9a-f]{20}\.parquet")
+# Some stores take only names of Iceberg's usual form. No UUID that another engine makes has these
+# middle groups.
+_AVRO = re.compile(r"([0-9a-f]{8})-7272-0000-[0-9a-f]{4}-[0-9a-f]{12}-m(\d+)\.avro")
 
 
 @dataclass(frozen=True)
@@ -26,14 +29,22 @@ def owner(table: Table) -> str:
     return table.metadata.table_uuid.hex[-8:]
 
 
-def new(table: Table, began: int, extension: str, raw_bytes: int = 0) -> str:
-    return f"rr-{owner(table)}-{began}-{raw_bytes}-{os.urandom(10).hex()}.{extension}"
+def data_file(table: Table, raw_bytes: int) -> str:
+    began = table.metadata.last_sequence_number
+    return f"rr-{owner(table)}-{began}-{raw_bytes}-{os.urandom(10).hex()}.parquet"
+
+
+def manifest(table: Table, began: int) -> str:
+    """Or manifest list."""
+    return f"{owner(table)}-7272-0000-{os.urandom(2).hex()}-{os.urandom(6).hex()}-m{began}.avro"
 
 
 def parse(path: str) -> Name | None:
     """None for a file that another engine, or the catalog, wrote."""
-    match = _NAME.fullmatch(base(path))
-    return Name(match[1], int(match[2]), int(match[3])) if match else None
+    if match := _DATA.fullmatch(base(path)):
+        return Name(match[1], int(match[2]), int(match[3]))
+    match = _AVRO.fullmatch(base(path))
+    return Name(match[1], int(match[2]), 0) if match else None
 
 
 def base(path: str) -> str:

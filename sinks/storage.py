@@ -62,4 +62,5 @@ def write_note(table: Table, name: str, note: Mapping[str, Any]) -> None:
 
 
 def _note_path(table: Table, name: str) -> str:
-    return f"{table.location()}/upkeep/{name}-{table.metadata.table_uuid}.json"
+    """It is JSON, under a name that even a store which admits only Iceberg's files takes."""
+    return f"{table.location()}/metadata/upkeep-{name}-{table.metadata.table_uuid}.stats"

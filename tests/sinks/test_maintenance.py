@@ -121,7 +121,7 @@ def test_grace_counts_from_when_a_file_was_last_used_and_then_nothing_is_left(la
     )
     table = Lake(settings.load()).table("steps")
     found = {p.name for p in home.glob("warehouse/runreel/steps/[dm]*/**/*") if p.is_file()}
-    assert found == Files().reachable(table)
+    assert {name for name in found if not name.startswith("upkeep-")} == Files().reachable(table)
     assert sql(COUNTS) == [(4, 12)]
 
 
@@ -156,7 +156,7 @@ def test_files_of_other_engines_tables_and_people_are_spared(later, home):
 
     sweep(1)
     assert theirs.exists()
-    twin = folder / names.new(writer.lake.table("runs"), 0, "parquet")
+    twin = folder / names.data_file(writer.lake.table("runs"), 0)
     twin.touch()
     sweep(9)
     assert theirs.exists() and twin.exists()

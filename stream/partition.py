@@ -122,7 +122,7 @@ class Partition:
         return out + self._publish(self.assembler.add(batch, offset, len(value), self._now))
 
     def _check_requests(self, batch: Batch) -> None:
-        """A small delta can describe a huge request. Redaction may add a little to an honest one."""
+        """A small delta can describe a huge request. Redaction may add a little to any."""
         limit = self._settings.max_payload_bytes
         for event in batch.events:
             if isinstance(event, Step) and event.delta and event.delta.size > limit + MIB:

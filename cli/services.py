@@ -64,7 +64,7 @@ def status(options: Options) -> int:
             terminal.json_line(vars(part))
     else:
         for part in parts:
-            terminal.say(f"{part.name:<10}{'ok' if part.ok else 'FAULT':<7}{part.detail}")
+            terminal.say(f"{part.name:<12}{'ok' if part.ok else 'FAULT':<7}{part.detail}")
     return 0 if all(part.ok for part in parts) else 2
 
 

@@ -10,7 +10,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from prometheus_client import CONTENT_TYPE_LATEST, Counter, disable_created_metrics, generate_latest
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    Counter,
+    Gauge,
+    disable_created_metrics,
+    generate_latest,
+)
 
 from runreel.errors import RunreelError
 
@@ -20,6 +26,7 @@ _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 DEAD_LETTERS = Counter("runreel_dead_letters", "Messages that could not be read", ["topic"])
+READY = Gauge("runreel_ready", "1 while /readyz answers 200")
 
 
 class Health:
@@ -54,6 +61,7 @@ def serving(address: str | None, health: Health) -> Iterator[None]:
     if address is None:
         yield
         return
+    READY.set_function(lambda: health.not_ready() is None)
     host, _, port = address.rpartition(":")
     checks = {"/healthz": health.not_live, "/readyz": health.not_ready}
 
@@ -116,10 +124,28 @@ class _TextLines(logging.Formatter):
         return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
 
 
+class _Repeats(logging.Filter):
+    """During an outage aiokafka reports each attempt to connect, over a hundred times a second."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._quiet_until: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        place = record.pathname, record.lineno
+        if not record.name.startswith(("aiokafka", "faust")) or record.exc_info:
+            return True
+        if record.created < self._quiet_until.get(place, 0):
+            return False
+        self._quiet_until[place] = record.created + _OUT_OF_TOUCH_SECONDS
+        return True
+
+
 def log_to_stderr(log_format: str) -> None:
     handler = logging.StreamHandler()
     text = _TextLines("%(asctime)s %(levelname)s %(name)s: %(message)s")
     handler.setFormatter(_JsonLines() if log_format == "json" else text)
+    handler.addFilter(_Repeats())
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("runreel").setLevel(logging.INFO)

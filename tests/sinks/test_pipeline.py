@@ -115,17 +115,19 @@ def test_what_cannot_be_decoded_goes_to_the_dead_topic_and_the_jobs_go_on(pipeli
 def test_the_committed_offset_waits_for_an_open_run_which_survives_a_kill(pipeline):
     stream, _ = pipeline.start("stream", "sink")
 
-    def on_one_partition(*batches):
-        pipeline.send_raw("events", [(b"same", codec.encode(batch)) for batch in batches])
+    def on_one_partition(key, *batches):
+        pipeline.send_raw("events", [(key, codec.encode(batch)) for batch in batches])
 
-    on_one_partition(whole("first"), Batch("a", [started(), step(1)]), whole("b"), whole("c"))
-    eventually(lambda: sql("select count(*) from runs"), [(3,)])
-    eventually(lambda: list(pipeline.committed().values()), [1])
+    on_one_partition(b"x", whole("first"), Batch("a", [started(), step(1)]), whole("b"), whole("c"))
+    on_one_partition(b"y", Batch("first event", [started(), step(1)]), whole("d"))
+    eventually(lambda: sql("select count(*) from runs"), [(4,)])
+    eventually(lambda: sorted(pipeline.committed().values()), [0, 1])
     stream.kill()
     pipeline.start("stream")
-    on_one_partition(Batch("a", [step(2), ended(2)]))
-    eventually(lambda: sql(COUNTS), [(4, 4, 11, 11)])
-    eventually(lambda: list(pipeline.committed().values()), [5])
+    on_one_partition(b"x", Batch("a", [step(2), ended(2)]))
+    on_one_partition(b"y", Batch("first event", [step(2), ended(2)]))
+    eventually(lambda: sql(COUNTS), [(6, 6, 16, 16)])
+    eventually(lambda: sorted(pipeline.committed().values()), [3, 5])
 
 
 def test_kills_and_rebalances_in_mid_flow_store_every_run_exactly_once(pipeline):

@@ -1,0 +1,96 @@
+"""Compares the tables with what the agents know that they sent."""
+
+import json
+from collections import Counter, defaultdict
+from contextlib import closing, suppress
+from pathlib import Path
+
+from runreel.schemas import chunks, codec
+from runreel.schemas.messages import DeadLetter
+from runreel.sinks.lake import Lake
+from runreel.stream import derive
+from tests.faults.scripts import script_of
+
+
+def findings(world):
+    """Everything that is wrong, by kind, and how many steps were compared."""
+    lake, found = Lake(world.settings), defaultdict(list)
+    runs, steps = _by_run(lake, "runs"), _by_run(lake, "steps")
+    for run_id in runs.keys() | steps.keys() | world.flushed.keys():
+        promised = world.flushed.get(run_id, (None, 0, False))
+        for kind in set(_faults(run_id, runs[run_id], steps[run_id], *promised)):
+            found[kind].append(run_id)
+    if missing := world.corrupt - _dead_letters(world):
+        found["no dead letter"] = list(missing)
+    if regressions := list(_offsets_gone_back()):
+        found["offset went back"] = regressions
+    return dict(found), sum(map(len, steps.values()))
+
+
+def _by_run(lake, name):
+    """Read by PyIceberg's own scan, and not by runreel's reader."""
+    wanted = {"runs": "events status failed flags step_count", "steps": "event number"}[name]
+    rows = defaultdict(list)
+    for batch in lake.table(name).scan().select("run_id", *wanted.split()).to_arrow().to_batches():
+        for row in batch.to_pylist():
+            rows[row["run_id"]].append(row)
+    return rows
+
+
+def _faults(run_id, run_rows, step_rows, key, step_count, ended):
+    step_events = [codec.decode_event(row["event"]) for row in step_rows]
+    if len(run_rows) > 1 or max(Counter(e.seq for e in step_events).values(), default=0) > 1:
+        yield "twice"
+        return
+    if not run_rows or len(step_rows) < step_count:
+        yield "lost"
+        return
+    (row,) = run_rows
+    run = derive.trajectory(run_id, [*map(codec.decode_event, row["events"]), *step_events])
+    if not run.started or (ended and not run.complete):
+        yield "lost"
+        return
+    key = key or run.input["key"]  # a run that was never flushed may be stored in part
+    script = script_of(key)
+    stored = [(step.name, step.arguments, step.result) for step in run.steps]
+    if stored != [("look_up", *call) for call in script.calls[: len(stored)]]:
+        yield "altered"
+    numbers = sorted(each["number"] for each in step_rows)
+    if run.input != {"key": key} or numbers != list(range(1, row["step_count"] + 1)):
+        yield "altered"
+    if ended:
+        outcome = (run.output, run.error and run.error.message, run.labelled_bad)
+        if outcome != (*((None, key) if script.raises else (key, None)), script.labelled_bad):
+            yield "altered"
+        judged = ("error", ["exception"]) if script.raises else ("ok", [])
+        if (row["status"], row["flags"], row["failed"]) != (
+            *judged,
+            script.raises or script.labelled_bad,
+        ):
+            yield "misjudged"
+
+
+def _dead_letters(world):
+    joiner, values, count = chunks.Joiner(), set(), sum(world.offsets("dead"))
+    with closing(world.consumer("reader")) as consumer:
+        partitions = world.partitions("dead")
+        for each in partitions:
+            each.offset = 0
+        consumer.assign(partitions)
+        for message in consumer.consume(count, 60) if count else ():
+            if whole := joiner.add(message.key(), message.value(), message.offset(), 0):
+                values.add(codec.decode(whole[0], DeadLetter).value)
+    return values
+
+
+def _offsets_gone_back():
+    """Only a stale writer's commit, or one that drops the offsets, can do that."""
+    commits = []
+    for line in Path("commits.jsonl").read_text().splitlines():
+        with suppress(ValueError):  # cut short by a kill or a full disk
+            commits.append(json.loads(line))
+    latest = defaultdict(dict)
+    for table, version, offsets in sorted(commits, key=lambda commit: commit[1]):
+        if any(offsets.get(partition, -1) < at for partition, at in latest[table].items()):
+            yield f"{table} at version {version}"
+        latest[table] = offsets

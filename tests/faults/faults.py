@@ -1,0 +1,183 @@
+"""Each fault, as a function that injects it, lets it last, and heals it.
+
+A lane's faults come one after another, and the lanes run at once.
+"""
+
+import resource
+import signal
+import time
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import psutil
+from confluent_kafka import KafkaException
+
+from runreel.producers import kafka
+from runreel.producers.ids import new_run_id
+from runreel.producers.packing import Packer
+from runreel.schemas import values
+from runreel.schemas.events import Error, Label
+from tests.faults.scripts import script_of
+from tests.kit.commands import eventually
+from tests.kit.runs import ended, started, step
+
+SERVERS = ("kafka", "s3")
+SESSION_SECONDS = 10  # after which Kafka gives a silent member's partitions to the others
+
+
+@contextmanager
+def victim(role, world, chance):
+    """A server that did not survive is started again here, and any other process by the world."""
+    server = role in SERVERS
+    pid = (world.stack.processes.find(role) if server else world.working(role, chance)).pid
+    with suppress(psutil.NoSuchProcess):
+        yield psutil.Process(pid)
+    if server:
+        world.stack.up(SERVERS)
+
+
+def kill(role, world, chance):
+    with victim(role, world, chance) as process:
+        process.kill()
+        time.sleep(chance.uniform(0.5, 2))
+
+
+def pause(role, world, chance):
+    with victim(role, world, chance) as process:
+        process.suspend()
+        time.sleep(chance.choice([1, 2, 4, SESSION_SECONDS + 3]))
+        process.resume()
+
+
+def fill_disk(role, world, chance):
+    """Every write to a file fails, as on a full disk, with no need to be root."""
+    with victim(role, world, chance) as process:
+        process.rlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+        time.sleep(chance.uniform(2, 4))
+        if role in SERVERS:  # neither takes writes again by itself
+            process.kill()
+            time.sleep(1)
+        else:
+            process.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+
+
+def leave_and_join(role, world, chance):
+    leaving = world.working(role, chance)
+    world.wanted[role] -= 1
+    leaving.send_signal(signal.SIGTERM)
+    leaving.wait(180)
+    time.sleep(chance.uniform(0, 3))
+    world.wanted[role] += 1
+
+
+def spring(trap, world, chance):
+    """Returns the sink that walked into the trap."""
+    for _ in range(20):
+        sink = world.working("sink", chance)
+        path = Path(f"{trap}-{sink.pid}")
+        path.touch()
+        eventually(lambda p=path, s=sink: not p.exists() or s.poll() is not None, True, 300)
+        if not path.exists():
+            return sink
+    raise AssertionError(f"every sink died before it could {trap}")
+
+
+def wake_stale(world, chance):
+    """A sink stops just before its commit, and goes on once another has committed in its place."""
+    sink = spring("freeze", world, chance)
+    time.sleep(SESSION_SECONDS + 2)
+    journal = Path("commits.jsonl")
+    before = journal.read_text().count('["runs"')
+    with suppress(AssertionError):  # it may have stopped with the catalog's lock in its hand
+        eventually(lambda: journal.read_text().count('["runs"') > before + 2, True, 20)
+    sink.send_signal(signal.SIGCONT)
+
+
+def send(world, topic, messages):
+    def sent():
+        with suppress(KafkaException):  # the broker has its own troubles
+            kafka.send(kafka.new_producer(world.settings), world.settings.topic(topic), messages)
+            return True
+
+    eventually(sent, True, 300)
+
+
+def some_messages(world, topic, chance, count):
+    found = []
+
+    def read():
+        with closing(world.consumer("reader")) as consumer, suppress(KafkaException):
+            partition = chance.choice(world.partitions(topic))
+            partition.offset = chance.randrange(consumer.get_watermark_offsets(partition, 9)[1] + 1)
+            consumer.assign([partition])
+            found.extend((m.key(), m.value()) for m in consumer.consume(count, 2) if not m.error())
+        return bool(found)
+
+    eventually(read, True, 300)
+    return found
+
+
+def duplicate(world, chance):
+    for topic in ("events", "runs"):
+        send(world, topic, some_messages(world, topic, chance, 200))
+
+
+def corrupt(world, chance):
+    for topic in ("events", "runs"):
+        damaged = [
+            (key, chance.choice([value[: len(value) // 2], value + b"!", b"?" + value[1:]]))
+            for key, value in some_messages(world, topic, chance, 10)
+            if value not in world.corrupt and len(value) < 50_000
+        ]
+        world.corrupt.update(value for _, value in damaged)
+        send(world, topic, damaged)
+
+
+def out_of_order(delay, world, chance):
+    """Twenty runs with their messages shuffled, and half of them sent `delay` seconds later."""
+    messages, runs = [], {}
+    for _ in range(20):
+        run_id, key = new_run_id(), chance.randbytes(8).hex()
+        script, packer = script_of(key), Packer(run_id, world.settings)
+        error = Error(type="LookupError", message=key) if script.raises else None
+        events = [
+            started(input=values.encode({"key": key}).data),
+            *(step(seq, "look_up", *call) for seq, call in enumerate(script.calls, 1)),
+            ended(
+                len(script.calls), error=error, output=None if error else values.encode(key).data
+            ),
+            *[Label(source="judge", name="success", value="false")] * script.labelled_bad,
+        ]
+        messages += [message for event in events for message in packer.pack([event])]
+        runs[run_id] = (key, len(script.calls), True)
+    chance.shuffle(messages)
+    # A message's chunks come from one call, so they are never far apart.
+    late = [m for m in messages[::2] if len(m[1]) < 10_000]
+    send(world, "events", [message for message in messages if message not in late])
+    time.sleep(delay)
+    send(world, "events", late)
+    world.flushed.update(runs)
+
+
+def _on(role, *faults):
+    return {f"{fault.__name__} {role}": partial(fault, role) for fault in faults}
+
+
+LANES = {
+    "agents": _on("agent", kill, pause, fill_disk),
+    "stream": _on("stream", kill, pause, leave_and_join),
+    "sinks": {
+        **_on("sink", kill, pause, leave_and_join, fill_disk),
+        "wake a stale sink": wake_stale,
+        "lose a commit's answer": partial(spring, "deafen"),
+        "kill between tables": partial(spring, "die"),
+    },
+    "servers": _on("kafka", kill, pause, fill_disk) | _on("s3", kill, pause, fill_disk),
+    "events": {
+        "duplicate": duplicate,
+        "corrupt": corrupt,
+        "reorder": partial(out_of_order, 0),
+        "late": partial(out_of_order, 12),
+    },
+}

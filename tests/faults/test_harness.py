@@ -1,0 +1,81 @@
+"""Nothing lost, nothing twice, nothing altered, while every part is made to fail.
+
+`pytest --full -n0 -s tests/faults/test_harness.py` runs it long. FAULT_SEED chooses the faults and
+their order; the operating system still has a say in the timing.
+"""
+
+import os
+import random
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.faults import checker
+from tests.faults.faults import LANES
+from tests.faults.world import World
+from tests.kit.commands import eventually
+
+pytestmark = pytest.mark.servers
+SEED = int(os.environ.get("FAULT_SEED", "1"))
+KINDS = {kind: fault for lane in LANES.values() for kind, fault in lane.items()}
+
+
+def trial(home, lanes, runs, rate, gap=0, broken=""):
+    """Inject each lane's faults in turn, under a load of at least so many runs."""
+    injected = Counter()
+
+    def follow(number):
+        chance = random.Random(f"{SEED}-{number}")
+        for kind in chance.sample(lanes[number], len(lanes[number])):
+            KINDS[kind](world, chance)
+            injected[kind] += 1
+            time.sleep(chance.uniform(0, gap) * (5 if kind.split()[-1] in ("kafka", "s3") else 1))
+
+    with World(home, rate, broken) as world:
+        for role in world.wanted:
+            world.working(role, random.Random(SEED))
+        with ThreadPoolExecutor(len(lanes)) as pool:
+            list(pool.map(follow, range(len(lanes))))
+        eventually(lambda: len(world.flushed) >= runs, True, 120 + 3 * runs / rate)
+        world.drain(180 + runs / 50)
+        found, steps = checker.findings(world)
+    print(f"seed {SEED}: {len(world.flushed):,} runs, {steps:,} steps, {injected.total()} faults")
+    print(
+        f"faults: {dict(injected)}\nprocesses that gave up and were restarted: {dict(world.exits)}"
+    )
+    assert world.exits["agent"] == 0
+    return {kind: (len(cases), cases[:3]) for kind, cases in found.items()}
+
+
+def test_nothing_is_lost_twice_or_altered_under_a_few_faults(home):
+    lanes = [
+        ["kill agent", "fill_disk agent", "pause agent"],
+        ["kill stream", "leave_and_join stream"],
+        ["wake a stale sink", "lose a commit's answer", "kill between tables"],
+        ["kill kafka"],
+        list(LANES["events"]),
+    ]
+    assert trial(home, lanes, runs=300, rate=20) == {}
+
+
+@pytest.mark.long
+def test_nor_over_a_hundred_thousand_runs_and_two_hundred_faults_of_every_kind(home):
+    rounds = {"agents": 17, "stream": 13, "sinks": 6, "servers": 3, "events": 14}
+    lanes = [list(LANES[lane]) * times for lane, times in rounds.items()]
+    assert sum(map(len, lanes)) >= 200
+    assert trial(home, lanes, runs=100_000, rate=110, gap=16) == {}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("safeguard", "faults", "finding"),
+    [
+        ("merge", ["duplicate"] * 3, "twice"),
+        ("sink offsets", ["wake a stale sink"] * 2, "offset went back"),
+        ("stream offsets", ["kill stream"] * 3, "lost"),
+    ],
+)
+def test_the_harness_notices_a_safeguard_that_is_taken_out(home, safeguard, faults, finding):
+    assert finding in trial(home, [faults], runs=300, rate=40, gap=3, broken=safeguard)

@@ -7,6 +7,9 @@ from importlib import import_module
 
 from runreel.schemas.events import Step
 
+_ZSTD_SIP = 1024  # four bytes can stand for 128 KiB
+_BROTLI_SIP = 32  # a dozen can stand for 16 MiB
+
 
 class TooLarge(Exception):
     pass
@@ -55,11 +58,37 @@ def _decoder(encoding: str, limit: int) -> Callable[[bytes], bytes]:
             return plain
 
         return inflate
-    decode: Callable[[bytes], bytes]
     if encoding == "br":
-        decode = import_module("brotli").Decompressor().process
-    elif encoding == "zstd":
-        decode = import_module("zstandard").ZstdDecompressor().decompressobj().decompress
-    else:
-        raise ValueError(encoding)
-    return lambda piece: bytes(decode(piece))
+        return _bounded_brotli(limit)
+    if encoding == "zstd":
+        decompressor = import_module("zstandard").ZstdDecompressor().decompressobj()
+        return _in_sips(decompressor.decompress, _ZSTD_SIP, limit)
+    raise ValueError(encoding)
+
+
+def _bounded_brotli(limit: int) -> Callable[[bytes], bytes]:
+    decompressor = import_module("brotli").Decompressor()
+    if not hasattr(decompressor, "can_accept_more_data"):  # before 1.2 it has no limit
+        return _in_sips(decompressor.process, _BROTLI_SIP, limit)
+
+    def decode(piece: bytes) -> bytes:
+        plain = bytes(decompressor.process(piece, output_buffer_limit=limit + 1))
+        if len(plain) > limit:
+            raise TooLarge
+        return plain
+
+    return decode
+
+
+def _in_sips(decode: Callable[[bytes], bytes], sip: int, limit: int) -> Callable[[bytes], bytes]:
+    """For a decoder that takes no limit: so little input at a time that it cannot make much."""
+
+    def bounded(piece: bytes) -> bytes:
+        plain = bytearray()
+        for start in range(0, len(piece), sip):
+            plain += decode(piece[start : start + sip])
+            if len(plain) > limit:
+                raise TooLarge
+        return bytes(plain)
+
+    return bounded

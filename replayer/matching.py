@@ -1,6 +1,6 @@
 """Finds the recorded step that answers a call: by content, then by lane and order. Pure."""
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -35,7 +35,7 @@ class Matcher:
             self._by_bytes[_target(step), digest][step.number] = step
 
     def take(self, call: Call, lane: str) -> RecordedStep | None:
-        for equal in self._equal(call):
+        for equal in self._equal(call, lane):
             while equal and next(iter(equal)) in self.used:
                 del equal[next(iter(equal))]
             free = (step for step in equal.values() if step.number not in self.used)
@@ -81,20 +81,34 @@ class Matcher:
             return Divergence(unused[0].number, name, site, "another call was recorded here", diff)
         return Divergence(None, name, site, "the recording ends before this call")
 
-    def _equal(self, call: Call) -> Iterator[dict[int, RecordedStep]]:
+    def _equal(self, call: Call, lane: str) -> Iterator[dict[int, RecordedStep]]:
         digest = deltas.digest(call.request or b"")
         for target in _targets(call):
             yield self._by_bytes.get((target, digest), {})
         for key in _meanings(call):
             yield self._by_meaning.get(key, {})
         versions = [meaning.comparable(each) for each in (call, self._redacted(call))]
-        yield {
-            step.number: step
-            for step in self.unused()
-            if _same_callee(step, call) and _same_host(step, call)
-            for recorded in [meaning.comparable(_call(step))]
-            if any(likeness.fits(recorded, version) for version in versions)
-        }
+        # Each comparison rebuilds and parses a request, so the search ends at the first that fits.
+        for step in self._free(lane):
+            if _same_callee(step, call) and _same_host(step, call):
+                recorded = meaning.comparable(_call(step))
+                if any(likeness.fits(recorded, version) for version in versions):
+                    yield {step.number: step}
+
+    def _free(self, lane: str) -> Iterator[RecordedStep]:
+        """The unused steps, the lane's own first."""
+        own = self._by_lane[lane]
+        while own and next(iter(own)) in self.used:
+            own.popitem(last=False)
+        yield from (step for step in own.values() if step.number not in self.used)
+        yield from (step for step in self.unused() if step.event.lane != lane)
+
+    @cached_property
+    def _by_lane(self) -> defaultdict[str, OrderedDict[int, RecordedStep]]:
+        index = defaultdict[str, OrderedDict[int, RecordedStep]](OrderedDict)
+        for step in self.steps:
+            index[step.event.lane][step.number] = step
+        return index
 
     def _redacted(self, call: Call) -> Call:
         """As it would have been recorded."""

@@ -155,6 +155,7 @@ def _await(coroutine: Coroutine[Any, Any, Any], replay: Replay | None = None) ->
         runner = asyncio.Runner(loop_factory=asyncio.SelectorEventLoop)
         with ExitStack() as driven, runner:
             if replay:
+                runner.get_loop().set_exception_handler(_unless_stopped)
                 driven.enter_context(replay.clock.driving(runner.get_loop()))
             return runner.run(coroutine)
 
@@ -162,6 +163,17 @@ def _await(coroutine: Coroutine[Any, Any, Any], replay: Replay | None = None) ->
         return run()
     with ThreadPoolExecutor(1) as pool:  # a notebook's or an async test's loop is busy with us
         return pool.submit(run).result()
+
+
+def _unless_stopped(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """A divergence ends every task, and the verdict already tells of it."""
+    error = context.get("exception")
+    if isinstance(error, BaseExceptionGroup):
+        if error.split(ReplayStopped)[1] is None:
+            return
+    elif isinstance(error, ReplayStopped):
+        return
+    loop.default_exception_handler(context)
 
 
 def _ask(check: Function, output: Any, run: Trajectory) -> bool:

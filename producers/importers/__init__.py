@@ -42,7 +42,7 @@ def _run_file(path: Path, settings: Settings) -> Iterator[Batch | Fault]:
 
 def _records(path: str, settings: Settings) -> Iterator[Batch | Fault]:
     found = False
-    for document in read_documents(path, settings.max_payload_bytes):
+    for document in read_documents(path, settings):
         found = True
         if isinstance(document, Fault):
             yield document

@@ -12,7 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
+from runreel.producers.importers.extent import ends_within
+from runreel.settings import Settings
+
 _BLOCK = 1 << 20
+_LONGEST_INDENT = 200
 _FILLER = re.compile(r"[\s,\ufeff\x1e\x1a]*")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 _decoder = json.JSONDecoder()
@@ -32,9 +36,10 @@ class Fault:
 class Document:
     value: Any
     line: int
+    size: int = 0
 
 
-def read_documents(path: str, limit: int) -> Iterator[Document | Fault]:
+def read_documents(path: str, settings: Settings) -> Iterator[Document | Fault]:
     """Top-level values and the items of top-level arrays.
 
     Items that are chat messages belong together, and come as one list for each array or file.
@@ -48,7 +53,7 @@ def read_documents(path: str, limit: int) -> Iterator[Document | Fault]:
                 raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
             encoding = json.detect_encoding(raw.peek(4)[:4])
             errors = "surrogateescape" if encoding.startswith("utf-8") else "strict"
-            yield from _Scanner(io.TextIOWrapper(raw, encoding, errors), path, limit).scan()
+            yield from _Scanner(io.TextIOWrapper(raw, encoding, errors), path, settings).scan()
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
         yield Fault(path, None, f"cannot read it: {getattr(error, 'strerror', None) or error}")
 
@@ -58,8 +63,10 @@ def _is_message(value: Any) -> bool:
 
 
 class _Scanner:
-    def __init__(self, file: TextIO, path: str, limit: int) -> None:
-        self._file, self._path, self._limit = file, path, limit
+    def __init__(self, file: TextIO, path: str, settings: Settings) -> None:
+        self._file, self._path = file, path
+        self._limit, self._most = settings.max_payload_bytes, settings.max_steps
+        self._depth = settings.max_depth
         self._text, self._at, self._line = "", 0, 1
         self._indent: str | None = ""
         """What precedes the current value on its line, if that is only white space."""
@@ -67,6 +74,7 @@ class _Scanner:
     def scan(self) -> Iterator[Document | Fault]:
         in_array = damaged = False
         messages: list[Document] = []
+        held = 0
         while mark := self._next_mark():
             if mark == ("]" if in_array else "["):
                 self._move(self._at + 1)
@@ -84,7 +92,14 @@ class _Scanner:
                     yield item
                 self._skip_record()
             elif _is_message(item.value):
-                messages.append(item)
+                held = item.size + (held if messages else 0)
+                if held > self._limit or len(messages) >= self._most:
+                    many = f"it has more than max_steps ({self._most:,}) messages"
+                    cause = self._too_large() if held > self._limit else many
+                    yield Fault(self._path, messages[0].line, cause)
+                    damaged, messages = True, []
+                elif not damaged:
+                    messages.append(item)
             else:
                 yield item
         if in_array and not damaged:
@@ -94,15 +109,18 @@ class _Scanner:
 
     def _next_mark(self) -> str:
         """The next character that is not filler, or "" at the end of the file."""
+        split = False
         while True:
             filler = _FILLER.match(self._text, self._at)
             assert filler
-            if filler.end() < len(self._text) or not self._read():
+            _, newline, indent = filler[0].rpartition("\n")
+            if newline:
+                self._indent = indent
+            elif self._indent is not None and len(self._indent) < _LONGEST_INDENT and split:
+                self._indent += indent
+            self._move(filler.end())
+            if self._at < len(self._text) or not (split := self._read()):
                 break
-        _, newline, indent = filler[0].rpartition("\n")
-        if newline:
-            self._indent = indent
-        self._move(self._at + len(filler[0]))
         return self._text[self._at : self._at + 1]
 
     def _value(self) -> Document | Fault:
@@ -112,19 +130,39 @@ class _Scanner:
             except json.JSONDecodeError as error:
                 unfinished = error.pos > len(self._text) - 16 or "Unterminated" in error.msg
                 if unfinished and len(self._text) - self._at > self._limit:
-                    return self._fault(f"larger than max_payload_bytes ({self._limit:,})")
+                    return self._fault(self._too_large())
                 line = self._line + self._text.count("\n", self._at, error.pos)
                 if not (unfinished and self._read()):
                     where = f" on line {line}" if line != self._line else ""
                     return self._fault(f"not valid JSON: {error.msg.removesuffix(' at')}{where}")
-            except (RecursionError, ValueError) as error:
+                if len(self._text) - self._at > 2 * _BLOCK and not self._fits():
+                    return self._fault(self._too_large())
+            except MemoryError:
+                return self._fault("there is not enough memory to read it")
+            except RecursionError:
+                return self._fault(f"nested deeper than max_depth ({self._depth})")
+            except ValueError as error:
                 return self._fault(f"not readable as JSON: {error}")
             else:
+                if end - self._at > self._limit:
+                    return self._fault(self._too_large())
                 if _NOT_UTF8.search(self._text, self._at, end):
                     return self._fault("not UTF-8; save the file as UTF-8 or UTF-16")
-                document = Document(value, self._line)
+                document = Document(value, self._line, end - self._at)
                 self._move(end)
                 return document
+
+    def _fits(self) -> bool:
+        """Reads on until the value ends or passes the limit, and says which."""
+        while not ends_within(self._text, self._at, min(self._at + self._limit, len(self._text))):
+            if len(self._text) - self._at > self._limit:
+                return False
+            if not self._read(self._limit + 1 - (len(self._text) - self._at)):
+                break
+        return True
+
+    def _too_large(self) -> str:
+        return f"larger than max_payload_bytes ({self._limit:,})"
 
     def _fault(self, cause: str) -> Fault:
         return Fault(self._path, self._line, cause)
@@ -147,8 +185,8 @@ class _Scanner:
             self._indent = None
         self._at = position
 
-    def _read(self) -> bool:
-        more = self._file.read(max(_BLOCK, len(self._text) - self._at))
+    def _read(self, size: int = 0) -> bool:
+        more = self._file.read(size or max(_BLOCK, len(self._text) - self._at))
         if more:
             self._text, self._at = self._text[self._at :] + more, 0
         return bool(more)

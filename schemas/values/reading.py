@@ -84,7 +84,12 @@ def decode(
                 raise
             raise classes.UnknownClass(f"a {node['class']} cannot be rebuilt: {error}") from error
 
-    return json.loads(data, object_hook=rebuild)
+    try:
+        return json.loads(data, object_hook=rebuild)
+    except (ValueError, classes.UnknownClass):
+        raise
+    except Exception as error:  # each type's constructor has its own way to refuse
+        raise ValueError(f"not a typed value: {error!r}") from error
 
 
 def _dataclass(kind: Any, node: Node) -> Any:

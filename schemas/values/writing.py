@@ -4,8 +4,10 @@ import json
 import math
 import reprlib
 from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Collection
 from dataclasses import fields, is_dataclass
 from enum import Enum
+from itertools import islice
 from types import MappingProxyType, MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -13,6 +15,10 @@ from runreel.schemas.values.standard import TAG, form_of
 
 FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str)}
 BASES = {kind.__name__: kind for kind in (str, int, float, bytes, list, tuple, dict, set)}
+_SEQUENCES = (list, tuple, set, frozenset, deque)
+_WIDEST_NUMBER = 24
+_LONG = 1 << 20
+_WORTH_KEEPING = 4096
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
@@ -30,7 +36,10 @@ def encode(value: object, *, max_depth: int = 200, max_bytes: int = 64 << 20) ->
     """Never raises: what cannot be encoded is described."""
     writer = _Writer(max_depth, max_bytes)
     try:
-        data = dump(writer.write(value, 0))
+        tree = writer.write(value, 0)
+        if writer.size > max_bytes:
+            raise writer.too_large()
+        data = dump(tree)
         if len(data) > max_bytes:
             raise writer.too_large()
     except Exception as error:  # a hostile property, a dict that another thread is changing
@@ -57,8 +66,9 @@ def is_validation_error(kind: type) -> bool:
 class _Writer:
     def __init__(self, max_depth: int, max_bytes: int) -> None:
         self._max_depth, self._max_bytes = max_depth, max_bytes
-        self._size = 0
+        self.size = 0
         self._inside: set[int] = set()
+        self._written: dict[tuple[int, int, bool], tuple[object, Any, int]] = {}
         self._optional = False
         self.inexact: str | None = None
 
@@ -66,9 +76,17 @@ class _Writer:
         return _Refused(f"the value is larger than max_payload_bytes ({self._max_bytes:,})")
 
     def write(self, value: Any, depth: int) -> Any:
+        """`size` never overstates, so that only what is past the limit is refused."""
         kind = type(value)
-        self._size += len(value) + 1 if kind is str or kind is bytes else 1
-        if self._size > self._max_bytes:
+        if kind is str:
+            self.size += len(value) + 2 if len(value) < _LONG else self._text_size(value)
+        elif kind is int:
+            self.size += (value.bit_length() >> 2) + 1
+        elif kind is bytes or kind is bytearray:
+            self.size += len(value) * 4 // 3
+        else:
+            self.size += 1
+        if self.size > self._max_bytes:
             raise self.too_large()
         if kind is str or value is None or kind is bool:
             return value
@@ -78,16 +96,49 @@ class _Writer:
             raise _Refused(f"the value is nested deeper than max_depth ({self._max_depth})")
         if id(value) in self._inside:
             return self._describe(f"<{kind.__qualname__}>", "the value contains itself")
+        # A few lists that each hold the next one twice would otherwise take minutes to refuse.
+        if self._written and (known := self._written.get((id(value), depth, self._optional))):
+            self.size += known[2]
+            return known[1]
+        before = self.size
+        if kind in _SEQUENCES and len(value) > _WORTH_KEEPING:
+            self._check_room(value)
         self._inside.add(id(value))
         try:
+            written: Any
             if kind is list:
-                return [self.write(item, depth + 1) for item in value]
-            if kind is dict and TAG not in value and all(type(key) is str for key in value):
-                self._size += sum(map(len, value))
-                return {key: self.write(item, depth + 1) for key, item in value.items()}
-            return self._standard(value, depth + 1) or self._instance(value, depth + 1)
+                written = [self.write(item, depth + 1) for item in value]
+            elif kind is dict and TAG not in value and all(type(key) is str for key in value):
+                self.size += sum(map(len, value)) + 3 * len(value)
+                written = {key: self.write(item, depth + 1) for key, item in value.items()}
+            else:
+                written = self._standard(value, depth + 1) or self._instance(value, depth + 1)
         finally:
             self._inside.remove(id(value))
+        if self.size - before > _WORTH_KEEPING:
+            self._written[id(value), depth, self._optional] = value, written, self.size - before
+        return written
+
+    def _text_size(self, text: str) -> int:
+        """Escapes and UTF-8 can make it six times its length, so it is measured in parts."""
+        size, room = 2, self._max_bytes - self.size
+        if not room // 6 < len(text) <= room:
+            return size + len(text)
+        for start in range(0, len(text), _LONG):
+            if (size := size + len(dump(text[start : start + _LONG])) - 2) > room:
+                break
+        return size
+
+    def _check_room(self, items: Collection[Any]) -> None:
+        """Refuses a long sequence by its length, or by its numbers, without visiting each item."""
+        room = self._max_bytes - self.size - 2 * len(items) + 1
+        rest = iter(items)
+        while 0 <= room < _WIDEST_NUMBER * len(items) and (part := list(islice(rest, 1 << 16))):
+            if not set(map(type, part)) <= {int, float} or max(map(abs, part)) >= 1 << 63:
+                break
+            room -= len(_dumps(part)) - 2 * len(part) - 1
+        if room < 0:
+            raise self.too_large()
 
     def _standard(self, value: Any, depth: int) -> dict[str, Any] | None:
         kind, name = type(value), type(value).__name__

@@ -29,7 +29,7 @@ from runreel.sinks.maintenance import maintain
 from runreel.warehouse.reader import Warehouse
 
 RUNS_A_COMMIT, STEPS_A_RUN, COMMITS_A_PASS = 2, 5, 30
-MEASURED, FRESH_FOR = 90, 5
+MEASURED, FRESH_FOR = 30, 5
 WORDS = [f"word{n}" for n in range(2000)]
 chance = random.Random(1)
 

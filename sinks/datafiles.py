@@ -63,6 +63,8 @@ def raw_bytes(file: DataFile) -> int:
 
 def bounds(table: Table, file: DataFile, column: str) -> tuple[Any, Any]:
     """The least and the greatest value, a time in microseconds. None where it is not known."""
+    if column not in table.schema().column_names:
+        return None, None
     field = table.schema().find_field(column)
     low, high = (
         (known or {}).get(field.field_id) for known in (file.lower_bounds, file.upper_bounds)

@@ -13,7 +13,7 @@ def groups(
 ) -> Iterator[list[T]]:
     """Disjoint groups of at most `target` in all, in which nothing outweighs the rest together.
 
-    So whatever is merged at least doubles. Half of `target` is large enough to be left alone.
+    So whatever is merged at least doubles, or reaches half of `target` and is then left alone.
     """
     waiting = sorted((item for item in items if size(item) < target // 2), key=size)
     while True:

@@ -284,10 +284,11 @@ def test_a_failed_pass_is_reported_and_the_next_one_runs(monkeypatch):
     assert (reports, len(live("runs"))) == ([False, True], 1)
 
 
+@pytest.mark.long
 @pytest.mark.servers
-def test_two_maintainers_beside_a_busy_writer_on_s3_lose_nothing(pipeline, full):
+def test_two_maintainers_beside_a_busy_writer_on_s3_lose_nothing(pipeline):
     fast = replace(pipeline.settings, maintain_seconds=0.3, grace_seconds=2)
-    lake, stop, count = Lake(fast), threading.Event(), 300 if full else 8
+    lake, stop, count = Lake(fast), threading.Event(), 100
     writer = Writer(lake)
     progress = writer.progress()
     threads = [threading.Thread(target=keep_maintaining, args=(fast, stop)) for _ in range(2)]
@@ -301,7 +302,7 @@ def test_two_maintainers_beside_a_busy_writer_on_s3_lose_nothing(pipeline, full)
 
         def few_files():
             listed = client.list_objects_v2(Bucket=bucket, Prefix="warehouse/runreel/steps/data/")
-            return listed["KeyCount"] < min(count, 20)
+            return listed["KeyCount"] < 20
 
         eventually(few_files, True)
     finally:

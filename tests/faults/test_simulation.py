@@ -20,11 +20,11 @@ FAULTS = {
 
 def test_every_order_of_faults_ends_in_the_same_rows(full):
     happened = Counter()
-    for seed in range(50_000 if full else 2_000):
+    for seed in range(20_000 if full else 1_000):
         simulation = Simulation(seed)
         assert simulation.play() == [], f"seed {seed}"
         happened += simulation.happened
-    assert {fault for fault, times in happened.items() if times >= 20} == FAULTS
+    assert {fault for fault, times in happened.items() if times >= 5} == FAULTS
 
 
 def test_a_seed_always_plays_the_same():

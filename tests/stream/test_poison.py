@@ -178,6 +178,7 @@ def test_a_run_that_always_raises_is_stored_unjudged_with_every_event(monkeypatc
     assert (row["status"], row["failed"], row["flags"]) == ("ok", False, ["unjudged"])
     assert codec.decode_event(step_row["event"]) == step(1)
     monkeypatch.undo()
+    stored.held["runs"]["r"][0]["stored_at"] = None  # the writer's column
     assert merge.rederive(stored.held, Settings())["runs"].append[0]["flags"] == []
 
 

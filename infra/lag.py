@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from runreel.errors import RunreelError
 from runreel.producers import kafka
@@ -43,7 +43,7 @@ def held(admin: AdminClient, topic: str, timeout: float) -> dict[int, range]:
         raise RunreelError(f"the topic {topic} does not exist; `runreel stream` creates it")
     first, end = (
         _offsets(admin, topic, described.partitions, spec, timeout)
-        for spec in (OffsetSpec.earliest(), OffsetSpec.latest())
+        for spec in (OffsetSpec.earliest(), OffsetSpec.latest())  # type: ignore[no-untyped-call]
     )
     return {number: range(first[number], end[number]) for number in sorted(first)}
 

@@ -5,7 +5,12 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 
 from confluent_kafka import KafkaException
-from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource, ResourceType
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    ClusterMetadata,
+    ConfigResource,
+    ResourceType,
+)
 
 from runreel.errors import RunreelError
 from runreel.infra import lag

@@ -18,6 +18,15 @@ groups:
           summary: No sink is running, so no run is stored.
           description: Runs wait in Kafka until its retention ends. Read the sink's log.
 
+      # Lag cannot be read while Kafka is down, so the two rules after this one stay quiet then.
+      - alert: RunreelNotReady
+        expr: runreel_ready == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A worker is out of touch with Kafka, its group or the tables.
+          description: Its /readyz gives the reason.
+
       - alert: RunreelStreamBehind
         expr: sum(runreel_stream_lag_messages) > 10000
         for: 15m

@@ -126,3 +126,17 @@ tests:
             exp_annotations:
               summary: Agents of shop dropped events.
               description: Those runs may not replay. Run `runreel doctor` where the agents run.
+
+  - name: a worker loses touch for longer than a rebalance
+    interval: 1m
+    input_series:
+      - {series: runreel_ready, values: 1x10 0x10}
+    alert_rule_test:
+      - {alertname: RunreelNotReady, eval_time: 13m}
+      - alertname: RunreelNotReady
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: A worker is out of touch with Kafka, its group or the tables.
+              description: Its /readyz gives the reason.

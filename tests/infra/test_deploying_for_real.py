@@ -86,7 +86,7 @@ def start():
     with ExitStack() as running:
 
         def started(name, command, variables):
-            log = running.enter_context(Path(f"{name}.log").open("w"))
+            log = running.enter_context(Path(f"{name}.log").absolute().open("w"))
             process = subprocess.Popen(command, stdout=log, stderr=log, env=variables)
             running.callback(lambda: print(name, Path(log.name).read_text()[-2000:]))
             running.callback(process.wait)

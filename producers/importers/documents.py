@@ -140,7 +140,7 @@ class _Scanner:
             except MemoryError:
                 return self._fault("there is not enough memory to read it")
             except RecursionError:
-                return self._fault(f"nested deeper than max_depth ({self._depth})")
+                return self._fault(f"JSON nested deeper than max_depth ({self._depth})")
             except ValueError as error:
                 return self._fault(f"not readable as JSON: {error}")
             else:

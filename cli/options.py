@@ -17,7 +17,8 @@ def command(
     commands: Commands, name: str, run: Callable[[Options], int | None], json: bool = False
 ) -> argparse.ArgumentParser:
     """The function's docstring is the command's help."""
-    parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+    summary = (run.__doc__ or "").replace("%", "%%")  # argparse formats it
+    parser = commands.add_parser(name, help=summary, description=run.__doc__)
     parser.set_defaults(run=run)
     if json:
         parser.add_argument("--json", action="store_true", help="print one JSON object a line")

@@ -1,10 +1,12 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
 
 import runreel
 from runreel import settings
+from runreel.cli.main import main
 from runreel.errors import RunreelError
 from tests.kit.commands import cli, runreel_process, script, spawn, sql, unused_address
 from tests.kit.runs import record
@@ -135,3 +137,14 @@ def test_settings_come_from_arguments_then_variables_then_the_file(monkeypatch):
     monkeypatch.setenv("RUNREEL_PARTITIONS", "-1")
     with pytest.raises(RunreelError, match="RUNREEL_PARTITIONS must be a whole number"):
         settings.load()
+
+
+def test_every_command_has_help(capsys):
+    def help_of(*command):
+        with pytest.raises(SystemExit, match="0"):
+            main([*command, "--help"])
+        return capsys.readouterr().out
+
+    commands = re.findall(r"^    (\w+)  ", help_of(), re.MULTILINE)
+    assert {"replay", "erase", "failures"} <= set(commands)
+    assert all(f"usage: runreel {name}" in help_of(name) for name in commands)

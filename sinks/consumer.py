@@ -146,6 +146,10 @@ class Sink:
                 value = whole[0]
                 self._batch.append(codec.decode(value, Assembled))
                 self._batch_bytes += len(value)
+        except chunks.Mismatch as error:
+            for place, chunk in error.partial.values():
+                letter = DeadLetter(self._topic, partition, place, str(error), message.key(), chunk)
+                self._bury(letter)
         except codec.Undecodable as error:
             self._bury(DeadLetter(self._topic, partition, offset, str(error), message.key(), value))
         # A stream job that died between chunks sends the whole run again after its restart.

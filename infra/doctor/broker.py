@@ -17,6 +17,7 @@ from runreel.infra import lag
 from runreel.infra.doctor.findings import Finding, fault, ok, size, span, warning
 from runreel.producers import kafka
 from runreel.settings import Settings
+from runreel.sinks import dead_letters
 
 _LARGE_LAG = 10_000
 _DAY_MS = 86_400_000
@@ -63,6 +64,8 @@ def examine(settings: Settings, timeout: float) -> Iterator[Finding]:
     except RunreelError as error:
         yield warning("lag", str(error), "allow this user to describe the groups and topics")
         return
+    if dead:  # some of its messages are receipts, and some letters have been sent again
+        dead = sum(letter.state != "resent" for letter in dead_letters.letters(settings))
     detail = f"messages in {settings.topic('dead')}: {dead:,}"
     yield warning("dead", detail, "`runreel dead` gives each cause") if dead else ok("dead", detail)
 

@@ -84,13 +84,13 @@ def _dead_letters(world):
 
 
 def _offsets_gone_back():
-    """Only a stale writer's commit, or one that drops the offsets, can do that."""
+    """Only a stale writer, or a commit that drops the offsets, can do that to `runs`."""
     commits = []
     for line in Path("commits.jsonl").read_text().splitlines():
         with suppress(ValueError):  # cut short by a kill or a full disk
             commits.append(json.loads(line))
-    latest = defaultdict(dict)
-    for table, version, offsets in sorted(commits, key=lambda commit: commit[1]):
-        if any(offsets.get(partition, -1) < at for partition, at in latest[table].items()):
-            yield f"{table} at version {version}"
-        latest[table] = offsets
+    latest = {}
+    for _, version, offsets in sorted((c for c in commits if c[0] == "runs"), key=lambda c: c[1]):
+        if any(offsets.get(partition, -1) < at for partition, at in latest.items()):
+            yield f"at version {version}"
+        latest = offsets

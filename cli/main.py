@@ -15,16 +15,18 @@ from runreel.cli import (
     learning,
     maintaining,
     reading,
+    receiving,
     recovering,
     replaying,
     services,
     terminal,
+    viewing,
 )
 from runreel.errors import RunreelError, needs_extra
 
 _GROUPS = (
-    *(services, checking, importing, exporting, reading, analysis, flagging, learning),
-    *(replaying, maintaining, recovering),
+    *(services, receiving, checking, importing, exporting, viewing, reading, analysis, flagging),
+    *(learning, replaying, maintaining, recovering),
 )
 
 

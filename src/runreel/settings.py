@@ -68,6 +68,11 @@ class Settings:
     keep_good_steps_days: float | None = None
     keep_steps_days: float | None = None
 
+    token: str | None = field(default=None, repr=False)
+    upstreams: Mapping[str, str] = field(default_factory=dict, repr=False)
+    schema_registry: str | None = field(default=None, repr=False)
+    trace_seconds: float = 20.0
+
     metrics_address: str | None = None
     log_format: str = "text"
 
@@ -87,6 +92,7 @@ class Settings:
     services: Services = field(default_factory=dict)
 
     max_payload_bytes: int = 64 * MIB
+    max_request_bytes: int = 64 * MIB
     max_steps: int = 100_000
     max_depth: int = 200
     max_spool_bytes: int = 1024 * MIB
@@ -134,7 +140,7 @@ _TYPES = {each.name: each.type for each in fields(Settings) if each.name != "on_
 _COLLECTIONS = (tuple[str, ...], Mapping[str, str], Services)
 _OPTIONAL = {int | None: int, float | None: float, Path | None: Path}
 _BY_SERVICE = ("agent", "check", "loop_repeats", "budget_", "severities", "rules", "spike_")
-_SECRET = ("webhook", "catalog", "kafka_properties")
+_SECRET = ("webhook", "catalog", "kafka_properties", "token", "upstreams", "schema_registry")
 _PRICED = ("input", "output", "cache_read", "cache_write")
 
 

@@ -1,0 +1,1 @@
+"""Measures runreel beside its peers. `python -m benchmarks --help` says how."""

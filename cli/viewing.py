@@ -1,0 +1,5 @@
+from runreel.cli.options import Commands
+
+
+def register(commands: Commands) -> None:
+    pass

@@ -1,0 +1,1 @@
+"""The OTLP receiver and the recording proxy."""

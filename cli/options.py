@@ -47,6 +47,7 @@ def open_warehouse() -> "Warehouse":
 @contextmanager
 def job() -> Iterator["Settings"]:
     """The settings of a long-running command, whose log also gets the reason that it stopped."""
+    import gc
     import logging
 
     from runreel import monitoring, settings
@@ -54,6 +55,9 @@ def job() -> Iterator["Settings"]:
 
     loaded = settings.load()
     monitoring.log_to_stderr(loaded.log_format)
+    # A job holds many objects and makes few cycles, so the usual collections are mostly waste.
+    gc.freeze()
+    gc.set_threshold(50_000, 5, 10)
     try:
         yield loaded
     except Exception as error:

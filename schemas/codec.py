@@ -6,7 +6,9 @@ version is written; all are read.
 
 import io
 import json
-from dataclasses import dataclass
+import struct
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -15,7 +17,8 @@ import fastavro
 from fastavro.repository.base import AbstractSchemaRepository
 from fastavro.schema import fingerprint, load_schema, to_parsing_canonical_form
 
-from runreel.schemas.events import Delta, Error, Event, Http, Usage
+from runreel.schemas import unpacking
+from runreel.schemas.events import Delta, Error, Event, Http, Step, Usage
 from runreel.schemas.messages import Alert, Assembled, Batch, Chunk, DeadLetter, Flag, Message
 
 M = TypeVar("M", bound=Message)
@@ -35,6 +38,7 @@ _MESSAGES: dict[type, str] = {
     DeadLetter: "DeadLetter",
 }
 _EVENTS = {f"runreel.{kind.__name__}": kind for kind in get_args(Event)}
+_DAMAGED = (IndexError, ValueError, struct.error)
 _NESTED = {"delta": Delta, "http": Http, "error": Error, "usage": Usage}
 
 
@@ -78,6 +82,17 @@ def _schema(name: str, version: int) -> _Schema:
     return _Schema(parsed, _MARKER + bytes.fromhex(crc))
 
 
+@cache
+def _headers(name: str) -> tuple[bytes, ...]:
+    return tuple(_schema(name, version).header for version in range(1, _NEWEST + 1))
+
+
+@cache
+def _unpack() -> unpacking.Unpack:
+    nested = {f"runreel.{kind.__name__}": kind for kind in _NESTED.values()}
+    return unpacking.compiled(_schema("Event", _NEWEST).parsed, _EVENTS | nested)
+
+
 def _written_with(name: str, data: bytes) -> _Schema | None:
     for version in range(_NEWEST, 0, -1):
         if data.startswith((schema := _schema(name, version)).header):
@@ -86,6 +101,14 @@ def _written_with(name: str, data: bytes) -> _Schema | None:
 
 
 def encode(message: Message) -> bytes:
+    if isinstance(message, Assembled) and message.events:
+        # Its events were decoded a moment ago, so their bytes are spliced in.
+        empty = encode(replace(message, events=[]))
+        size, start = unpacking.long_at(empty, _HEADER_SIZE)
+        count = io.BytesIO()
+        fastavro.schemaless_writer(count, "long", len(message.events))
+        head, tail = empty[: start + size], empty[start + size :]
+        return b"".join([head, count.getvalue(), *map(_body, message.events), tail])
     record = dict(vars(message))
     if "events" in record:
         record["events"] = [_event_record(event) for event in record["events"]]
@@ -98,10 +121,13 @@ def encode(message: Message) -> bytes:
 
 def decode(data: bytes, kind: type[M]) -> M:
     """Raises Undecodable, and nothing else, for any bytes that are not a valid `kind`."""
-    record = _read(_MESSAGES[kind], data)
+    name = _MESSAGES[kind]
+    if not (kind in (Batch, Assembled) and (record := _read_quickly(name, data))):
+        record = _read(name, data)
+        if "events" in record:
+            record["events"] = [_event(event) for event in record["events"]]
     if "events" in record:
         check_run_id(record["run_id"])
-        record["events"] = [_event(event) for event in record["events"]]
     if "flags" in record:
         record["flags"] = [Flag(**flag) for flag in record["flags"]]
     if "flag" in record:
@@ -111,14 +137,19 @@ def decode(data: bytes, kind: type[M]) -> M:
 
 
 def is_chunk(data: bytes) -> bool:
-    return _written_with("Chunk", data) is not None
+    return data.startswith(_headers("Chunk"))
 
 
 def encode_event(event: Event) -> bytes:
-    return _write("Event", _event_record(event))
+    return _schema("Event", _NEWEST).header + _body(event)
 
 
 def decode_event(data: bytes) -> Event:
+    if data.startswith(_schema("Event", _NEWEST).header):
+        with suppress(*_DAMAGED):
+            event, end = _unpack()(data, _HEADER_SIZE)
+            if end == len(data):
+                return _timely(event)
     return _event(_read("Event", data))
 
 
@@ -133,6 +164,35 @@ def _write(name: str, record: dict[str, Any]) -> bytes:
     out.write(schema.header)
     fastavro.schemaless_writer(out, schema.parsed, record)
     return out.getvalue()
+
+
+def _body(event: Event) -> bytes:
+    return getattr(event, "encoded", b"") or _write("Event", _event_record(event))[_HEADER_SIZE:]
+
+
+def _read_quickly(name: str, data: bytes) -> dict[str, Any] | None:
+    """None for whatever is old, odd, huge or damaged: fastavro reads that, or names its fault."""
+    if not data.startswith(_schema(name, _NEWEST).header) or len(data) > _MAX_BATCH_READS:
+        return None
+    events: list[Event] = []
+    unpack, keep = _unpack(), object.__setattr__
+    try:
+        size, at = unpacking.long_at(data, _HEADER_SIZE)
+        count, start = unpacking.long_at(data, at + size)
+        if size < 0 or count <= 0:
+            return None
+        for _ in range(count):
+            event, end = unpack(data, start)
+            keep(event, "encoded", data[start:end])
+            events.append(_timely(event))
+            start = end
+        if data[start]:  # more blocks
+            return None
+        if name == "Batch" and start + 1 == len(data):
+            return {"run_id": data[at : at + size].decode(), "events": events}
+        return _read(name, data[: at + size] + data[start:]) | {"events": events}
+    except _DAMAGED:
+        return None
 
 
 def _read(name: str, data: bytes) -> dict[str, Any]:
@@ -176,8 +236,11 @@ def _event(record: dict[str, Any]) -> Event:
     for field, kind in _NESTED.items():
         if body.get(field) is not None:
             body[field] = kind(**body[field])
-    for field in ("at_us", "started_us", "ended_us"):
-        if not 0 <= (body.get(field) or 0) < _YEAR_10000_US:
-            raise Undecodable(f"{field} is {body[field]}, which is not microseconds since 1970")
-    event: Event = _EVENTS[name](**body)
+    return _timely(_EVENTS[name](**body))
+
+
+def _timely(event: Event) -> Event:
+    for at in (event.started_us, event.ended_us) if isinstance(event, Step) else (event.at_us,):
+        if at and not 0 <= at < _YEAR_10000_US:
+            raise Undecodable(f"a time is {at}, which is not microseconds since 1970")
     return event

@@ -56,8 +56,17 @@ class Delta:
     copies: Sequence[int]
 
 
+class _Decodable:
+    """An event that was decoded keeps its bytes here, apart from its fields, for the next hop."""
+
+    __slots__ = ("encoded",)
+
+    def __getstate__(self) -> object:
+        return vars(self)
+
+
 @dataclass(frozen=True, kw_only=True)
-class RunStarted:
+class RunStarted(_Decodable):
     source: str
     seq: int = 0
     at_us: int | None = None
@@ -74,7 +83,7 @@ class RunStarted:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class Step(_Decodable):
     source: str
     seq: int
     kind: Kind
@@ -115,7 +124,7 @@ class Step:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunEnded:
+class RunEnded(_Decodable):
     source: str
     seq: int
     at_us: int | None = None
@@ -129,7 +138,7 @@ class RunEnded:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Label:
+class Label(_Decodable):
     source: str
     seq: int = 0
     at_us: int | None = None
@@ -138,14 +147,14 @@ class Label:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Heartbeat:
+class Heartbeat(_Decodable):
     source: str = "heartbeat"
     seq: int = 0
     at_us: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Silence:
+class Silence(_Decodable):
     """Makes "the run fell silent" a member of the event set, so flags depend on that alone."""
 
     source: str = "assembler"

@@ -28,6 +28,7 @@ from runreel.stream.spikes import Spikes
 log = logging.getLogger("runreel.stream")
 _TICK_SECONDS = 1.0
 _FINISH_SECONDS = 5.0
+_YIELD_SECONDS = 0.02
 
 
 def run(settings: Settings) -> None:
@@ -81,41 +82,50 @@ class Job:
             topic_disable_leader=True,
             table_standby_replicas=0,
             stream_wait_empty=False,
-            stream_buffer_maxsize=256,
             consumer_auto_offset_reset="earliest",
             broker_session_timeout=10.0,
             broker_heartbeat_interval=1.0,
             producer_compression_type="zstd",
             producer_max_request_size=settings.max_message_bytes + 100_000,
             producer_max_batch_size=256 << 10,
+            producer_linger=0.05,
             key_serializer="raw",
             value_serializer="raw",
             **secured,
         )
         self.app = app
-        events = self.app.topic(settings.topic("events"), acks=False)
-        self.app.agent(events, name="assemble")(self._assemble)
+        self._events = app.topic(settings.topic("events"), acks=False)
+        app.topics.add(self._events)
+        app.consumer._drain_messages = self._assemble
         self.app.task(self._keep_time)
         self.app.task(self._keep_committing)
         self.app.on_before_shutdown.connect(self._finish)
         self.app.on_partitions_revoked.connect(self._revoked)
         self.app.on_partitions_assigned.connect(self._assigned)
 
-    async def _assemble(self, stream: Any) -> None:
+    async def _assemble(self, fetcher: Any) -> None:
+        """Stands in for Faust's own loop, which spends 200 µs on tasks for each message."""
+        consumer = self.app.consumer
         try:
-            async for event in stream.events():
-                message = event.message
-                partition = self._partitions.get(message.tp)
-                # One fetched before a rebalance will be read again, from the committed offset.
-                if partition and message.generation_id == self.app.consumer_generation_id:
-                    out = partition.add(
-                        message.key, message.value, message.offset, message.timestamp
-                    )
-                    metrics.MESSAGES.inc()
-                    await self._send(partition, out)
-                    await self._bound_memory()
-        except Exception as error:  # Faust would restart the agent, and skip the event
-            await self._crash(error)
+            while not (consumer.should_stop or fetcher.should_stop):
+                await asyncio.sleep(0)
+                count, due = 0, time.monotonic() + _YIELD_SECONDS
+                # It stops short at a rebalance, and the rest is read again from the last commit.
+                async for tp, message in consumer.getmany(timeout=1.0):
+                    if partition := self._partitions.get(tp):
+                        count += 1
+                        key, value, offset = message.key, message.value, message.offset
+                        if out := partition.add(key, value, offset, message.timestamp):
+                            await self._send(partition, out)
+                    if time.monotonic() > due:
+                        await self._bound_memory()
+                        await asyncio.sleep(0)
+                        due = time.monotonic() + _YIELD_SECONDS
+                await self._bound_memory()
+                metrics.MESSAGES.inc(count)
+        except Exception as error:  # Faust would go on, and skip the event
+            if not self.app.should_stop:
+                await self._crash(error)
 
     async def _send(self, partition: Partition, out: Iterable[Outgoing]) -> None:
         for outgoing in out:
@@ -138,7 +148,7 @@ class Job:
 
     async def _bound_memory(self) -> None:
         partitions, limit = self._partitions.values(), self._settings.max_buffer_bytes
-        if (excess := sum(p.assembler.held_bytes for p in partitions) - limit) > 0:
+        while (excess := sum(p.assembler.held_bytes for p in partitions) - limit) > 0:
             fullest = max(partitions, key=lambda partition: partition.assembler.held_bytes)
             await self._send(fullest, fullest.shed(fullest.assembler.held_bytes - excess))
 

@@ -3,7 +3,8 @@
 A run leaves in one of four ways:
 
     complete   RunEnded and every step that it counts have come
-    silent     nothing has come for abandon_seconds; a Silence event is added
+    silent     nothing has come for abandon_seconds, or for trace_seconds if the run has no end
+               marker; a Silence event is added
     fragment   it has been held for fragment_seconds, or memory is short; it stays open
     stray      labels for a run that is not open, or an end whose earlier events never came here
 
@@ -32,7 +33,7 @@ class Piece:
     offset: int
 
 
-@dataclass
+@dataclass(slots=True)
 class _OpenRun:
     heard_at: float
     heard_offset: int
@@ -53,6 +54,7 @@ class Assembler:
         self._settings = settings
         self._open: OrderedDict[str, _OpenRun] = OrderedDict()  # least recently heard first
         self._holding: OrderedDict[str, _OpenRun] = OrderedDict()  # longest held first
+        self._traces: OrderedDict[str, _OpenRun] = OrderedDict()  # those with no end marker
         self._ending: OrderedDict[str, float] = OrderedDict()
         self._latest, self._shuffled = 0.0, False
         self.held_bytes = 0
@@ -76,13 +78,16 @@ class Assembler:
         self._latest = max(self._latest, now)
         run_id = batch.run_id
         run = self._open.get(run_id)
-        if run is None and all(isinstance(event, Label) for event in batch.events):
+        alive = any(type(event) is not Label for event in batch.events)
+        if run is None and not alive:
             return [Piece(run_id, list(batch.events), offset)] if batch.events else []
         if run is None:
             run = self._open[run_id] = _OpenRun(now, offset)
-        if not all(isinstance(event, Label) for event in batch.events):  # no sign of life
+        if alive:
             run.heard_at, run.heard_offset = max(run.heard_at, now), offset
             self._open.move_to_end(run_id)
+            if run_id in self._traces:
+                self._traces.move_to_end(run_id)
 
         before = len(run.events)
         for event in batch.events:
@@ -96,6 +101,8 @@ class Assembler:
                 run.step_count += 1
             elif isinstance(event, RunStarted):
                 run.started = True
+                if event.open_ended:
+                    self._traces[run_id] = run
             elif isinstance(event, RunEnded):
                 run.ended, self._ending[run_id] = event, now
         if len(run.events) > before:
@@ -115,16 +122,11 @@ class Assembler:
         while self._ending and now - next(iter(self._ending.values())) >= _STRAGGLER_SECONDS:
             pieces += self._close(next(iter(self._ending)))
         if self._shuffled:
-            self._open = OrderedDict(sorted(self._open.items(), key=lambda run: run[1].heard_at))
+            self._open, self._traces = _by_time(self._open), _by_time(self._traces)
             self._shuffled = False
-        while self._open and judge_silence:
-            run_id, run = next(iter(self._open.items()))
-            if now - run.heard_at < settings.abandon_seconds:
-                break
-            run.offset = min(run.offset if run.events else offset, run.heard_offset)
-            if not run.ended:
-                run.events.append(Silence(at_us=int(min(run.heard_at, _LAST_SECOND) * 1e6)))
-            pieces += self._close(run_id)
+        pieces += self._silent(self._traces, now - settings.trace_seconds, offset)
+        if judge_silence:
+            pieces += self._silent(self._open, now - settings.abandon_seconds, offset)
         while self._holding:
             run_id, run = next(iter(self._holding.items()))
             if now - run.held_since < settings.fragment_seconds:
@@ -144,10 +146,26 @@ class Assembler:
         return min(held + [run.heard_offset for run in self._open.values()], default=None)
 
     def unfinished(self) -> dict[str, float]:
-        """When each run that has not ended was last heard."""
-        return {run_id: run.heard_at for run_id, run in self._open.items() if not run.ended}
+        """For each run that has not ended, the time from which abandon_seconds would close it."""
+        sooner = max(self._settings.abandon_seconds - self._settings.trace_seconds, 0)
+        return {
+            run_id: run.heard_at - sooner * (run_id in self._traces)
+            for run_id, run in self._open.items()
+            if not run.ended
+        }
+
+    def _silent(self, runs: dict[str, _OpenRun], since: float, offset: int) -> Iterator[Piece]:
+        while runs:
+            run_id, run = next(iter(runs.items()))
+            if run.heard_at > since:
+                break
+            run.offset = min(run.offset if run.events else offset, run.heard_offset)
+            if not run.ended:
+                run.events.append(Silence(at_us=int(min(run.heard_at, _LAST_SECOND) * 1e6)))
+            yield from self._close(run_id)
 
     def _close(self, run_id: str) -> Iterator[Piece]:
+        self._traces.pop(run_id, None)
         self._ending.pop(run_id, None)
         return self._release(run_id, self._open.pop(run_id))
 
@@ -156,3 +174,7 @@ class Assembler:
         self.held_bytes -= run.size
         events, run.events, run.size = run.events, [], 0
         return iter([Piece(run_id, events, run.offset)] if events else [])
+
+
+def _by_time(runs: dict[str, _OpenRun]) -> OrderedDict[str, _OpenRun]:
+    return OrderedDict(sorted(runs.items(), key=lambda item: item[1].heard_at))

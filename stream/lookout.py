@@ -1,6 +1,7 @@
 """Watches open runs for loops and spent budgets, so that alerts need not wait. Pure."""
 
 import logging
+import re
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
@@ -12,6 +13,7 @@ from runreel.stream.rules import budgets
 
 log = logging.getLogger("runreel.stream")
 _REMEMBERED_ALERTS = 20_000
+_CALLS_A_TOOL = re.compile(rb"tool|function")  # in any provider's reply that does
 
 
 @dataclass
@@ -19,6 +21,31 @@ class _Watched:
     events: list[Event] = field(default_factory=list)
     size: int = 0
     heard_us: int | None = None
+    answers: dict[int, int] = field(default_factory=dict)
+    """How often a tool gave each answer, by its hash."""
+    calls: int = 0
+    repeats: int = 0
+    settings: Settings | None = None
+
+    def add(self, event: Event) -> None:
+        self.events.append(event)
+        if isinstance(event, Step) and event.kind == "tool":
+            answer = hash((event.name, event.response))
+            self.answers[answer] = count = self.answers.get(answer, 0) + 1
+            self.repeats = max(self.repeats, count)
+        elif isinstance(event, Step) and event.kind != "value":
+            self.calls += bool(_CALLS_A_TOOL.search(event.response or b""))
+
+    def may_be_flagged(self) -> bool:
+        """Most runs have no budget and no repeats, and so need not be read."""
+        if (settings := self.settings) is None:  # its service, and so its thresholds, are unknown
+            return False
+        budgets = (settings.budget_tokens, settings.budget_usd, settings.budget_seconds)
+        return (
+            any(budgets)
+            or len(self.events) > (settings.budget_steps or len(self.events))
+            or (self.repeats or self.calls) >= settings.loop_repeats
+        )
 
 
 class Lookout:
@@ -39,17 +66,20 @@ class Lookout:
             return
         if run_id not in self._runs and not any(isinstance(e, RunStarted | Step) for e in events):
             return
-        run = self._runs.setdefault(run_id, _Watched())
+        run = self._runs.get(run_id) or self._runs.setdefault(run_id, _Watched())
         self._runs.move_to_end(run_id)
         for event in events:
             if isinstance(event, Heartbeat):
                 run.heard_us = event.at_us or run.heard_us
             else:
-                run.events.append(event)
+                run.add(event)
+            if isinstance(event, RunStarted):
+                run.settings = self._settings.for_service(event.service)
         run.size += size
         self._size += size
         # Each look reads the whole run, so a long one is looked at less often.
-        self._due.setdefault(run_id, now + max(1, len(run.events) / 100, run.size / MIB))
+        if run.may_be_flagged():
+            self._due.setdefault(run_id, now + max(1, len(run.events) / 100, run.size / (4 * MIB)))
         while self._size > self._settings.max_buffer_bytes // self._settings.partitions:
             self.forget(next(iter(self._runs)))
 
@@ -74,8 +104,7 @@ class Lookout:
 
     def _alerts(self, run_id: str, watched: _Watched) -> list[Alert]:
         run = derive.trajectory(run_id, watched.events)
-        if run.started is None:  # its service, and so its thresholds, are unknown
-            return []
+        assert run.started
         settings = self._settings.for_service(run.service)
         found = [rule(run, settings) for rule in rules.LIVE]
         found.append(budgets.time_budget(run, settings, watched.heard_us))

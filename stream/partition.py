@@ -13,6 +13,8 @@ from runreel.stream.assembler import Assembler, Piece
 from runreel.stream.lookout import Lookout
 from runreel.stream.spikes import Spikes
 
+_TICK_SECONDS = 0.25
+_EVENT_BYTES = 2000  # of memory, beside its content
 _MAX_OUTAGE_GAP = 0.25  # of abandon_seconds: a longer jump in time may have been an outage
 
 
@@ -36,10 +38,12 @@ class Partition:
         self._joiner = chunks.Joiner()
         # A step's request and its response may each be as large as a payload.
         self._largest = 2 * settings.max_payload_bytes + settings.max_message_bytes + MIB
+        share = settings.max_buffer_bytes // settings.partitions
+        self._chunk_room = max(self._largest * 9 // 8, share)
         self._spans: deque[tuple[int, int, float]] = deque()  # of joined messages: offsets, time
         self.assembler = Assembler(settings)
         self._undelivered: Counter[int] = Counter()
-        self._now = self._patient_until = 0.0
+        self._now = self._patient_until = self._ticked_at = 0.0
         self.next_offset: int | None = None
 
     def add(self, key: bytes | None, value: bytes | None, offset: int, at: float) -> list[Outgoing]:
@@ -61,17 +65,16 @@ class Partition:
             out = self._dead_chunks(str(error), error.partial)
         except codec.Undecodable as error:
             out = [self._dead(str(error), key, value, began)]
-        room = max(
-            self._largest * 9 // 8, self._settings.max_buffer_bytes // self._settings.partitions
-        )
-        for lost in self._joiner.give_up(-math.inf, room):
+        room = self._chunk_room
+        for lost in self._joiner.give_up(-math.inf, room) if self._joiner.held_bytes else ():
             cause = f"unfinished messages fill the {room:,} bytes that max_buffer_bytes allows"
             out += self._dead_chunks(cause, lost)
-        return out + self.tick(at)
+        return out + self.tick(at) if self._now - self._ticked_at >= _TICK_SECONDS else out
 
     def tick(self, now: float) -> list[Outgoing]:
         """Call it with the wall clock only while the partition is known to be read to its end."""
         self._advance(now)
+        self._ticked_at = self._now
         judge = self._now >= self._patient_until
         out = self._publish(self.assembler.expire(self._now, self.next_offset or 0, judge))
         out += [self._alert(each, self.next_offset or 0) for each in self._lookout.look(self._now)]
@@ -118,8 +121,10 @@ class Partition:
             refused = {(step.source, step.seq) for step in surplus}
             kept = [e for e in batch.events if (e.source, e.seq) not in refused]
             batch = Batch(batch.run_id, kept or [Heartbeat()])  # it must stay open, and counted
-        self._lookout.add(batch, len(value), self._now)
-        return out + self._publish(self.assembler.add(batch, offset, len(value), self._now))
+        size = 2 * len(value) + _EVENT_BYTES * len(batch.events)  # each keeps its bytes too
+        self._lookout.add(batch, size, self._now)
+        pieces = self.assembler.add(batch, offset, size, self._now)
+        return out + self._publish(pieces) if pieces else out
 
     def _check_requests(self, batch: Batch) -> None:
         """A small delta can describe a huge request. Redaction may add a little to any."""

@@ -1,11 +1,8 @@
 """Reads, out of each step's raw bytes, its usage and the text that it added to the run."""
 
-import json
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from runreel.schemas import values
 from runreel.schemas.deltas import BrokenDelta
@@ -16,11 +13,13 @@ from runreel.stream import spans
 from runreel.stream.dialects import dialect_of
 from runreel.stream.dialects.calls import Dialect, parse
 from runreel.stream.prices import cost_usd
+from runreel.stream.prompts import UNREADABLE, Conversation
 from runreel.stream.tool_errors import is_pause, returned_error
 
+T = TypeVar("T")
 MAX_TEXT = 100_000  # characters; longer text is cut and says so, and the event keeps it all
 _MAX_USAGE = 1 << 40
-_UNREADABLE = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
+_BLANK = Reading()
 _FILTERED = (
     *("content_filter", "content_filtered", "guardrail_intervened", "refusal"),
     *("SAFETY", "PROHIBITED_CONTENT", "BLOCKLIST", "SPII", "IMAGE_SAFETY", "RECITATION"),
@@ -38,7 +37,7 @@ class Readings:
 
     @cached_property
     def _all(self) -> list[Reading]:
-        conversation = _Conversation()
+        conversation = Conversation(self._requests)
         return [_read(step, self._requests, conversation) for step in self._steps]
 
 
@@ -70,37 +69,45 @@ def _priced(reading: Reading, step: Step, prices: Mapping[str, str]) -> Reading:
     if not (usage and reading.model) or usage.cost_usd is not None:
         return reading
     cost = cost_usd(usage, reading.model, step, prices)
-    return replace(reading, usage=replace(usage, cost_usd=cost))
+    return _like(reading, {"usage": _like(usage, {"cost_usd": cost})})
 
 
-def _read(event: Step, requests: Requests, conversation: "_Conversation") -> Reading:
+def _like(original: T, changes: dict[str, Any]) -> T:
+    """As dataclasses.replace, which would take a quarter of the time that a step is read in."""
+    copy = object.__new__(type(original))
+    object.__setattr__(copy, "__dict__", vars(original) | changes)
+    return copy
+
+
+def _read(event: Step, requests: Requests, conversation: Conversation) -> Reading:
+    fields: dict[str, Any]
     try:
-        request = requests.of(event)
+        dialect = dialect_of(event, lambda: requests.of(event) or b"")
+        fields = (dialect and _model_call(dialect, event, conversation)) or {}
+        if not fields:
+            fields["input"], fields["output"] = _plain(event, requests.of(event))
+        if event.format == "value" and fields["output"] is not None:
+            conversation.shown(fields["output"])
     except BrokenDelta as error:
-        reading = Reading(f"[the request cannot be rebuilt: {error}]", _body_text(event.response))
-    else:
-        dialect = dialect_of(event, lambda: request or b"")
-        reading = (dialect and _model_call(dialect, event, request, conversation)) or _plain(
-            event, request
-        )
-        if event.format == "value" and reading.output is not None:
-            conversation.shown(reading.output)
-    if event.kind == "model" and event.attributes and not reading.usage:
-        reading = replace(
-            reading, model=reading.model or spans.model(event), usage=spans.usage(event)
-        )
-    status = event.http.status if event.http else None
-    http_error = f"HTTP {status}" if status and status >= 400 else None
-    errors = [http_error, returned_error(event) if event.kind == "tool" else reading.error]
+        fields = {"input": f"[the request cannot be rebuilt: {error}]"}
+        fields["output"] = _body_text(event.response)
+    if event.usage:
+        fields["usage"] = _plausible(event.usage)
+    if event.kind == "model" and event.attributes:
+        fields["model"] = fields.get("model") or spans.model(event)
+        fields["usage"] = fields.get("usage") or spans.usage(event)
+    fields["input"], fields["output"] = shortened(fields["input"]), shortened(fields["output"])
+    fields["error"] = shortened(_error(event, fields.get("error")))
+    return _like(_BLANK, fields)
+
+
+def _error(event: Step, in_reply: str | None) -> str | None:
     if event.error and not is_pause(event.error):
-        errors = [str(event.error)]
-    return replace(
-        reading,
-        input=shortened(reading.input),
-        output=shortened(reading.output),
-        error=shortened(": ".join(filter(None, errors)) or None),
-        usage=_plausible(event.usage) if event.usage else reading.usage,
-    )
+        return str(event.error)
+    error = returned_error(event) if event.kind == "tool" else in_reply
+    if event.http and (event.http.status or 0) >= 400:
+        return f"HTTP {event.http.status}" + (f": {error}" if error else "")
+    return error or None
 
 
 def _plausible(usage: Usage) -> Usage:
@@ -109,13 +116,17 @@ def _plausible(usage: Usage) -> Usage:
     return Usage(**known)
 
 
-def _plain(event: Step, request: bytes | None) -> Reading:
+def _plain(event: Step, request: bytes | None) -> tuple[str | None, str | None]:
     if event.format == "values":
-        items = b"[" + b",".join(event.response_pieces()) + b"]"
-        return Reading(values.text(request), values.text(items))
+        return values.text(request), values.text(b"[%b]" % b",".join(event.response_pieces()))
     if event.format == "value":
-        return Reading(values.text(request), values.text(event.response))
-    return Reading(_body_text(request), _body_text(event.response))
+        return _value_text(request), _value_text(event.response)
+    return _body_text(request), _body_text(event.response)
+
+
+def _value_text(data: bytes | None) -> str | None:
+    text = parse(data) if data and data.startswith(b'"') else None
+    return clean(text) if text else values.text(data)
 
 
 def _body_text(body: bytes | None) -> str | None:
@@ -125,88 +136,41 @@ def _body_text(body: bytes | None) -> str | None:
         return f"[{len(body or b''):,} bytes]"
 
 
-def _model_call(
-    dialect: Dialect, event: Step, body: bytes | None, conversation: "_Conversation"
-) -> Reading | None:
-    request = parse(body)
+def _model_call(dialect: Dialect, event: Step, conversation: Conversation) -> dict[str, Any] | None:
     try:
-        reply = dialect.read_reply(request, event)
-        added = [
-            message
-            for raw in conversation.new(dialect.prompt(request))
-            for message in dialect.read_message(raw)
-            if not conversation.echoes(message)
-        ]
-    except _UNREADABLE:
+        prompt, new = conversation.prompt(event, dialect)
+        reply = dialect.read_reply(prompt.request, event)
+        added = [m for raw in new for m in dialect.read_message(raw) if not conversation.echoes(m)]
+    except BrokenDelta:
+        raise
+    except UNREADABLE:
         return None
-    calls = reply.message.tool_calls if reply.message else ()
-    if reply.message:
-        conversation.shown(reply.message)
-        if reply.message.tool_calls:  # some APIs take a reply back in its parts
-            conversation.shown(ChatMessage("assistant", reply.message.text))
-            for call in reply.message.tool_calls:
+    message = reply.message
+    calls = message.tool_calls if message else ()
+    if message:
+        conversation.shown(message)
+        if calls and (message.text or calls[1:]):  # some APIs take a reply back in its parts
+            for call in calls:
                 conversation.shown(ChatMessage("assistant", "", (call,)))
-    return Reading(
-        input="\n".join(f"{message.role}: {_text(message)}" for message in added) or None,
-        output=_text(reply.message) if reply.message else _body_text(event.response),
-        error=reply.error,
-        model=clean(str(reply.model)) if reply.model else None,
-        finish_reason=clean(str(reply.finish_reason)) if reply.finish_reason else None,
-        tool_calls=calls,
-        usage=reply.usage or None,
-        added=tuple(added),
-        answer=reply.message.text if reply.message else "" if reply.finish_reason else None,
-        refused=reply.refused or reply.finish_reason in _FILTERED,
-        offered=conversation.offered(dialect, request) if calls else None,
-    )
+        if calls:
+            conversation.shown(ChatMessage("assistant", message.text))
+    return {
+        "input": "\n".join([f"{each.role}: {_text(each)}" for each in added]) or None,
+        "output": _text(message) if message else _body_text(event.response),
+        "error": reply.error,
+        "model": clean(str(reply.model)) if reply.model else None,
+        "finish_reason": clean(str(reply.finish_reason)) if reply.finish_reason else None,
+        "tool_calls": calls,
+        "usage": reply.usage or None,
+        "added": tuple(added),
+        "answer": message.text if message else "" if reply.finish_reason else None,
+        "refused": reply.refused or reply.finish_reason in _FILTERED,
+        "offered": conversation.offered(prompt) if calls else None,
+    }
 
 
 def _text(message: ChatMessage) -> str:
+    if not message.tool_calls:
+        return message.text
     calls = [f"→ {call.name}({call.arguments})" for call in message.tool_calls]
     return "\n".join(filter(None, [message.text, *calls]))
-
-
-class _Conversation:
-    """Knows what earlier steps have shown, since every prompt repeats it."""
-
-    def __init__(self) -> None:
-        self._previous: list[Any] = []
-        self._sent: set[int] = set()
-        self._shown: Counter[Hashable] = Counter()
-        self._tools: dict[str, Any] = {}
-
-    def offered(self, dialect: Dialect, request: Any) -> dict[str, Any] | None:
-        """One copy serves every step that declares the same tools."""
-        try:
-            if (tools := dialect.tools(request)) != self._tools:
-                self._tools = tools
-        except _UNREADABLE:
-            return None
-        return self._tools or None
-
-    def new(self, messages: list[Any]) -> Iterator[Any]:
-        previous, self._previous = self._previous, messages
-        continues = messages[: len(previous)] == previous
-        for message in messages[len(previous) :] if continues else messages:
-            key = hash(json.dumps(message))
-            if continues or key not in self._sent:
-                yield message
-            self._sent.add(key)
-
-    def shown(self, output: str | ChatMessage) -> None:
-        self._shown[_gist(output)] += 1
-
-    def echoes(self, message: ChatMessage) -> bool:
-        """Whether the message only hands the model an earlier step's output."""
-        key = _gist(message if message.role == "assistant" else message.text)
-        if self._shown[key] == 0:
-            return False
-        self._shown[key] -= 1
-        return True
-
-
-def _gist(content: str | ChatMessage) -> Hashable:
-    if isinstance(content, ChatMessage):
-        return content.text, tuple((c.name, _gist(c.arguments)) for c in content.tool_calls)
-    parsed = parse(content) if content[:1] in "[{" else None
-    return content if parsed is None else repr(parsed)

@@ -87,6 +87,7 @@ def _write_file(table: Table, rows: pa.Table, shard: str, level: int) -> DataFil
         use_dictionary=repetitive,
         write_statistics=repetitive,
         store_schema=False,
+        data_page_version="1.0",  # Spark's vectorized reader refuses the booleans of 2.0
     ) as writer:
         for group in _row_groups(rows):
             writer.write_table(group)

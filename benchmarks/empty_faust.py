@@ -26,7 +26,7 @@ app = faust.App(
 )
 
 
-@app.agent(app.topic(topic))
+@app.agent(app.topic(topic), name="nothing")
 async def nothing(stream: faust.StreamT[bytes]) -> None:
     seen, began = 0, 0.0
     async for _ in stream:
@@ -36,4 +36,6 @@ async def nothing(stream: faust.StreamT[bytes]) -> None:
             os._exit(0)
 
 
-faust.Worker(app, loop=loop, quiet=True, redirect_stdouts=False).execute_from_commandline()
+worker = faust.Worker(app, loop=loop, quiet=True, redirect_stdouts=False, override_logging=False)
+worker.spinner = None
+worker.execute_from_commandline()

@@ -76,7 +76,7 @@ def _peers(bench: Bench, runs: list[list[Event]], size: int) -> dict[str, list[f
     with bench.servers() as settings:
         kafka.ensure_topics(settings)
         jobs.send(settings, messages)
-        where = [settings.kafka, settings.topic("events"), len(messages), settings.home]
+        where = [settings.kafka, settings.topic("events"), len(messages), bench.folder]
         command = [sys.executable, "-m", "benchmarks.empty_faust", *map(str, where)]
         repeats = range(bench.repeats)
         return {

@@ -4,6 +4,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib import import_module
 from typing import Any, Literal
 
 from runreel.schemas import deltas, values
@@ -136,6 +137,11 @@ class Trajectory:
     def __repr__(self) -> str:
         flags = ", ".join(self.flags) or "no flags"
         return f"<Trajectory {self.run_id}: {self.status}, {len(self.steps)} steps, {flags}>"
+
+    def _repr_html_(self) -> str:
+        """For notebooks. The viewer is a higher layer, so it is found by name, and only then."""
+        drawn: str = import_module("runreel.viewer.document").for_notebook(self)
+        return drawn
 
     def as_message(self) -> Assembled:
         return Assembled(self.run_id, self.events, list(self.flags.values()), self.score)

@@ -218,3 +218,21 @@ def test_any_document_imports_as_runs_that_can_be_sent_or_as_faults(samples, mut
 
     fuzz(parse, samples, rounds, mutate=mutate)
     assert seen == {Batch, importers.Fault}
+
+
+@pytest.mark.parametrize("message", MESSAGES[:2])
+def test_the_generated_decoder_agrees_with_fastavro_on_any_bytes(message, rounds, monkeypatch):
+    def outcome(data):
+        try:
+            return repr(codec.decode(data, type(message)))
+        except codec.Undecodable as error:
+            return str(error)
+
+    def compare(data):
+        quick = outcome(data)
+        with monkeypatch.context() as patched:
+            patched.setattr(codec, "_read_quickly", lambda *_: None)
+            assert outcome(data) == quick
+
+    assert codec.decode(codec.encode(message), type(message)).events[0].encoded
+    fuzz(compare, [codec.encode(message)], rounds, ())

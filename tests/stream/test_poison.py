@@ -185,10 +185,10 @@ def test_a_run_that_always_raises_is_stored_unjudged_with_every_event(monkeypatc
 def test_a_live_rule_that_raises_only_ends_the_watch(monkeypatch, caplog):
     raising(monkeypatch, rules, "graded", 1)
     log = Log()
-    log.add("r", started(), step(1))
+    log.add("r", started(), step(1), step(2), step(3))  # one answer thrice is worth a look
     log.wait(3)
-    log.add("r", ended(1))
-    assert (log.runs, "cannot be watched" in caplog.text) == ([("r", 3, [])], True)
+    log.add("r", ended(3))
+    assert (log.runs, "cannot be watched" in caplog.text) == ([("r", 5, [])], True)
 
 
 def test_a_fault_of_the_set_up_still_stops_the_job():

@@ -20,10 +20,14 @@ _FEWEST, _READERS = 4, 4
 _SETTLED_SECONDS = 86_400
 
 
+def target_bytes(name: str, settings: Settings) -> int:
+    """In memory. A late label rewrites a whole file of `runs`, so those stay smaller."""
+    return settings.max_buffer_bytes // (4 if name == "steps" else 16)
+
+
 def plan(table: Table, files: Files, settings: Settings) -> Iterator[list[DataFile]]:
     """Groups of files, each of which fits in memory and becomes one file."""
-    # A late label rewrites a whole file of `runs`, so those stay smaller.
-    target = settings.max_buffer_bytes // (4 if table.name()[-1] == "steps" else 16)
+    target = target_bytes(table.name()[-1], settings)
     shards = defaultdict(list)
     for file in files.live(table):
         shards[file.spec_id, file.partition].append(file)

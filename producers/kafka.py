@@ -11,6 +11,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 from runreel.errors import RunreelError
 from runreel.producers import kafka_security
 from runreel.producers.hiding import without_secrets
+from runreel.producers.registry import Registry
 from runreel.settings import Settings
 
 TOPICS = ("events", "runs", "flags", "dead")
@@ -72,6 +73,12 @@ def _log_refusals(settings: Settings) -> Callable[[KafkaError], None]:
     return report
 
 
+class _Framing(Producer):
+    """A producer whose messages `send` gives Confluent's framing."""
+
+    registry: Registry
+
+
 def new_producer(settings: Settings) -> Producer:
     defaults = {
         "partitioner": "murmur2_random",  # as in Java and Faust; librdkafka's default differs
@@ -82,7 +89,11 @@ def new_producer(settings: Settings) -> Producer:
         "queue.buffering.max.messages": 0,
     }
     with explained(settings):
-        return Producer(client_properties(settings, defaults))
+        if not settings.schema_registry:
+            return Producer(client_properties(settings, defaults))
+        producer = _Framing(client_properties(settings, defaults))
+        producer.registry = Registry(settings.schema_registry)
+        return producer
 
 
 def send(producer: Producer, topic: str, messages: Iterable[tuple[bytes | None, bytes]]) -> None:
@@ -93,6 +104,8 @@ def send(producer: Producer, topic: str, messages: Iterable[tuple[bytes | None, 
         if error:
             errors.append(error)
 
+    if isinstance(producer, _Framing):
+        messages = [(key, producer.registry.framed(topic, value)) for key, value in messages]
     for key, value in messages:
         producer.produce(topic, value, key, on_delivery=report)
     producer.flush()

@@ -41,6 +41,8 @@ def measure(bench: Bench) -> Iterator[Result]:
         yield Result(title, "events a CPU s", ours, peers[_BATCHED], True, target=10_000)
     title, faust = "Kafka to table, one event a message", "empty Faust agent"
     yield Result(title, "events a CPU s", single, peers[1], True, faust, target_ratio=1)
+    alone = [events / stream for stream, _ in shares[2 * bench.repeats :]]
+    yield Result("The same, the stream job alone", "events a CPU s", alone, peers[1], True, faust)
     for name, seconds in zip(("stream job", "sink"), zip(*shares, strict=True), strict=True):
         each = [1e6 * spent / events for spent in seconds[: 2 * bench.repeats]]
         yield Result(f"The {name}'s share", "CPU µs an event", each)

@@ -136,6 +136,15 @@ def decode(data: bytes, kind: type[M]) -> M:
     return message  # type: ignore[no-any-return]
 
 
+def schemas() -> dict[str, str]:
+    """By name, the schema that each message is written with, in one piece."""
+    parsed = {name: _schema(name, _NEWEST).parsed for name in _MESSAGES.values()}
+    return {
+        name: json.dumps({key: part for key, part in schema.items() if not key.startswith("__")})
+        for name, schema in parsed.items()
+    }
+
+
 def is_chunk(data: bytes) -> bool:
     return data.startswith(_headers("Chunk"))
 
@@ -197,7 +206,10 @@ def _read_quickly(name: str, data: bytes) -> dict[str, Any] | None:
 
 def _read(name: str, data: bytes) -> dict[str, Any]:
     if not data.startswith(_MARKER):
-        raise Undecodable(f"not Avro single-object encoding: it starts with {data[:8]!r}")
+        cause = f"not Avro single-object encoding: it starts with {data[:8]!r}"
+        if data.startswith(b"\0"):
+            cause += "; if that is a schema's id, is schema_registry set to the one that has it?"
+        raise Undecodable(cause)
     writer, newest = _written_with(name, data), _schema(name, _NEWEST)
     if writer is None:
         raise Undecodable(

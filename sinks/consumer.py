@@ -20,6 +20,7 @@ from confluent_kafka.admin import AdminClient
 from runreel import monitoring
 from runreel.errors import RunreelError, first_line
 from runreel.producers import kafka
+from runreel.producers.registry import Registry, RegistryDown
 from runreel.schemas import chunks, codec
 from runreel.schemas.messages import Assembled, DeadLetter
 from runreel.settings import Settings
@@ -41,6 +42,7 @@ class Sink:
         self._lake = Lake(settings)
         self._writer = Writer(self._lake)
         self._progress = Progress()
+        self._registry = Registry(settings.schema_registry)
         self._joiners: dict[int, chunks.Joiner] = {}
         self._next: dict[int, int] = {}
         self._batch: list[Assembled] = []
@@ -105,7 +107,8 @@ class Sink:
             if self._due is not None and (full or time.monotonic() >= self._due):
                 self._commit(consumer)
         except Exception as error:
-            if not (isinstance(error, StaleWriter | KafkaException) or is_outside(error)):
+            passing = isinstance(error, StaleWriter | KafkaException | RegistryDown)
+            if not (passing or is_outside(error)):
                 raise
             log.warning("going back to the stored offsets: %s", first_line(error))
             metrics.REWINDS.inc()
@@ -140,7 +143,7 @@ class Sink:
         joiner = self._joiners.get(partition)
         if joiner is None or self._must_rewind:
             return
-        at = message.timestamp()[1] / 1000
+        at, value = message.timestamp()[1] / 1000, value and self._registry.plain(value)
         try:
             if whole := joiner.add(message.key(), value or b"", offset, at):
                 value = whole[0]

@@ -9,6 +9,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from runreel.errors import RunreelError
 from runreel.producers import kafka
+from runreel.producers.registry import Registry
 from runreel.settings import Settings
 
 _STALL_SECONDS = 30.0
@@ -54,7 +55,7 @@ def read(settings: Settings, stretch: Stretch) -> Iterator[Entry]:
         return
     with kafka.explained(settings), _consumer(settings) as consumer:
         consumer.assign([TopicPartition(stretch.topic, stretch.partition, stretch.offsets.start)])
-        waited = 0.0
+        waited, registry = 0.0, Registry(settings.schema_registry)
         while waited < _STALL_SECONDS:
             if (message := consumer.poll(0.5)) is None:
                 waited += 0.5
@@ -65,7 +66,9 @@ def read(settings: Settings, stretch: Stretch) -> Iterator[Entry]:
                 raise KafkaException(error)
             waited, offset = 0.0, message.offset() or 0
             if offset < stretch.offsets.stop:
-                yield Entry(message.key(), message.value(), offset, message.timestamp()[1] / 1000)
+                value = message.value()
+                value = value and registry.plain(value)
+                yield Entry(message.key(), value, offset, message.timestamp()[1] / 1000)
             if offset + 1 >= stretch.offsets.stop:
                 return
         raise RunreelError(f"Kafka at {settings.kafka} stopped answering; it is safe to try again")

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import faust
@@ -19,8 +20,9 @@ from faust.types import TP
 from runreel import monitoring
 from runreel.errors import RunreelError, first_line
 from runreel.producers import kafka
+from runreel.producers.registry import Registry
 from runreel.settings import Settings
-from runreel.stream import metrics, security, webhook
+from runreel.stream import metrics, registered, security, webhook
 from runreel.stream.partition import Outgoing, Partition
 from runreel.stream.rules import own
 from runreel.stream.spikes import Spikes
@@ -69,6 +71,7 @@ class Job:
         self._partitions: dict[TP, Partition] = {}
         self._committed: dict[TP, int] = {}
         self._spikes = Spikes(settings)
+        self._registry = Registry(settings.schema_registry)
         self.health = monitoring.Health("Kafka")
         self._deliveries: set[asyncio.Task[None]] = set()
         app: Any = faust.App(
@@ -115,6 +118,11 @@ class Job:
                     if partition := self._partitions.get(tp):
                         count += 1
                         key, value, offset = message.key, message.value, message.offset
+                        if value and not value[0]:  # Confluent's framing
+                            held = partial(self._holds, tp, partition)
+                            value = await registered.plain(self._registry, value, held)
+                            if value is None:
+                                continue
                         if out := partition.add(key, value, offset, message.timestamp):
                             await self._send(partition, out)
                     if time.monotonic() > due:
@@ -127,12 +135,19 @@ class Job:
             if not self.app.should_stop:
                 await self._crash(error)
 
+    def _holds(self, tp: TP, partition: Partition) -> bool:
+        return self._partitions.get(tp) is partition and not self.app.should_stop
+
     async def _send(self, partition: Partition, out: Iterable[Outgoing]) -> None:
         for outgoing in out:
             metrics.count(outgoing.message)
+            values = [
+                await registered.framed(self._registry, outgoing.topic, value)
+                for value in outgoing.values
+            ]
             queued = [
                 await self.app.producer.send(outgoing.topic, outgoing.key, value, None, None, None)
-                for value in outgoing.values
+                for value in values
             ]
             delivery = asyncio.create_task(self._confirm(partition, outgoing, queued))
             self._deliveries.add(delivery)

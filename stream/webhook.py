@@ -11,6 +11,7 @@ from confluent_kafka import Consumer, KafkaException
 
 from runreel.errors import first_line
 from runreel.producers import kafka
+from runreel.producers.registry import Registry, RegistryDown
 from runreel.schemas import codec
 from runreel.schemas.messages import Alert
 from runreel.settings import Settings
@@ -33,11 +34,14 @@ def carry(settings: Settings, stop: threading.Event) -> None:
     }
     consumer = Consumer(kafka.client_properties(settings, group))
     consumer.subscribe([settings.topic("flags")])
+    registry = Registry(settings.schema_registry)
     with requests.Session() as session:
         while not stop.is_set():
             try:
                 message = consumer.poll(0.5)
-                if message and not message.error() and _handle(message, settings, session, stop):
+                if message is None or message.error():
+                    continue
+                if _handle(message, settings, session, registry, stop):
                     consumer.store_offsets(message)
             except KafkaException as error:
                 log.warning("Kafka: %s", first_line(error))
@@ -66,11 +70,23 @@ def payload(alert: Alert) -> dict[str, Any]:
 
 
 def _handle(
-    message: Any, settings: Settings, session: requests.Session, stop: threading.Event
+    message: Any,
+    settings: Settings,
+    session: requests.Session,
+    registry: Registry,
+    stop: threading.Event,
 ) -> bool:
     """False if the job stopped first."""
+    value = None
+    while value is None:
+        try:
+            value = registry.plain(message.value() or b"")
+        except RegistryDown as error:
+            log.warning("%s; trying again", error)
+            if stop.wait(2):
+                return False
     try:
-        alert = codec.decode(message.value() or b"", Alert)
+        alert = codec.decode(value, Alert)
     except codec.Undecodable as error:
         log.warning("skipping offset %d of the flags topic: %s", message.offset(), error)
         return True

@@ -1,7 +1,7 @@
 """Typed values: Python values as JSON that keeps their types, with no pickle.
 
 What JSON can hold is written as itself. Anything else is an object whose "$" key names its form;
-docs/formats.md lists the forms.
+docs/wire.md lists the forms.
 """
 
 from runreel.schemas.values.classes import UnknownClass

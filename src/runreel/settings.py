@@ -250,7 +250,7 @@ def _checked(name: str, value: Any) -> Any:
         re.fullmatch(r"(\S+:)?\d{1,5}", value) and int(value.rpartition(":")[2]) < 1 << 16
     ):
         raise ValueError("a port, or host:port")
-    if name == "webhook" and not re.match(r"https?://[^/\s]\S*$", value):
+    if name in ("webhook", "schema_registry") and not re.match(r"https?://[^/\s]\S*$", value):
         raise ValueError("an http:// or https:// address")
     return value
 

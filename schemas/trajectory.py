@@ -79,7 +79,8 @@ class Requests:
 class RecordedStep:
     number: int
     """Its place in the run, from 1."""
-    kind: Kind
+    kind: Kind | Literal["span"]
+    """A span of a trace that is neither a model call nor a tool call is a `span`."""
     event: Step = field(repr=False)
     """The step as it was sent."""
     _requests: Requests = field(repr=False, compare=False)

@@ -11,7 +11,7 @@ from runreel.schemas.messages import Flag
 from runreel.schemas.readings import Reading
 from runreel.schemas.trajectory import RecordedStep, Requests, Trajectory, in_order
 from runreel.settings import Settings
-from runreel.stream import detector, rules
+from runreel.stream import detector, rules, traces
 from runreel.stream.dialects import dialect_of
 from runreel.stream.reading import Readings
 from runreel.stream.rules import evidence, outcomes, own
@@ -27,6 +27,8 @@ def trajectory(
     """The events may be repeated and in any order."""
     ordered = in_order(events)
     sent = [event for event in ordered if isinstance(event, Step)]
+    if any(step.format == traces.FORMAT for step in sent):
+        return traces.trace(run_id, ordered, {flag.rule: flag for flag in flags}, score)
     requests = Requests(sent)
     readings = Readings(sent, requests)
     steps = [

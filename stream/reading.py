@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
+from runreel.producers.otlp import roles
 from runreel.schemas import values
 from runreel.schemas.deltas import BrokenDelta
 from runreel.schemas.events import Step, Usage, clean
@@ -94,8 +95,8 @@ def _read(event: Step, requests: Requests, conversation: Conversation) -> Readin
     if event.usage:
         fields["usage"] = _plausible(event.usage)
     if event.kind == "model" and event.attributes:
-        fields["model"] = fields.get("model") or spans.model(event)
-        fields["usage"] = fields.get("usage") or spans.usage(event)
+        fields["model"] = fields.get("model") or roles.model(event.attributes)
+        fields["usage"] = fields.get("usage") or spans.usage(event.attributes)
     fields["input"], fields["output"] = shortened(fields["input"]), shortened(fields["output"])
     fields["error"] = shortened(_error(event, fields.get("error")))
     return _like(_BLANK, fields)

@@ -50,7 +50,8 @@ def read_reply(request: Any, step: Step) -> Reply:
     parts = bodies(step)
     model = next((part["model"] for part in (*parts, request) if part.get("model")), None)
     if step.format == "chat":
-        return Reply(read_message(parts[0])[0], model, refused=bool(parts[0].get("refusal")))
+        message, reason = read_message(parts[0])[0], parts[0].get("finish_reason")
+        return Reply(message, model, reason, refused=bool(parts[0].get("refusal")))
     choices = [c for part in parts for c in part.get("choices") or () if not c.get("index")]
     usage = next((part["usage"] for part in reversed(parts) if part.get("usage")), None)
     deltas = [choice.get("message") or choice.get("delta") or {} for choice in choices]

@@ -32,6 +32,7 @@ RULES: tuple[Rule, ...] = (
     models.truncated,
     models.refusal,
     models.empty_answer,
+    outcomes.partial,
 )
 """The first that finds a failure names the run's signature."""
 

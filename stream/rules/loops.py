@@ -58,7 +58,10 @@ def loop(run: Trajectory, settings: Settings) -> Flag | None:
 def _of_tools(run: Trajectory) -> Iterator[_Exchange]:
     for step in run.steps:
         event = step.event
-        if step.kind != "tool" or event.inexact or event.parent_seq is not None:
+        if step.kind != "tool" or event.inexact:
+            continue
+        # Nearly every span has a parent, and many leave out their result.
+        if _unanswered(step) if event.format == "span" else event.parent_seq is not None:
             continue
         if event.ending != "cancelled" and not is_pause(step.error):
             call = _request(step), event.attributes.get("objects")
@@ -71,6 +74,10 @@ def _of_replies(run: Trajectory) -> Iterator[_Exchange]:
     for step, following in pairwise(model_steps(run)):
         if (calls := step.reading.tool_calls) and following.reading.input is not None:
             yield _Exchange(step, calls[0].name, calls, following.reading.input)
+
+
+def _unanswered(step: RecordedStep) -> bool:
+    return step.response is None and step.error is None
 
 
 def _request(step: RecordedStep) -> Hashable:

@@ -34,5 +34,11 @@ def abandoned(run: Trajectory, settings: Settings) -> Flag | None:
     return flag("abandoned", True, evidence, last)
 
 
+def partial(run: Trajectory, settings: Settings) -> Flag | None:
+    """A trace lacks spans, or its sender dropped part of one."""
+    lack = run.ended.attributes.get("partial") if run.ended else None
+    return flag("partial", False, lack, None) if lack else None
+
+
 def _escaped(step: RecordedStep, run: Trajectory) -> bool:
     return bool(step.error and run.error and str(step.error) == str(run.error))

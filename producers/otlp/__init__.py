@@ -1,0 +1,1 @@
+"""OpenTelemetry spans, in any of their encodings, as events. Pure."""

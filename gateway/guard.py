@@ -1,0 +1,29 @@
+"""Who may send to the gateway. Pure."""
+
+import hmac
+import ipaddress
+from urllib.parse import urlsplit
+
+TOKEN_HEADER = "x-runreel-token"
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def is_local_caller(host: str | None, origin: str | None) -> bool:
+    """A web page can reach loopback too, by its own name once that resolves there."""
+    try:
+        names = [urlsplit(url).hostname for url in (f"//{host or 'localhost'}", origin) if url]
+    except ValueError:
+        return False
+    return all(map(is_loopback, names))
+
+
+def has_token(token: str, own_header: str | None, authorization: str | None) -> bool:
+    scheme, _, bearer = (authorization or "").partition(" ")
+    given = own_header or (bearer.strip() if scheme.lower() == "bearer" else "")
+    return hmac.compare_digest(*(text.encode(errors="surrogateescape") for text in (given, token)))

@@ -1,0 +1,125 @@
+"""The gateway's listeners: their start, who may call them, and their stop."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from runreel import monitoring
+from runreel.errors import RunreelError
+from runreel.gateway import guard, otlp_grpc, otlp_http, proxy
+from runreel.gateway.durable import Durable
+from runreel.gateway.intake import Intake, Refusal
+from runreel.producers import kafka
+from runreel.settings import Settings
+
+log = logging.getLogger("runreel.gateway")
+_DRAIN_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Address:
+    """A port of 0 is any free one."""
+
+    host: str = "127.0.0.1"
+    port: int = 4318
+    grpc_port: int = 4317
+
+    def url(self, port: int) -> str:
+        return f"http://[{self.host}]:{port}" if ":" in self.host else f"http://{self.host}:{port}"
+
+
+def run(settings: Settings, address: Address, replay: bool = False) -> None:
+    """Until SIGTERM or SIGINT."""
+    health = monitoring.Health()
+
+    async def serve() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        async with serving(settings, address, replay) as bound:
+            health.joined = True
+            log.info("HTTP on %s, gRPC on %s", bound.url(bound.port), bound.url(bound.grpc_port))
+            while not stop.is_set():
+                health.turned()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(stop.wait(), 10)
+
+    with monitoring.serving(settings.metrics_address, health):
+        asyncio.run(serve())
+
+
+@asynccontextmanager
+async def serving(
+    settings: Settings, address: Address, replay: bool = False
+) -> AsyncIterator[Address]:
+    """Gives the address as bound. On leaving, requests that have begun are finished."""
+    if not (settings.token or guard.is_loopback(address.host)):
+        raise RunreelError(
+            f"other machines can reach {address.host or 'every address'}, so the gateway needs a "
+            "token: set RUNREEL_TOKEN"
+        )
+    if settings.kafka:
+        await asyncio.to_thread(kafka.ensure_topics, settings)
+    async with AsyncExitStack() as stack:
+        durable = Durable(settings)
+        stack.push_async_callback(durable.close)
+        intake = Intake(settings, durable)
+        stack.callback(intake.close)
+
+        app = web.Application(
+            client_max_size=settings.max_request_bytes, middlewares=[_guarded(settings.token)]
+        )
+        app.add_routes([web.get("/healthz", _healthy), *otlp_http.routes(intake)])
+        app.add_routes(proxy.routes(settings, replay))
+        # Bodies are left as they came, so that each route bounds its own decompression.
+        runner = web.AppRunner(
+            app, access_log=None, auto_decompress=False, shutdown_timeout=_DRAIN_SECONDS
+        )
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        try:
+            await web.TCPSite(runner, address.host, address.port).start()
+        except OSError as error:
+            raise RunreelError(
+                f"cannot listen on {address.url(address.port)}: {error.strerror}; "
+                "choose another --host or --port"
+            ) from None
+
+        wanted = address.url(address.grpc_port).removeprefix("http://")
+        server, grpc_port = otlp_grpc.server(settings, intake, wanted)
+        await server.start()
+        stack.push_async_callback(server.stop, _DRAIN_SECONDS)
+        yield Address(address.host, runner.addresses[0][1], grpc_port)
+
+
+def _guarded(token: str | None) -> Middleware:
+    @web.middleware
+    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+        refusal = _refusal(request, token)
+        return otlp_http.refused(request, refusal) if refusal else await handler(request)
+
+    return check
+
+
+def _refusal(request: web.Request, token: str | None) -> Refusal | None:
+    said = request.headers.get
+    if not token:
+        if guard.is_local_caller(said("host"), said("origin")):
+            return None
+        return Refusal(403, "without a token, the Host and any Origin must be this machine")
+    proxied = request.path.startswith("/proxy/")  # where Authorization is the provider's
+    bearer = None if proxied else said("authorization")
+    if request.path == "/healthz" or guard.has_token(token, said(guard.TOKEN_HEADER), bearer):
+        return None
+    how = f"{guard.TOKEN_HEADER}: TOKEN" if proxied else "authorization: Bearer TOKEN"
+    return Refusal(401, f"send the gateway's token as `{how}`")
+
+
+async def _healthy(_: web.Request) -> web.Response:
+    return web.Response(text="ok\n")

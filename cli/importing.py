@@ -7,35 +7,44 @@ from runreel.cli.options import Commands, Options, command
 from runreel.errors import RunreelError
 
 _FAULTS_SHOWN = 20
+_FORMATS = (
+    "The format is detected: runreel's run files, OTLP JSON and flat spans, ATIF, SWE-agent, "
+    "Langfuse, LangSmith, τ-bench, OpenAI and Anthropic transcripts, Claude Code logs, and rows of "
+    "run_id, step, prompt, response, tool, args, tool_out."
+)
 
 
 def register(commands: Commands) -> None:
     parser = command(commands, "import", import_files, json=True)
+    parser.epilog = _FORMATS
     parser.add_argument(
-        "files", nargs="+", metavar="FILE", help="or a folder of run files, or - for standard input"
+        "files", nargs="+", metavar="FILE", help="or a folder, or - for standard input"
     )
-    parser.add_argument("--service", help="the service of transcripts; run files name their own")
+    parser.add_argument("--service", help="for runs that name no service of their own")
     command(commands, "flush", flush)
 
 
 def import_files(options: Options) -> int:
-    """Import run files, τ-bench results or chat transcripts. Doing it again changes nothing."""
+    """Import trajectories, traces and run files. Doing it again changes nothing."""
     from runreel import settings
     from runreel.producers import importers
+    from runreel.schemas.events import RunStarted
     from runreel.schemas.messages import Batch
     from runreel.warehouse import loading
 
     configured = settings.load(service=options.service)
     faults = 0
+    only_read: set[str] = set()
 
     def runs() -> Iterator[Batch]:
         nonlocal faults
-        for path in options.files:
-            for item in importers.read(path, configured):
-                if isinstance(item, Batch):
-                    yield item
-                elif (faults := faults + 1) <= _FAULTS_SHOWN:
-                    terminal.note(f"runreel: {item}")
+        for item in importers.read_all(options.files, configured, terminal.note):
+            if isinstance(item, Batch):
+                if any(isinstance(event, RunStarted) and event.inexact for event in item.events):
+                    only_read.add(item.run_id)
+                yield item
+            elif (faults := faults + 1) <= _FAULTS_SHOWN:
+                terminal.note(f"runreel: {item}")
 
     loaded = loading.load(runs(), configured, terminal.note)
     if faults > _FAULTS_SHOWN:
@@ -46,6 +55,11 @@ def import_files(options: Options) -> int:
         terminal.say(f"Runs sent to Kafka at {configured.kafka}: {loaded.runs}")
     elif loaded.runs:
         terminal.say(f"Runs imported: {loaded.runs} ({loaded.new} new)")
+    if only_read and not options.json:
+        terminal.note(
+            f"{len(only_read)} can be read and queried but not replayed; "
+            "the column `unreplayable` says why."
+        )
     return 2 if faults else 0
 
 

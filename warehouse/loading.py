@@ -36,14 +36,14 @@ def load(runs: Iterable[Batch], settings: Settings, say: Callable[[str], None]) 
         warehouse = Warehouse(settings)
     courier = Courier(settings)
     seen: set[str] = set()
-    new: list[str] = []
+    new: set[str] = set()
     portion: list[tuple[bytes, bytes]] = []
     size = 0
 
     def send() -> None:
         if warehouse:
             run_ids = list({key.decode() for key, _ in portion})
-            new.extend(set(run_ids) - warehouse.known(run_ids))
+            new.update(set(run_ids) - warehouse.known(run_ids))
         if settings.kafka:
             kafka.ensure_topics(settings)
             courier.send(portion)
@@ -53,11 +53,10 @@ def load(runs: Iterable[Batch], settings: Settings, say: Callable[[str], None]) 
             warehouse.catch_up()
 
     for run in runs:
-        if run.run_id not in seen:
-            seen.add(run.run_id)
-            messages = Packer(run.run_id, settings).pack(run.events)
-            portion += messages
-            size += sum(len(value) for _, value in messages)
+        seen.add(run.run_id)  # a second copy is sent too, since it may hold more
+        messages = Packer(run.run_id, settings).pack(run.events)
+        portion += messages
+        size += sum(len(value) for _, value in messages)
         if size >= _PORTION_BYTES:
             send()
             say(f"{len(seen):,} runs so far")
@@ -65,7 +64,7 @@ def load(runs: Iterable[Batch], settings: Settings, say: Callable[[str], None]) 
     if portion:
         send()
     if warehouse:
-        wait_for(warehouse, lambda: len(new) - len(warehouse.known(new)))
+        wait_for(warehouse, lambda: len(new) - len(warehouse.known(list(new))))
     return Loaded(len(seen), len(new) if warehouse else None)
 
 

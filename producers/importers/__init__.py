@@ -1,69 +1,147 @@
 """Reads trajectories that were recorded elsewhere. The format is told from each record."""
 
-from collections.abc import Iterator
+import json
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from runreel.producers.importers import chat, exported, tau_bench
-from runreel.producers.importers.documents import Fault, read_documents
-from runreel.producers.importers.transcript import BadRecord, to_events
+from runreel.producers.importers import (
+    anthropic,
+    atif,
+    chat,
+    claude_code,
+    exported,
+    langfuse,
+    langsmith,
+    spans,
+    step_rows,
+    swe_agent,
+    tau_bench,
+)
+from runreel.producers.importers.documents import Document, Fault, read_documents
+from runreel.producers.importers.fields import BadRecord
+from runreel.producers.importers.gathering import Gathered, Gatherer
+from runreel.producers.importers.transcript import to_events
 from runreel.schemas import run_files
 from runreel.schemas.messages import Batch
 from runreel.settings import Settings
 
-__all__ = ["Fault", "read"]
+__all__ = ["Fault", "read", "read_all"]
 
-_FORMATS = (tau_bench, chat)
+# A record is a whole run. The first that recognises it reads it.
+_TRANSCRIPTS = (tau_bench, swe_agent, anthropic, chat)
+# A run is spread over records.
+_IN_PIECES = {each.__name__: each for each in (spans, langsmith, langfuse, claude_code, step_rows)}
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".parquet")
+_PROGRESS_SECONDS = 5.0
+# Beside BadRecord, which is a ValueError, what a field of an unforeseen type raises.
+_MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
 
 
 def read(path: str, settings: Settings) -> Iterator[Batch | Fault]:
-    """Each run in a file, in a folder's run files, or in standard input for "-".
+    return read_all([path], settings)
 
-    A bad record is a Fault in its place.
+
+def read_all(
+    paths: Iterable[str], settings: Settings, say: Callable[[str], None] = lambda _: None
+) -> Iterator[Batch | Fault]:
+    """Each run in these files and folders, or in standard input for "-".
+
+    A bad record is a Fault in its place. Runs that are spread over records come last.
     """
-    if path != "-" and Path(path).is_dir():
-        files = exported.found_in(Path(path))
-        for file in files:
-            yield from _run_file(file, settings)
-        if not files:
-            yield Fault(path, None, f"the folder holds no *{run_files.SUFFIX} files")
-    elif path.endswith(run_files.SUFFIX):
-        yield from _run_file(Path(path), settings)
-    else:
-        yield from _records(path, settings)
+    records, said_at = 0, time.monotonic()
+    with closing(Gatherer()) as gatherer:
+        for path in (file for given in paths for file in _files(given)):
+            if isinstance(path, Fault):
+                yield path
+            elif path.endswith(run_files.SUFFIX):
+                yield from _run_file(path, settings)
+            else:
+                before = records
+                for document in read_documents(path, settings):
+                    records += 1
+                    yield from _record(document, path, gatherer, settings)
+                    if time.monotonic() - said_at > _PROGRESS_SECONDS:
+                        say(f"{records:,} records read, now in {path}")
+                        said_at = time.monotonic()
+                if records == before:
+                    yield Fault(path, None, "it holds no runs")
+        for gathered in gatherer.runs(settings.max_buffer_bytes):
+            yield _joined(gathered, settings)
 
 
-def _run_file(path: Path, settings: Settings) -> Iterator[Batch | Fault]:
-    try:
-        yield from exported.batches(exported.read(path, settings), settings)
-    except run_files.BadRunFile as error:
-        yield Fault(str(path), None, str(error))
-
-
-def _records(path: str, settings: Settings) -> Iterator[Batch | Fault]:
-    found = False
-    for document in read_documents(path, settings):
-        found = True
-        if isinstance(document, Fault):
-            yield document
-            continue
-        try:
-            yield from _runs(document.value, settings)
-        except (BadRecord, run_files.BadRunFile) as error:
-            yield Fault(path, document.line, str(error))
+def _files(path: str) -> Iterator[str | Fault]:
+    if path == "-" or not Path(path).is_dir():
+        yield path
+        return
+    found = sorted(
+        file
+        for file in Path(path).rglob("*")
+        if file.name.lower().removesuffix(".gz").endswith(_SUFFIXES) and not file.is_dir()
+        if not any(part.startswith(".") for part in file.relative_to(path).parts)
+    )
+    yield from map(str, found)
     if not found:
-        yield Fault(path, None, "it holds no runs")
+        yield Fault(path, None, f"the folder holds no {', '.join(_SUFFIXES)} files")
 
 
-def _runs(record: Any, settings: Settings) -> list[Batch]:
+def _run_file(path: str, settings: Settings) -> Iterator[Batch | Fault]:
+    try:
+        yield from exported.batches(exported.read(Path(path), settings), settings)
+    except run_files.BadRunFile as error:
+        yield Fault(path, None, str(error))
+
+
+def _record(
+    document: Document | Fault, path: str, gatherer: Gatherer, settings: Settings
+) -> Iterator[Batch | Fault]:
+    if isinstance(document, Fault):
+        yield document
+        return
+    record = document.value
+    try:
+        for name, reader in _IN_PIECES.items() if isinstance(record, dict) else ():
+            if reader.recognises(record):
+                for piece in reader.pieces(record, settings):
+                    gatherer.add(name, piece, path, document.line)
+                return
+        yield from _whole(record, settings)
+    except _MISSHAPEN as error:
+        yield Fault(path, document.line, _cause(error))
+
+
+def _whole(record: Any, settings: Settings) -> list[Batch]:
     if run_files.recognises(record):
         file = exported.within_limits(run_files.from_document(record), settings)
         return exported.batches(file, settings)
-    for reader in _FORMATS:
+    if atif.recognises(record):
+        return atif.runs(record, settings)
+    for reader in _TRANSCRIPTS:
         if reader.recognises(record):
             return [to_events(reader.transcript(record), settings)]
     held = f"has the keys {list(record)[:8]}" if isinstance(record, dict) else "is not an object"
-    raise BadRecord(
-        "expected a chat transcript (`messages`), a τ-bench result (`traj`) or an exported run; "
-        f"this {held}"
-    )
+    raise BadRecord(f"it is in no format that `runreel import --help` lists; this {held}")
+
+
+def _joined(gathered: Gathered, settings: Settings) -> Batch | Fault:
+    try:
+        if gathered.run is None:
+            raise BadRecord("it names no trace, and neither its start nor its parent is here")
+        if gathered.records is None:
+            limit = settings.max_buffer_bytes
+            raise BadRecord(f"its run is larger than max_buffer_bytes ({limit:,})")
+        records = [json.loads(record) for record in gathered.records]
+        batch: Batch = _IN_PIECES[gathered.format].run(gathered.run, records, settings)
+    except _MISSHAPEN as error:
+        return Fault(gathered.path, gathered.line, _cause(error))
+    return batch
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    if isinstance(error, ValueError):
+        return str(error)
+    return f"a field is missing or of the wrong type ({type(error).__name__}: {error!s:.100})"

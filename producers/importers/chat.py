@@ -1,10 +1,11 @@
-"""Chat transcripts: an object with `messages`, or a bare list of messages."""
+"""Chat transcripts in OpenAI's format: an object with `messages`, or a bare list of messages."""
 
 from typing import Any
 
-from runreel.producers.importers.transcript import BadRecord, Transcript, reward_labels
+from runreel.producers.importers import usage
+from runreel.producers.importers.fields import outcome_labels, scalars
+from runreel.producers.importers.transcript import Note, Transcript
 
-_TRUTH = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 _REQUEST = ("model", "tools", "functions")
 
 
@@ -14,18 +15,20 @@ def recognises(record: Any) -> bool:
 
 def transcript(record: dict[str, Any] | list[Any]) -> Transcript:
     if isinstance(record, list):
-        return Transcript("chat", record)
-    labels = reward_labels(record.get("reward"))
-    if (success := record.get("success")) is not None:
-        if str(success).lower() not in _TRUTH:
-            raise BadRecord(f"success must be true or false, not {success!r:.60}")
-        labels["success"] = _TRUTH[str(success).lower()]
-    tags = {
-        name: value
-        for table in (record, record.get("metadata"), record.get("tags"))
-        if isinstance(table, dict)
-        for name, value in table.items()
-        if isinstance(value, str | int | float) and name not in ("reward", "success", *_REQUEST)
+        record = {"messages": record}
+    messages = record["messages"]
+    notes = {
+        index: Note(usage=usage.read(message["usage"]))
+        for index, message in enumerate(messages if isinstance(messages, list) else ())
+        if isinstance(message, dict) and message.get("usage")
     }
     request = {name: record[name] for name in _REQUEST if record.get(name)}
-    return Transcript("chat", record["messages"], tags, labels, request)
+    totals = usage.read(record.get("usage"))
+    return Transcript(
+        "chat", messages, tags(record), outcome_labels(record), request, notes, totals
+    )
+
+
+def tags(record: dict[str, Any]) -> dict[str, Any]:
+    found = scalars(record, record.get("metadata"), record.get("tags"))
+    return {k: v for k, v in found.items() if k not in ("reward", "success", *_REQUEST)}

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from runreel.producers.importers.extent import ends_within
 from runreel.settings import Settings
@@ -19,6 +19,8 @@ _BLOCK = 1 << 20
 _LONGEST_INDENT = 200
 _FILLER = re.compile(r"[\s,\ufeff\x1e\x1a]*")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_INK = re.compile(r"\S")
+_NOT_IN_A_MESSAGE = frozenset({"messages", "traj", "step"})
 _decoder = json.JSONDecoder()
 
 
@@ -32,8 +34,7 @@ class Fault:
         return f"{self.path}{f', line {self.line}' if self.line else ''}: {self.cause}"
 
 
-@dataclass(frozen=True)
-class Document:
+class Document(NamedTuple):
     value: Any
     line: int
     size: int = 0
@@ -49,6 +50,9 @@ def read_documents(path: str, settings: Settings) -> Iterator[Document | Fault]:
             raw: Any = (
                 sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
             )
+            if raw.peek(4)[:4] == b"PAR1":
+                yield from _rows(raw, path)
+                return
             if raw.peek(2)[:2] == b"\x1f\x8b":
                 raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
             encoding = json.detect_encoding(raw.peek(4)[:4])
@@ -58,8 +62,22 @@ def read_documents(path: str, settings: Settings) -> Iterator[Document | Fault]:
         yield Fault(path, None, f"cannot read it: {getattr(error, 'strerror', None) or error}")
 
 
+def _rows(file: Any, path: str) -> Iterator[Document | Fault]:
+    """Of a Parquet file, such as LangSmith's bulk export. A row's number stands for its line."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        batches = pq.ParquetFile(file).iter_batches(64)
+        rows = (row for batch in batches for row in batch.to_pylist(maps_as_pydicts="lossy"))
+        for number, row in enumerate(rows, 1):
+            yield Document(json.loads(json.dumps(row, default=str)), number)
+    except (pa.ArrowException, ValueError, OverflowError) as error:
+        yield Fault(path, None, f"cannot read it as Parquet: {error}")
+
+
 def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and "role" in value and not value.keys() & {"messages", "traj"}
+    return isinstance(value, dict) and "role" in value and _NOT_IN_A_MESSAGE.isdisjoint(value)
 
 
 class _Scanner:
@@ -113,6 +131,9 @@ class _Scanner:
         while True:
             filler = _FILLER.match(self._text, self._at)
             assert filler
+            if filler[0] == "\n" and filler.end() < len(self._text):  # as between most records
+                self._at, self._line, self._indent = self._at + 1, self._line + 1, ""
+                break
             _, newline, indent = filler[0].rpartition("\n")
             if newline:
                 self._indent = indent
@@ -135,7 +156,7 @@ class _Scanner:
                 if not (unfinished and self._read()):
                     where = f" on line {line}" if line != self._line else ""
                     return self._fault(f"not valid JSON: {error.msg.removesuffix(' at')}{where}")
-                if len(self._text) - self._at > 2 * _BLOCK and not self._fits():
+                if len(self._text) - self._at >= 2 * _BLOCK and not self._fits():
                     return self._fault(self._too_large())
             except MemoryError:
                 return self._fault("there is not enough memory to read it")
@@ -146,7 +167,7 @@ class _Scanner:
             else:
                 if end - self._at > self._limit:
                     return self._fault(self._too_large())
-                if _NOT_UTF8.search(self._text, self._at, end):
+                if not self._text.isascii() and _NOT_UTF8.search(self._text, self._at, end):
                     return self._fault("not UTF-8; save the file as UTF-8 or UTF-16")
                 document = Document(value, self._line, end - self._at)
                 self._move(end)
@@ -179,9 +200,8 @@ class _Scanner:
         self._move(found.start())
 
     def _move(self, position: int) -> None:
-        passed = self._text[self._at : position]
-        self._line += passed.count("\n")
-        if passed.strip():
+        self._line += self._text.count("\n", self._at, position)
+        if _INK.search(self._text, self._at, position):
             self._indent = None
         self._at = position
 

@@ -3,6 +3,7 @@
 _BLOCK = 1 << 16
 _DEEPEST = 1000
 _OTHER = bytes(set(range(256)) - set(b'[]{}"'))
+_SIBLINGS = b"[]" * 32  # a replacement costs the same whatever its length
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 
 
@@ -19,10 +20,12 @@ def ends_within(text: str, start: int, end: int) -> bool:
         if b"\\" in block:
             block = block.replace(b"\\\\", b"").replace(b'\\"', b"")
         escaped = block.endswith(b"\\")
+        marks = block.translate(_SQUARE, _OTHER)
         # Two quotes side by side change nothing about which brackets are in a string.
-        parts = block.translate(_SQUARE, _OTHER).replace(b'""', b"").split(b'"')
+        parts = marks.replace(b'""', b"").split(b'"') if b'"' in marks else [marks]
         brackets = b"".join(parts[quoted::2])
         quoted ^= len(parts) % 2 == 0
+        brackets = brackets.replace(_SIBLINGS, b"")
         for _ in range(_DEEPEST):
             if brackets == (brackets := brackets.replace(b"[]", b"")):
                 break

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from runreel.producers.importers.transcript import Transcript, reward_labels
+from runreel.producers.importers.fields import reward_labels
+from runreel.producers.importers.transcript import Transcript
 
 
 def recognises(record: Any) -> bool:

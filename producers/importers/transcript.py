@@ -2,26 +2,40 @@
 
 import hashlib
 import json
-import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from runreel.producers.ids import content_run_id
+from runreel.producers.importers import building
+from runreel.producers.importers.building import Outline, dump
+from runreel.producers.importers.fields import BadRecord, is_unique, parsed
 from runreel.producers.recording import encode
-from runreel.producers.redaction import Redactor
 from runreel.schemas.deltas import DeltaWriter
-from runreel.schemas.events import Event, Label, RunEnded, RunStarted, Step, as_text
+from runreel.schemas.events import Error, Step, Usage, as_text
 from runreel.schemas.messages import Batch
 from runreel.settings import Settings
 
-_SOURCE = "import"
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-_UNREPLAYABLE = "it was imported from a transcript, which lacks the requests as they were sent"
 
 
-class BadRecord(ValueError):
-    pass
+@dataclass(frozen=True, kw_only=True)
+class Note:
+    """What a format knows about a message that the chat format has no place for."""
+
+    at_us: int | None = None
+    model: str | None = None
+    finish_reason: str | None = None
+    usage: Usage | None = None
+    error: Error | None = None
+    context: bool = False
+    """It is in later prompts, but is no step of this run."""
+    unseen: bool = False
+    """It is a step, but is in no prompt."""
+    name: str | None = None
+    """Of the step that a user message becomes."""
+    arguments: Any = None
+    """With them, a user message is the result of the tool `name`."""
 
 
 @dataclass(frozen=True)
@@ -32,70 +46,61 @@ class Transcript:
     labels: Mapping[str, object] = field(default_factory=dict)
     request: Mapping[str, object] = field(default_factory=dict)
     """What went with the messages in every request, such as the model and the tools."""
+    notes: Mapping[int, Note] = field(default_factory=dict)
+    """By the message's index."""
+    totals: Usage | None = None
+    """Of the whole run. Counted, on the last model step, only if no message has its own."""
+    outline: Outline = field(default_factory=Outline)
+    own_id: str | None = None
 
 
-def reward_labels(reward: Any) -> dict[str, object]:
-    """Only a full reward is a success. A partial one is kept as a label of its own."""
-    if reward is None:
-        return {}
-    try:
-        score = float(reward)
-    except (TypeError, ValueError, OverflowError):
-        raise BadRecord(f"the reward must be a number, not {reward!r:.60}") from None
-    if math.isnan(score):  # how pandas writes a reward that is missing
-        return {}
-    if math.isinf(score):
-        raise BadRecord("the reward must be finite")
-    return {"success": score >= 1 - 1e-6} | ({} if score in (0, 1) else {"reward": score})
+_NOTHING = Note()
 
 
 def to_events(transcript: Transcript, settings: Settings) -> Batch:
     """The same transcript and service always give the same run id and events."""
-    messages = _checked(transcript.messages, settings)
-    tags = {as_text(k): _tag(v) for k, v in sorted(transcript.tags.items()) if v is not None}
-    labels = {as_text(k): as_text(v) for k, v in sorted(transcript.labels.items())}
-    content = [settings.service, messages, tags, labels, transcript.request]
-    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).digest()
+    messages, notes = _checked(transcript.messages, settings), _with_totals(transcript)
+    outline = replace(transcript.outline, tags=transcript.tags, labels=transcript.labels)
+    run_id = transcript.own_id
+    if not (run_id and is_unique(run_id)):
+        content = [settings.service, messages, *building.tables(outline), transcript.request]
+        if notes or transcript.outline != Outline():
+            content += [{index: vars(note) for index, note in notes.items()}]
+            content += [vars(transcript.outline)]
+        written = json.dumps(content, sort_keys=True, default=repr)
+        run_id = content_run_id(hashlib.sha256(written.encode()).digest())
 
-    request, redactor = transcript.request, Redactor(settings)
-    try:  # before the deltas are made; twice, so that what a path hides is hidden earlier on too
-        for _ in range(1 + redactor.learns):
-            hidden = redactor.tree({**request, "messages": messages})
-    except Exception as error:
-        raise BadRecord(f"redaction raised {type(error).__name__}") from error
-    messages, request = hidden.pop("messages"), hidden
-
-    def said(role: str, among: Sequence[Any]) -> bytes | None:
-        texts = (m["content"] for m in among if m["role"] == role and m.get("content"))
-        return next((encode(text, settings).data for text in texts), None)
-
-    steps = list(_steps(messages, request, settings))
-    events: list[Event] = [
-        RunStarted(
-            source=_SOURCE,
-            service=as_text(settings.service),
-            version=settings.version,
-            input=said("user", messages),
-            tags=tags,
-            inexact=_UNREPLAYABLE,
-            attributes={"imported": transcript.format},
-        ),
-        *steps,
-        RunEnded(
-            source=_SOURCE,
-            seq=len(steps) + 1,
-            output=said("assistant", messages[::-1]),
-            step_counts={_SOURCE: len(steps)},
-        ),
-    ]
-    for name, value in labels.items():
-        events.append(Label(source=_SOURCE, seq=len(events), name=name, value=value))
-    return Batch(content_run_id(digest), events)
+    # Before the deltas are made, since redaction cannot see into them.
+    beside = [outline.input, outline.output, *(note.arguments for note in notes.values())]
+    request, said, answered, *arguments = building.redacted(
+        [{**transcript.request, "messages": messages}, *beside], settings
+    )
+    messages = request.pop("messages")
+    notes = {i: replace(notes[i], arguments=each) for i, each in zip(notes, arguments, strict=True)}
+    times = [note.at_us for note in notes.values() if note.at_us is not None]
+    outline = replace(
+        outline,
+        input=_said("user", messages) if said is None else said,
+        output=_said("assistant", messages[::-1]) if answered is None else answered,
+        started_us=min(times, default=None),
+        ended_us=max(times, default=None),
+    )
+    steps = list(_steps(messages, notes, request, settings))
+    return building.batch(run_id, transcript.format, outline, steps, settings)
 
 
-def _tag(value: object) -> str:
-    """Data frames turn a column of whole numbers into floats."""
-    return as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
+def _said(role: str, among: Sequence[Any]) -> Any:
+    return next((m["content"] for m in among if m["role"] == role and m.get("content")), None)
+
+
+def _with_totals(transcript: Transcript) -> dict[int, Note]:
+    notes = {index: note for index, note in transcript.notes.items() if note != _NOTHING}
+    if transcript.totals and not any(note.usage for note in notes.values()):
+        for index, message in reversed(list(enumerate(transcript.messages))):
+            note = notes.get(index, _NOTHING)
+            if message["role"] == "assistant" and not note.context:
+                return notes | {index: replace(note, usage=transcript.totals)}
+    return notes
 
 
 def _checked(messages: Any, settings: Settings) -> list[dict[str, Any]]:
@@ -118,40 +123,48 @@ def _checked(messages: Any, settings: Settings) -> list[dict[str, Any]]:
 
 
 def _steps(
-    messages: list[dict[str, Any]], request: Mapping[str, object], settings: Settings
+    messages: list[dict[str, Any]],
+    notes: Mapping[int, Note],
+    request: Mapping[str, object],
+    settings: Settings,
 ) -> Iterator[Step]:
     deltas = DeltaWriter()
-    opening = _json({**request, "messages": []})[:-2]
+    opening = dump({**request, "messages": []})[:-2]
     history = bytearray()
     unanswered: list[dict[str, Any]] = []
     seq = 0
-    for message in messages:
-        role, written = message["role"], _json(message)
-        seq += role not in ("system", "developer")
+    for index, message in enumerate(messages):
+        role, written, note = message["role"], dump(message), notes.get(index, _NOTHING)
+        name, arguments = note.name or "user", note.arguments
         if role == "assistant":
             calls = message.get("tool_calls") or [message.get("function_call")]
             unanswered = [*(call for call in calls if isinstance(call, dict)), *unanswered]
-            step = Step(
-                source=_SOURCE,
-                seq=seq,
-                kind="model",
-                name=as_text(request.get("model") or "assistant"),
-                format="chat",
-                request=b"".join([opening, history, b"]}"]),
-                response=written,
-            )
-            yield deltas.shorten(step)
-        elif role in ("user", "tool", "function"):
-            name, arguments = ("user", None) if role == "user" else _take_call(message, unanswered)
-            yield Step(
-                source=_SOURCE,
-                seq=seq,
-                kind="value" if role == "user" else "tool",
-                name=name,
-                request=None if arguments is None else encode(arguments, settings).data,
-                response=encode(message.get("content"), settings).data,
-            )
-        history += b"," + written if history else written
+        elif role in ("tool", "function"):
+            name, arguments = _take_call(message, unanswered)
+        if not (note.context or role in ("system", "developer")):
+            seq += 1
+            shared: dict[str, Any] = {"source": building.SOURCE, "seq": seq}
+            shared |= {"started_us": note.at_us, "usage": note.usage, "error": note.error}
+            if role == "assistant":
+                step = Step(
+                    kind="model",
+                    name=as_text(note.model or request.get("model") or "assistant"),
+                    format="chat",
+                    request=b"".join([opening, history, b"]}"]),
+                    response=building.reply(message, note.model, note.finish_reason),
+                    **shared,
+                )
+                yield deltas.shorten(step)
+            else:
+                yield Step(
+                    kind="value" if role == "user" and arguments is None else "tool",
+                    name=name,
+                    request=building.payload(arguments, settings),
+                    response=None if note.unseen else encode(message.get("content"), settings).data,
+                    **shared,
+                )
+        if not note.unseen:
+            history += b"," + written if history else written
 
 
 def _take_call(result: dict[str, Any], unanswered: list[dict[str, Any]]) -> tuple[str, Any]:
@@ -167,17 +180,5 @@ def _take_call(result: dict[str, Any], unanswered: list[dict[str, Any]]) -> tupl
         if same_id and (not name or function.get("name") == name):
             del unanswered[index]
             arguments = function.get("arguments", function.get("args"))
-            return as_text(function.get("name") or "unknown"), _parsed(arguments)
+            return as_text(function.get("name") or "unknown"), parsed(arguments)
     return as_text(name or "unknown"), None
-
-
-def _parsed(arguments: Any) -> Any:
-    try:
-        return json.loads(arguments)
-    except (TypeError, ValueError, RecursionError):  # models do write broken JSON
-        return arguments
-
-
-def _json(value: object) -> bytes:
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return text.encode(errors="backslashreplace")  # which is also JSON's escape for a surrogate

@@ -1,0 +1,108 @@
+"""Puts the events of an imported run together, around its steps. Pure."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from runreel.producers.importers.fields import BadRecord, text
+from runreel.producers.recording import encode
+from runreel.producers.redaction import Redactor
+from runreel.schemas.events import Error, Event, Label, RunEnded, RunStarted, Step, as_text
+from runreel.schemas.messages import Batch
+from runreel.settings import Settings
+
+SOURCE = "import"
+_LAST_SEQ = (1 << 31) - 1
+_UNREPLAYABLE = "it was imported from a {}, which lacks the requests as they were sent"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outline:
+    """What is known of a run, apart from its steps."""
+
+    agent: str | None = None
+    version: str | None = None
+    conversation_id: str | None = None
+    parent_run_id: str | None = None
+    started_us: int | None = None
+    ended_us: int | None = None
+    input: Any = None
+    output: Any = None
+    error: Error | None = None
+    tags: Mapping[str, object] = field(default_factory=dict)
+    labels: Mapping[str, object] = field(default_factory=dict)
+
+
+def batch(
+    run_id: str, format: str, outline: Outline, steps: Sequence[Step], settings: Settings
+) -> Batch:
+    """No event's identity depends on how many steps there are, so a longer copy merges in."""
+    if len(steps) > settings.max_steps:
+        raise BadRecord(f"it has more than max_steps ({settings.max_steps:,}) steps")
+    tags, labels = tables(outline)
+    counts = Counter(step.source for step in steps)
+    events: list[Event] = [
+        RunStarted(
+            source=SOURCE,
+            at_us=outline.started_us,
+            service=as_text(settings.service),
+            version=settings.version or outline.version,
+            agent=outline.agent,
+            input=payload(outline.input, settings),
+            tags=tags,
+            parent_run_id=outline.parent_run_id,
+            conversation_id=outline.conversation_id,
+            inexact=_UNREPLAYABLE.format("trace" if counts.keys() - {SOURCE} else "transcript"),
+            attributes={"imported": format},
+        ),
+        *steps,
+        RunEnded(
+            source=SOURCE,
+            seq=_LAST_SEQ,
+            at_us=outline.ended_us,
+            output=payload(outline.output, settings),
+            error=outline.error,
+            step_counts=dict(counts),
+        ),
+    ]
+    for name, value in labels.items():
+        events.append(Label(source=f"{SOURCE}:{name:.100}", name=name, value=value))
+    return Batch(run_id, events)
+
+
+def tables(outline: Outline) -> tuple[dict[str, str], dict[str, str]]:
+    """The tags and the labels, as they are stored."""
+    tags = {as_text(k): text(v) or "" for k, v in sorted(outline.tags.items()) if v is not None}
+    return tags, {as_text(k): as_text(v) for k, v in sorted(outline.labels.items())}
+
+
+def redacted(trees: Sequence[Any], settings: Settings) -> list[Any]:
+    redactor = Redactor(settings)
+    try:  # twice, so that what a path hides is hidden earlier on too
+        for _ in range(1 + redactor.learns):
+            hidden = [redactor.tree(tree) for tree in trees]
+    except Exception as error:
+        raise BadRecord(f"redaction raised {type(error).__name__}") from error
+    return hidden
+
+
+def payload(value: Any, settings: Settings) -> bytes | None:
+    if value is None:
+        return None
+    data, problem = encode(value, settings)
+    if problem:
+        raise BadRecord(problem)
+    return data
+
+
+def reply(message: Mapping[str, Any], model: str | None, finish_reason: str | None) -> bytes:
+    """The response of a step whose format is "chat"."""
+    known = {"model": model, "finish_reason": finish_reason}
+    return dump({**message, **{name: value for name, value in known.items() if value}})
+
+
+def dump(value: object) -> bytes:
+    written = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return written.encode(errors="backslashreplace")  # which is also JSON's escape for a surrogate

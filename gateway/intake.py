@@ -1,9 +1,7 @@
 """Takes an export request to durable events within a bound on memory, whatever its transport."""
 
 import asyncio
-import json
 import logging
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,9 +11,11 @@ from dataclasses import dataclass
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from prometheus_client import Counter
 
+from runreel.gateway import bodies
+from runreel.gateway.bodies import Refusal
 from runreel.gateway.durable import Durable, Messages, NotStored
 from runreel.producers import credentials
-from runreel.producers.otlp import conversion, from_json, from_protobuf
+from runreel.producers.otlp import conversion
 from runreel.producers.otlp.span import BadSpan, Span
 from runreel.producers.packing import Packer, payload_size
 from runreel.schemas.events import Event
@@ -27,19 +27,6 @@ READ_SECONDS = 30.0
 """How long a body may take to come, since it holds memory meanwhile."""
 SPANS = Counter("runreel_gateway_spans", "Spans received", ["outcome"])
 REFUSALS = Counter("runreel_gateway_refusals", "Export requests refused", ["status"])
-_PIECE = 1 << 16
-
-
-class Refusal(Exception):
-    """Of a whole request, with the HTTP status that says why."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-    @property
-    def retryable(self) -> bool:
-        return self.status in (429, 503)
 
 
 @dataclass
@@ -98,19 +85,15 @@ class Intake:
             response.partial_success.error_message = done.warning
         return response
 
-    def too_large(self) -> Refusal:
-        limit = self._settings.max_request_bytes
-        return Refusal(413, f"the request is larger than max_request_bytes ({limit:,})")
-
     def close(self) -> None:
         self._parser.shutdown(cancel_futures=True)
 
     def _pack(self, body: bytes, is_json: bool, packed: bool) -> _Packed:
         done, size = _Packed([]), 0
         by_trace: defaultdict[str, list[Event]] = defaultdict(list)
-        body = self._inflated(body) if packed else body
+        body = bodies.inflated(body, self._settings.max_request_bytes) if packed else body
         try:
-            read = from_json.spans(_parsed(body)) if is_json else from_protobuf.spans(body)
+            read = bodies.spans(body, is_json)
             for trace_id, event in conversion.events(self._good(read, done)):
                 by_trace[trace_id].append(event)
                 if (size := size + payload_size(event)) > self.capacity:
@@ -135,30 +118,3 @@ class Intake:
             else:
                 done.rejected += 1
                 done.warning = done.warning or f"span {done.spans} is rejected: {each}"
-
-    def _inflated(self, body: bytes) -> bytes:
-        """Stops at the limit, however much more there would be. Gzip may have several members."""
-        room, parts = self._settings.max_request_bytes, []
-        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
-        try:
-            for start in range(0, len(body), _PIECE):
-                rest = body[start : start + _PIECE]
-                while rest:
-                    if inflater.eof:
-                        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
-                    parts.append(inflater.decompress(rest, room + 1))
-                    if (room := room - len(parts[-1])) < 0:
-                        raise self.too_large()
-                    rest = inflater.unused_data
-        except zlib.error as error:
-            raise Refusal(400, f"the body cannot be decompressed: {error}") from None
-        if body and not inflater.eof:
-            raise Refusal(400, "the compressed body is cut off")
-        return b"".join(parts)
-
-
-def _parsed(body: bytes) -> object:
-    try:
-        return json.loads(body or b"{}")
-    except (ValueError, RecursionError) as error:
-        raise BadSpan(f"it is not JSON: {error}") from None

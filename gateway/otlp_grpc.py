@@ -9,7 +9,8 @@ from google.rpc.status_pb2 import Status
 
 from runreel.errors import RunreelError
 from runreel.gateway import guard
-from runreel.gateway.intake import READ_SECONDS, REFUSALS, RETRY_SECONDS, Intake, Refusal
+from runreel.gateway.bodies import Refusal, too_large
+from runreel.gateway.intake import READ_SECONDS, REFUSALS, RETRY_SECONDS, Intake
 from runreel.schemas.events import clean
 from runreel.settings import Settings
 
@@ -35,7 +36,7 @@ def server(settings: Settings, intake: Intake, address: str) -> tuple[grpc.aio.S
         except TimeoutError:
             raise Refusal(503, f"the request was not read within {READ_SECONDS:.0f} s") from None
         if not isinstance(body, bytes):  # gRPC has ended the call, as it does past the limit
-            raise intake.too_large()
+            raise too_large(settings.max_request_bytes)
         return body
 
     async def export(_: object, context: Any) -> bytes:

@@ -8,7 +8,8 @@ from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
 from google.rpc.status_pb2 import Status
 
-from runreel.gateway.intake import READ_SECONDS, REFUSALS, RETRY_SECONDS, Intake, Refusal
+from runreel.gateway.bodies import Refusal, too_large
+from runreel.gateway.intake import READ_SECONDS, REFUSALS, RETRY_SECONDS, Intake
 from runreel.schemas.events import clean
 
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
@@ -25,7 +26,7 @@ def routes(intake: Intake) -> list[web.RouteDef]:
             if encoding not in ("identity", *_PACKED):
                 raise Refusal(415, "the content encoding must be gzip, deflate or none")
             with intake.room() as hold:
-                body = await _body(request, intake, hold)
+                body = await _body(request, hold)
                 return _answer(
                     request, await intake.take(body, hold, kind == _JSON, encoding in _PACKED)
                 )
@@ -48,15 +49,15 @@ def refused(request: web.Request, refusal: Refusal) -> web.Response:
     return response
 
 
-async def _body(request: web.Request, intake: Intake, hold: Callable[[int], None]) -> bytes:
+async def _body(request: web.Request, hold: Callable[[int], None]) -> bytes:
     if (request.content_length or 0) > request.client_max_size:
-        raise intake.too_large()
+        raise too_large(request.client_max_size)
     parts, size = [], 0
     try:
         async with asyncio.timeout(READ_SECONDS):
             async for part in request.content.iter_any():
                 if (size := size + len(part)) > request.client_max_size:
-                    raise intake.too_large()
+                    raise too_large(request.client_max_size)
                 hold(size)
                 parts.append(part)
     except TimeoutError:

@@ -13,8 +13,9 @@ from aiohttp.typedefs import Handler, Middleware
 from runreel import monitoring
 from runreel.errors import RunreelError
 from runreel.gateway import guard, otlp_grpc, otlp_http, proxy
+from runreel.gateway.bodies import Refusal
 from runreel.gateway.durable import Durable
-from runreel.gateway.intake import Intake, Refusal
+from runreel.gateway.intake import Intake
 from runreel.producers import kafka
 from runreel.settings import Settings
 
@@ -49,6 +50,7 @@ def run(settings: Settings, address: Address, replay: bool = False) -> None:
                 health.turned()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(stop.wait(), 10)
+            log.info("stopping, once the requests that have begun are answered")
 
     with monitoring.serving(settings.metrics_address, health):
         asyncio.run(serve())
@@ -72,19 +74,18 @@ async def serving(
         intake = Intake(settings, durable)
         stack.callback(intake.close)
 
-        app = web.Application(
-            client_max_size=settings.max_request_bytes, middlewares=[_guarded(settings.token)]
-        )
+        traffic = _Traffic()
+        middlewares = [_guarded(settings.token), traffic.count]
+        app = web.Application(client_max_size=settings.max_request_bytes, middlewares=middlewares)
         app.add_routes([web.get("/healthz", _healthy), *otlp_http.routes(intake)])
         app.add_routes(proxy.routes(settings, replay))
         # Bodies are left as they came, so that each route bounds its own decompression.
-        runner = web.AppRunner(
-            app, access_log=None, auto_decompress=False, shutdown_timeout=_DRAIN_SECONDS
-        )
+        runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=1)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
+        site = web.TCPSite(runner, address.host, address.port)
         try:
-            await web.TCPSite(runner, address.host, address.port).start()
+            await site.start()
         except OSError as error:
             raise RunreelError(
                 f"cannot listen on {address.url(address.port)}: {error.strerror}; "
@@ -94,8 +95,39 @@ async def serving(
         wanted = address.url(address.grpc_port).removeprefix("http://")
         server, grpc_port = otlp_grpc.server(settings, intake, wanted)
         await server.start()
-        stack.push_async_callback(server.stop, _DRAIN_SECONDS)
-        yield Address(address.host, runner.addresses[0][1], grpc_port)
+        try:
+            yield Address(address.host, runner.addresses[0][1], grpc_port)
+        finally:
+            await site.stop()
+            await asyncio.gather(server.stop(_DRAIN_SECONDS), traffic.drained())
+
+
+class _Traffic:
+    """aiohttp's own shutdown stops reading, so a request whose body is on its way would hang."""
+
+    def __init__(self) -> None:
+        self._open = 0
+        self._idle = asyncio.Event()
+        self._draining = False
+
+    @web.middleware
+    async def count(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        self._open += 1
+        try:
+            response = await handler(request)
+            if self._draining:
+                response.force_close()
+            return response
+        finally:
+            self._open -= 1
+            if self._draining and not self._open:
+                self._idle.set()
+
+    async def drained(self) -> None:
+        self._draining = True
+        if self._open:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._idle.wait(), _DRAIN_SECONDS)
 
 
 def _guarded(token: str | None) -> Middleware:

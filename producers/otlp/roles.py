@@ -1,5 +1,6 @@
 """What a span is, by its own attributes. Only the whole trace says whether it wraps another."""
 
+import re
 from typing import Literal
 
 from runreel.producers.otlp.span import Attributes
@@ -9,7 +10,10 @@ Role = Literal["model", "tool", "agent", "other"]
 # The first attribute that a span has decides.
 _DECLARED: dict[str, dict[str, Role]] = {
     "openinference.span.kind": {
-        "llm": "model", "embedding": "model", "tool": "tool", "agent": "agent",
+        "llm": "model",
+        "embedding": "model",
+        "tool": "tool",
+        "agent": "agent",
         **dict.fromkeys(("chain", "retriever", "reranker", "guardrail", "evaluator"), "other"),
     },
     "gen_ai.operation.name": {
@@ -25,6 +29,7 @@ _MODEL_NAMES = (
     *("gen_ai.response.model", "llm.model_name", "gen_ai.request.model", "embedding.model_name"),
 )
 _TOOL_NAMES = ("gen_ai.tool.name", "tool.name", "traceloop.entity.name")
+_MESSAGE = re.compile(r"(llm\.(in|out)put_messages|gen_ai\.(prompt|completion))\.\d")
 _PROVIDERS = ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
 
 
@@ -35,7 +40,9 @@ def role(attributes: Attributes) -> Role:
     if "gen_ai.tool.name" in attributes:
         return "tool"
     counted = text(attributes, *_PROVIDERS) and any(".usage." in key for key in attributes)
-    return "model" if model(attributes) or counted else "other"
+    # A limit on attributes drops the first that were set, which name the kind of span.
+    speaks = any(map(_MESSAGE.match, attributes))
+    return "model" if model(attributes) or counted or speaks else "other"
 
 
 def model(attributes: Attributes) -> str | None:

@@ -17,7 +17,8 @@ class TooLarge(Exception):
 
 def decoded(step: Step, limit: int) -> Step:
     """The step with a plain body, in the same pieces. One that cannot be decoded stays as sent."""
-    encoding = step.http and step.http.header("content-encoding")
+    named = step.http and "content-encoding" in map(str.lower, step.http.headers[::2])
+    encoding = step.http.header("content-encoding") if step.http and named else None
     if not (step.http and encoding and step.response):
         return step
     pieces, room = [], limit

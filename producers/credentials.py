@@ -22,6 +22,9 @@ _ISSUERS = re.compile(
 )
 _FORM = re.compile(r"[\w.%+\[\]-]+=[^&\s]*(&[\w.%+\[\]-]+=[^&\s]*)*")
 OAUTH_FIELDS = ("access_token", "refresh_token", "id_token", "client_secret")
+_OAUTH = [field.encode() for field in OAUTH_FIELDS]
+# Two, since a pattern that starts with one plain character is searched for many times faster.
+_NAMES = [re.compile(rf"[{mark}]([\w.%-]{{2,40}})=") for mark in "?&"]
 _SHORTEST = 12  # anything shorter is a placeholder, and would match ordinary text
 _MOST = 64
 _seen: dict[str, None] = {}
@@ -46,8 +49,8 @@ def remember(value: str) -> None:
             _seen.pop(oldest, None)
 
 
-def known() -> list[str]:
-    return list(_seen)
+def known() -> tuple[str, ...]:
+    return tuple(_seen)
 
 
 def in_environment() -> list[str]:
@@ -72,9 +75,25 @@ def out_of_url(url: str) -> str:
 
 def out_of_text(text: str) -> str:
     """With the credentials of any URL in it hidden."""
-    if "@" in text:
+    if "@" in text and "://" in text:
         text = _USERINFO.sub(f"://{REDACTED}@", text)
     return _PARAMETER.sub(_hide, text) if "=" in text else text
+
+
+def may_be_in(data: bytes) -> bool:
+    """False only if there is no OAuth field, and `out_of_text` would change nothing.
+
+    Whatever makes it true holds no double quote, and makes it true wherever it stands.
+    """
+    if b"client_secret" in data or (b"_token" in data and any(map(data.__contains__, _OAUTH))):
+        return True
+    if b"@" in data and b"://" in data and _USERINFO.search(data.decode("latin-1")):
+        return True
+    if b"=" not in data:
+        return False
+    text = data.decode("latin-1")
+    names = (name for pattern in _NAMES for name in pattern.findall(text))
+    return any(is_secret(unquote_plus(name).lower()) for name in names)
 
 
 def _hide(parameter: re.Match[str]) -> str:

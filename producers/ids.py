@@ -5,6 +5,8 @@ import re
 from time import time_ns
 
 _UUID7 = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-7[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}")
+now_ns = time_ns
+"""The real clock, taken before capture replaces it."""
 
 
 def now_us() -> int:

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from runreel.producers import credentials, packing
@@ -19,6 +19,7 @@ from runreel.settings import MIB, Settings
 log = logging.getLogger("runreel")
 _WRITE_SECONDS = 0.2
 _PORTION_BYTES = 4 * MIB  # packing copies what it packs, so a long queue goes a little at a time
+_Queued = Event | Callable[[], Step]
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Outbox:
         self.writing = threading.RLock()
         self.writes_at_once = False
         self._secrets = credentials.in_environment()
-        self._queue: deque[tuple[str, Event, int]] = deque()
+        self._queue: deque[tuple[str, _Queued, int]] = deque()
         self._counting = threading.RLock()  # a finalizer may call `put` inside `put`
         self._queued_bytes = 0
         self._lost = False
@@ -71,6 +72,21 @@ class Outbox:
             self._unended.discard(run_id)
         # Stopped: a run outlived a second `init`, or the exit.
         if self._stopped.is_set() or (self.writes_at_once and isinstance(event, RunEnded | Label)):
+            self._write_quietly()
+
+    def put_later(self, run_id: str, step: Callable[[], Step], size: int) -> None:
+        """Leaves even the making of the step to the writing thread, unless a limit is near."""
+        settings = self.settings
+        if (
+            size > settings.max_payload_bytes
+            or self._queued_bytes + size > settings.max_buffer_bytes
+        ):
+            self.put(run_id, step())
+            return
+        with self._counting:
+            self._queued_bytes += size
+        self._queue.append((run_id, step, size))
+        if self._stopped.is_set():
             self._write_quietly()
 
     def fault(self, what: str, events: int = 0, payloads: int = 0) -> None:
@@ -121,7 +137,7 @@ class Outbox:
                 taken = 0
                 while left and self._queue and taken < _PORTION_BYTES:
                     run_id, event, size = self._queue.popleft()
-                    by_run.setdefault(run_id, []).append(event)
+                    by_run.setdefault(run_id, []).append(event() if callable(event) else event)
                     taken, left = taken + size, left - 1
                 try:
                     self._write_portion(by_run)

@@ -8,10 +8,8 @@ from typing import Any
 
 from runreel.producers import bodies, scrubbing
 from runreel.producers.redaction import Redactor
-from runreel.schemas import chunks
 from runreel.schemas.deltas import DeltaWriter
 from runreel.schemas.events import Event, Label, RunEnded, RunStarted, Step
-from runreel.schemas.messages import Batch
 from runreel.settings import Settings
 
 _LIMITS = ("max_payload_bytes", "max_depth", "max_buffer_bytes")
@@ -77,6 +75,10 @@ class Packer:
         self._deltas.clear()
 
     def messages(self, prepared: Iterable[Event]) -> list[tuple[bytes, bytes]]:
+        # Avro is slow to import, so the writing thread does it and not `init`.
+        from runreel.schemas import chunks
+        from runreel.schemas.messages import Batch
+
         limit = self._settings.max_message_bytes
         batches: list[list[Event]] = []
         room = 0

@@ -7,16 +7,38 @@ import threading
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 from runreel.producers import capture, ids, packing
 from runreel.producers.scope import Call, Opening, Scope
 from runreel.schemas import values
-from runreel.schemas.events import Ending, Error, Event, RunEnded, RunStarted, Step, as_text, clean
+from runreel.schemas.events import (
+    Ending,
+    Error,
+    Event,
+    Http,
+    RunEnded,
+    RunStarted,
+    Step,
+    as_text,
+    clean,
+)
 from runreel.settings import Settings
 
 _MAX_MESSAGE = 100_000  # characters; the exception's typed value still holds it all
+_STEP_BYTES = 1500  # a finished step in the queue, less its payloads
+Headers = Sequence[str] | Callable[[], Sequence[str]]
+"""Names and values in turn, or what makes them once the agent has moved on."""
+_process = object()  # stands for this process, without the system call that its id would take
+
+
+def _forked() -> None:
+    global _process
+    _process = object()
+
+
+os.register_at_fork(after_in_child=_forked)
 
 
 def encode(value: object, settings: Settings) -> values.Encoded:
@@ -56,6 +78,9 @@ class Destination(Protocol):
 
     def put(self, run_id: str, event: Event) -> None: ...
 
+    def put_later(self, run_id: str, step: Callable[[], Step], size: int) -> None:
+        """`step()` may be called in any thread. `size` is about what it keeps alive."""
+
     def fault(self, what: str, events: int = 0, payloads: int = 0) -> None: ...
 
 
@@ -66,7 +91,7 @@ class Recording:
         self.settings = settings = outbox.settings
         self.source = ids.new_source()
         self.conversation = opening.conversation
-        self._process = os.getpid()
+        self._process = _process
         self._lock = threading.RLock()
         self._seqs = itertools.count(1)
         self._count = 0
@@ -98,7 +123,7 @@ class Recording:
     @property
     def over(self) -> bool:
         """In a forked child too, whose steps would take the parent's numbers."""
-        return self._ended or self._process != os.getpid()
+        return self._ended or self._process is not _process
 
     def begin(self, call: Call, scope: Scope, form: str = "value") -> "OpenStep":
         with self._lock:
@@ -139,7 +164,7 @@ class Recording:
 
     def claim(self, step: "OpenStep") -> bool:
         """True once for each step, for whoever is to send it."""
-        return self._open.pop(step.seq, None) is not None and self._process == os.getpid()
+        return self._open.pop(step.seq, None) is not None and self._process is _process
 
     def end(self, output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
         with self._lock:
@@ -183,14 +208,15 @@ class OpenStep:
         self.answered = False
         self._call, self._scope = call, scope
         self._status: int | None = None
-        self._headers: Sequence[str] = ()
+        self._headers: Headers = ()
         self._pieces: list[bytes] = []
         self._piece_us: list[int] = []
         self._size = 0
-        self._started_us = ids.now_us()
+        self._started_us = ids.now_ns() // 1000
+        self._head_us: int | None = None
 
-    def respond(self, status: int, headers: Sequence[str], reason: str | None = None) -> None:
-        self.attributes["head_us"] = str(ids.now_us() - self._started_us)
+    def respond(self, status: int, headers: Headers, reason: str | None = None) -> None:
+        self._head_us = ids.now_ns() // 1000 - self._started_us
         if reason and reason != "OK":
             self.attributes["reason"] = clean(reason)
         self._status, self._headers, self.answered = status, headers, True
@@ -203,7 +229,7 @@ class OpenStep:
             self._pieces, self._piece_us = [], []
         else:
             self._pieces.append(piece)
-            self._piece_us.append(ids.now_us() - self._started_us)
+            self._piece_us.append(ids.now_ns() // 1000 - self._started_us)
 
     def fail(self, error: BaseException) -> None:
         ending = ending_of(error)
@@ -213,15 +239,44 @@ class OpenStep:
     def finish(
         self, response: bytes | None = None, error: Error | None = None, ending: Ending = "finished"
     ) -> None:
-        recording, call, http = self.recording, self._call, self._call.http
+        recording = self.recording
         if not recording.claim(self):
             return
-        pieces = list(self._pieces)
+        ended_us, pieces, inexact = ids.now_ns() // 1000, self._pieces[:], self.inexact
+        if inexact:
+            recording.outbox.fault(f"{self._call.name} cannot be replayed exactly: {inexact}")
+        step = partial(self._step, ended_us, pieces, response, error, ending, inexact)
+        if error:
+            recording.outbox.put(recording.run_id, step())
+            return
+        size = len(self.request or b"") + len(response or b"") + self._size + 100 * len(pieces)
+        if self.attributes:
+            size += sum(map(len, self.attributes.values()))
+        recording.outbox.put_later(recording.run_id, step, _STEP_BYTES + size)
+
+    def _step(
+        self,
+        ended_us: int,
+        pieces: list[bytes],
+        response: bytes | None,
+        error: Error | None,
+        ending: Ending,
+        inexact: str | None,
+    ) -> Step:
+        call, asked, headers = self._call, self._call.http, self._headers
         whole = self.form == "http" and len(pieces) == 1 and ending == "finished" and not error
-        if self.inexact:
-            recording.outbox.fault(f"{call.name} cannot be replayed exactly: {self.inexact}")
-        step = Step(
-            source=recording.source,
+        timing = {} if call.timeout is None else {"timeout": str(call.timeout)}
+        if self._head_us is not None:
+            timing["head_us"] = str(self._head_us)
+        http = asked and Http(
+            method=asked.method,
+            url=asked.url,
+            content_type=asked.content_type,
+            status=self._status,
+            headers=list(headers() if callable(headers) else headers),
+        )
+        return Step(
+            source=self.recording.source,
             seq=self.seq,
             kind=call.kind,
             name=clean(call.name),
@@ -229,15 +284,14 @@ class OpenStep:
             lane=self._scope.lane.name,
             parent_seq=self._scope.parent_seq,
             started_us=self._started_us,
-            ended_us=ids.now_us(),
+            ended_us=ended_us,
             request=self.request,
             response=b"".join(pieces) if pieces else response,
             pieces=[] if whole else [len(piece) for piece in pieces],
             piece_us=[] if whole else self._piece_us[: len(pieces)],
-            http=http and replace(http, status=self._status, headers=list(self._headers)),
+            http=http,
             error=error,
             ending=ending,
-            inexact=self.inexact and clean(self.inexact),
-            attributes=self.attributes,
+            inexact=inexact and clean(inexact),
+            attributes=timing | self.attributes,
         )
-        recording.outbox.put(recording.run_id, step)

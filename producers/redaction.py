@@ -5,16 +5,19 @@ import json
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 from runreel.producers import credentials
+from runreel.producers.sieve import Sieve
 from runreel.schemas.events import REDACTED
 from runreel.schemas.values.standard import BY_NAME, TAG
 from runreel.settings import Settings
 
 Path = tuple[str, ...]
 _SHORTEST_LEARNED = 4
+_MOST_REMEMBERED = 1 << 20  # characters
 _STRUCTURE = (TAG, "class", "module", "factory", "max", "optional", "unset")
 
 
@@ -23,11 +26,16 @@ class Redactor:
 
     def __init__(self, settings: Settings, secrets: Sequence[str] = ()) -> None:
         self._patterns = [re.compile(pattern) for pattern in settings.redact]
-        self._paths = [_parse(path) for path in settings.redact_paths]
+        self._paths = tuple(map(_parse, settings.redact_paths))
         self._function = settings.redact_function
         self._secrets = secrets
         self._learned: set[str] = set()
         self.has_rules = bool(self._patterns or self._paths or self._function)
+        self._seen: tuple[str, ...] | None = None
+        self._known: list[str] = []
+        self._sieve = Sieve(())
+        self._strings: dict[str, str] = {}
+        self._strings_size = 0
 
     @property
     def learns(self) -> bool:
@@ -37,9 +45,8 @@ class Redactor:
         """A quick look, which spares parsing nearly every payload when there are no rules."""
         if self.has_rules:
             return True
-        text = data.decode("latin-1")
-        named = credentials.is_form(text) or any(key in text for key in credentials.OAUTH_FIELDS)
-        return named or self.text(text) != text
+        self._refresh()
+        return self._sieve.catches(data)
 
     def form(self, text: str) -> str:
         """A query string or a form's body, whose fields are percent-encoded."""
@@ -61,9 +68,8 @@ class Redactor:
         return self.text(address) + mark + (query and self.form(query))
 
     def text(self, text: str) -> str:
-        for known in sorted(
-            (*self._secrets, *credentials.known(), *self._learned), key=len, reverse=True
-        ):
+        self._refresh()
+        for known in self._known:
             text = text.replace(known, REDACTED)
         text = credentials.out_of_text(text)
         for pattern in self._patterns:
@@ -76,13 +82,13 @@ class Redactor:
 
     def tree(self, value: Any, path: Path = (), hidden: bool = False) -> Any:
         """JSON, plain or typed, with its shape kept so that the agent can use it in replay."""
-        hidden = hidden or any(_matches(rule, path) for rule in self._paths)
+        hidden = hidden or bool(self._paths and _any_matches(self._paths, path))
         if isinstance(value, list):
             return [self.tree(item, path, hidden) for item in value]
         if isinstance(value, dict):
             if isinstance(value.get(TAG), str) and "v" in value:
                 return self._typed(value, path, hidden)
-            return {self.text(k): self.tree(v, (*path, k), hidden) for k, v in value.items()}
+            return {self._key(k): self.tree(v, (*path, k), hidden) for k, v in value.items()}
         if isinstance(value, str):
             hidden = hidden or (bool(value and path) and path[-1] in credentials.OAUTH_FIELDS)
             return self._hide(value) if hidden else self._string(value)
@@ -92,7 +98,32 @@ class Redactor:
             self._hide(str(value))
         return 0 if hidden or self.text(str(value)) != str(value) else value
 
+    def _refresh(self) -> None:
+        """What was worked out before a secret became known no longer holds."""
+        if (seen := credentials.known()) != self._seen:
+            self._seen = seen
+            self._known = sorted((*self._secrets, *seen, *self._learned), key=len, reverse=True)
+            self._sieve = Sieve(self._known)
+            self._strings, self._strings_size = {}, 0
+
+    def _key(self, key: Any) -> str:
+        plain = isinstance(key, str) and not key.startswith(("{", "["))
+        return self._string(key) if plain else self.text(key)
+
     def _string(self, text: str) -> str:
+        """Each prompt repeats the messages of the one before, which are not searched again."""
+        self._refresh()
+        remembered = self._strings
+        if (redacted := remembered.get(text)) is None:
+            redacted = self._new_string(text)
+            self._strings_size += len(text) + 100
+            if self._strings_size > _MOST_REMEMBERED:
+                self._strings, self._strings_size = {}, 0
+            else:  # into the old table, which is dropped if this very text taught us a secret
+                remembered[text] = redacted
+        return redacted
+
+    def _new_string(self, text: str) -> str:
         """Tool arguments and results reach a model as JSON inside a string."""
         if self.has_rules and text.startswith(("{", "[")):
             try:
@@ -120,7 +151,10 @@ class Redactor:
 
     def _hide(self, text: str) -> str:
         if len(text) >= _SHORTEST_LEARNED and text not in REDACTED:
-            self._learned |= {text, json.dumps(text)[1:-1]}
+            spellings = {text, json.dumps(text)[1:-1]}
+            if not spellings <= self._learned:
+                self._learned |= spellings
+                self._seen = None
         return REDACTED
 
 
@@ -129,6 +163,11 @@ def _parse(path: str) -> Path:
     path = re.sub(r"\[(\*|\d+)]", "", re.sub(r"""\[['"](.*?)['"]]""", r".\1", path))
     path = path[1:] if path.startswith("$") else f"..{path}"
     return tuple(filter(None, path.replace("..", ".**.").split(".")))
+
+
+@lru_cache(1024)
+def _any_matches(rules: tuple[Path, ...], path: Path) -> bool:
+    return any(_matches(rule, path) for rule in rules)
 
 
 def _matches(rule: Path, path: Path) -> bool:

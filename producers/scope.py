@@ -6,7 +6,7 @@ Everything that captures a call looks here. Replay plugs in by being the scope's
 import itertools
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol
@@ -246,15 +246,23 @@ def observed() -> Scope | None:
     return scope if scope and scope.parent_seq is None else None
 
 
-@contextmanager
-def within(scope: Scope | None) -> Iterator[None]:
-    token = current.set(scope)
-    try:
-        yield
-    finally:
-        if current.get() is scope:  # or else the garbage collector is closing us, in another run
-            with suppress(ValueError):
-                current.reset(token)
+class within:
+    """A class, because a generator would cost several times more on every call."""
+
+    __slots__ = ("_scope", "_token")
+
+    def __init__(self, scope: Scope | None) -> None:
+        self._scope = scope
+
+    def __enter__(self) -> None:
+        self._token = current.set(self._scope)
+
+    def __exit__(self, *_: object) -> None:
+        if current.get() is self._scope:  # or the garbage collector is closing us, in another run
+            try:  # noqa: SIM105
+                current.reset(self._token)
+            except ValueError:
+                pass
 
 
 @contextmanager

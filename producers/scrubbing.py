@@ -22,6 +22,7 @@ _FRAGMENTS = (
     "text",
     "thinking",
 )
+_SPOKEN = ("progress", "returned")  # the attributes that hold the user's data
 _NOT_JSON = object()
 
 
@@ -74,7 +75,8 @@ def body(data: bytes | None, redactor: Redactor, fragments: bool = False) -> byt
     redacted = (
         _stream(tree, redactor) if fragments and isinstance(tree, list) else redactor.tree(tree)
     )
-    return data if dump(redacted) == dump(tree) else dump(redacted)
+    written = dump(redacted)
+    return data if written == data or written == dump(tree) else written
 
 
 def error(failure: Error | None, redactor: Redactor) -> Error | None:
@@ -86,7 +88,24 @@ def error(failure: Error | None, redactor: Redactor) -> Error | None:
     )
 
 
+def _is_plainly_clean(step: Step, redactor: Redactor) -> bool:
+    """True of nearly every step when there are no rules, and spares making a copy of it."""
+    if redactor.has_rules or step.error or not step.attributes.keys().isdisjoint(_SPOKEN):
+        return False
+    if http := step.http:
+        about = "\n".join(['"', step.name, http.url, *http.headers])
+        usual = "?" not in http.url + step.name and step.name.startswith(f"{http.method} ")
+        if not (usual and about.isascii()) or redactor.may_touch(about.encode()):
+            return False
+    return not (
+        (step.request and redactor.may_touch(step.request))
+        or (step.response and redactor.may_touch(step.response))
+    )
+
+
 def _step(step: Step, redactor: Redactor) -> Step:
+    if _is_plainly_clean(step, redactor):
+        return step
     changes: dict[str, Any] = {"error": error(step.error, redactor)}
     if step.delta is None:  # an importer redacts before it makes deltas
         changes["request"] = body(step.request, redactor)
@@ -111,7 +130,7 @@ def _step(step: Step, redactor: Redactor) -> Step:
             step.http, url=clean(redactor.url(step.http.url)), headers=headers
         )
         changes["name"] = clean(step.http.method + " " + redactor.url(step.name.partition(" ")[2]))
-    spoken = {k: v for k, v in step.attributes.items() if k in ("progress", "returned")}
+    spoken = {k: v for k, v in step.attributes.items() if k in _SPOKEN}
     changes["attributes"] = {**step.attributes} | {
         key: (body(value.encode(), redactor) or b"").decode(errors="replace")
         for key, value in spoken.items()

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Generator, Mapping
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from runreel.producers.scope import Scope, Watch, current
@@ -67,13 +68,13 @@ def watched(watch: Watch, function: Function, args: Any = (), kwargs: Any = None
     turn = _Turn(watch)
     with turn:
         result = function(*args, **(kwargs or {}))
-    if inspect.iscoroutine(result):
+    if isinstance(result, CoroutineType):
         watch.deferred(COROUTINE)
         return _coroutine(turn, result)
-    if inspect.isgenerator(result):
+    if isinstance(result, GeneratorType):
         watch.deferred(GENERATOR)
         return _generator(turn, result)
-    if inspect.isasyncgen(result):
+    if isinstance(result, AsyncGeneratorType):
         watch.deferred(ASYNC_GENERATOR)
         return _async_generator(turn, result)
     watch.returned(result)

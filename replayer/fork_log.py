@@ -36,6 +36,9 @@ class ForkLog:
         if isinstance(event, Step):
             self._on_step(event)
 
+    def put_later(self, run_id: str, step: Callable[[], Step], size: int) -> None:
+        self.put(run_id, step())
+
     def fault(self, what: str, events: int = 0, payloads: int = 0) -> None:
         process.outbox().fault(what, events, payloads)
 

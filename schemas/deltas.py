@@ -1,7 +1,6 @@
 """Writes a request as its difference from an earlier one, and rebuilds it byte for byte."""
 
 from collections import deque
-from dataclasses import replace
 
 import xxhash
 
@@ -32,31 +31,38 @@ class DeltaWriter:
         request = step.request
         if request is None or len(request) < _MIN_SIZE:
             return step
-        chosen = max(
-            reversed(self._bases), key=lambda base: _shared_ends(base[1], request), default=None
-        )
-        if chosen is not None:
-            literal, copies = difference(chosen[1], request)
+        if self._bases:
+            compared = [(base, common_ends(base[1], request)) for base in reversed(self._bases)]
+            chosen, ends = max(compared, key=lambda each: sum(each[1]))
+            literal, copies = difference(chosen[1], request, ends)
             if len(request) - len(literal) >= _MIN_SIZE // 2:
                 if len(request) - len(literal) >= 0.9 * len(chosen[1]):
                     self._bases.remove(chosen)  # this request continues it and takes its place
                 delta = Delta(
                     base=chosen[0], size=len(request), digest=digest(request), copies=copies
                 )
-                step = replace(step, request=literal, delta=delta)
+                step = _with_delta(step, literal, delta)
         self._bases.append((step.seq, request))
         return step
 
 
-def difference(base: bytes, target: bytes) -> tuple[bytes, list[int]]:
+def _with_delta(step: Step, literal: bytes, delta: Delta) -> Step:
+    """As `dataclasses.replace` would, without going through every field."""
+    shortened = object.__new__(Step)
+    vars(shortened).update(vars(step), request=literal, delta=delta)
+    return shortened
+
+
+def difference(
+    base: bytes, target: bytes, ends: tuple[int, int] | None = None
+) -> tuple[bytes, list[int]]:
     """The bytes of `target` that `base` lacks, and the copies that supply the rest.
 
     A conversation usually grows in its middle, so the common start and end are nearly all of it.
     What lies between is searched at growing intervals, which finds long stretches that moved (a
     trimmed history, a changed system prompt) in time linear in the size.
     """
-    head = _run_forward(base, 0, target, 0, min(len(base), len(target)))
-    tail = _run_back(base, len(base), target, len(target), min(len(base), len(target)) - head)
+    head, tail = ends or common_ends(base, target)
     matches = [(0, 0, head)]  # position in the target, position in the base, length
     done, end, misses = head, len(target) - tail, 0
     probe, stride = done, _ANCHOR
@@ -100,10 +106,11 @@ def rebuild(base: bytes, literal: bytes, delta: Delta) -> bytes:
     return b"".join(parts)
 
 
-def _shared_ends(base: bytes, target: bytes) -> int:
+def common_ends(base: bytes, target: bytes) -> tuple[int, int]:
+    """How many bytes agree at the start, and how many of the rest at the end."""
     most = min(len(base), len(target))
     head = _run_forward(base, 0, target, 0, most)
-    return head + _run_back(base, len(base), target, len(target), most - head)
+    return head, _run_back(base, len(base), target, len(target), most - head)
 
 
 def _run_forward(a: bytes, i: int, b: bytes, j: int, most: int) -> int:
@@ -121,6 +128,8 @@ def _run_forward(a: bytes, i: int, b: bytes, j: int, most: int) -> int:
 def _run_back(a: bytes, i: int, b: bytes, j: int, most: int) -> int:
     """How many bytes agree just before a[i] and b[j]."""
     view, low, high = memoryview(b), 0, most
+    if most > 0 and a.startswith(view[j - most : j], i - most):  # as when text was only inserted
+        return most
     while low < high:
         middle = (low + high + 1) // 2
         if a.startswith(view[j - middle : j - low], i - middle):

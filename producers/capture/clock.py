@@ -3,12 +3,13 @@
 import ctypes
 import datetime as dt
 import gc
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from runreel.producers.capture.reads import read
+from runreel.producers.capture.reads import goes_unnoted, read
 from runreel.producers.capture.rebinding import Function, StandIn, rebind
 from runreel.producers.scope import Player, current
 
@@ -46,6 +47,10 @@ def _counter(name: str, original: Callable[[], Any]) -> Function:
     def call() -> Any:
         scope = current.get()
         if scope is None:
+            return original()
+        # Every HTTP client times each of its calls.
+        caller = sys._getframe().f_back
+        if caller and goes_unnoted(str(caller.f_globals.get("__name__"))):
             return original()
         if scope.player is None:
             return read(f"time.{name}", original)

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -14,36 +15,63 @@ from runreel.producers.scope import Call, Player, Scope
 from runreel.producers.tools import outcome, outcome_async
 from runreel.schemas.events import REDACTED, Ending, Http, Step, clean
 
+_MOST_NAMES = 1000
+_unremarkable: set[str | bytes] = set()
+"""Names of request headers, as clients spell them, that need no second look."""
+
 
 def is_ignored(url: str) -> bool:
     """Fetching credentials happens in some runs only, and its answers must not be stored."""
+    host = _recordable_host(url)
+    return host is None or host in process.settings().ignore_hosts
+
+
+@lru_cache(256)
+def _recordable_host(url: str) -> str | None:
     try:
         host = urlsplit(url).hostname or ""
     except ValueError:
-        return True
-    return credentials.issues_credentials(host) or host in process.settings().ignore_hosts
+        return None
+    return None if credentials.issues_credentials(host) else host
 
 
 def call(
-    method: str, url: str, headers: Iterable[tuple[Any, Any]], body: bytes | None, timeout: object
+    method: str, url: str, headers: Iterable[Sequence[Any]], body: bytes | None, timeout: object
 ) -> Call:
-    """Request headers are left out altogether: any of them may be a credential."""
+    """Request headers are left out altogether: any of them may be a credential.
+
+    Each of `headers` starts with its name and ends with its value. Credentials are noted here and
+    now, since an earlier step that holds one may be written while this call is under way.
+    """
     content_type = None
-    for name, value in headers:
-        name = _text(name).lower()
-        if name == "content-type":
-            content_type = clean(_text(value))
-        elif credentials.is_secret(name):
-            credentials.remember(_text(value))
+    for header in headers:
+        if header[0] in _unremarkable:
+            continue
+        kind = _kind_of(header[0])
+        if kind == "type":
+            content_type = header[-1]
+        elif kind == "secret":
+            credentials.remember(_text(header[-1]))
+        elif len(_unremarkable) < _MOST_NAMES:
+            _unremarkable.add(header[0])
+    name, http = _addressed(method, url, content_type)
+    seconds = timeout if isinstance(timeout, (int, float)) else None
+    return Call("http", name, body or None, http, None, seconds)
+
+
+@lru_cache(_MOST_NAMES)
+def _kind_of(name: str | bytes) -> str:
+    name = _text(name).lower()
+    return "type" if name == "content-type" else "secret" if credentials.is_secret(name) else ""
+
+
+@lru_cache(256)
+def _addressed(method: str, url: str, content_type: str | bytes | None) -> tuple[str, Http]:
     url = clean(credentials.out_of_url(url))
     address = urlsplit(url)
-    return Call(
-        "http",
-        f"{method} {address.hostname or ''}{address.path}",
-        body or None,
-        Http(method=method, url=url, content_type=content_type),
-        timeout=timeout if isinstance(timeout, int | float) else None,
-    )
+    kind = None if content_type is None else clean(_text(content_type))
+    http = Http(method=method, url=url, content_type=kind)
+    return f"{method} {address.hostname or ''}{address.path}", http
 
 
 def with_model(model: str, url: str, body: bytes | None) -> tuple[str, bytes]:
@@ -56,10 +84,7 @@ def with_model(model: str, url: str, body: bytes | None) -> tuple[str, bytes]:
 
 def begin(call: Call, scope: Scope) -> OpenStep:
     assert scope.recording
-    step = scope.recording.begin(call, scope, "http")
-    if call.timeout is not None:
-        step.attributes["timeout"] = str(call.timeout)
-    return step
+    return scope.recording.begin(call, scope, "http")
 
 
 @contextmanager
@@ -80,11 +105,10 @@ def traceparent(step: OpenStep, headers: Any) -> str | None:
 
 
 def response_headers(pairs: Iterable[tuple[str, str]]) -> list[str]:
-    return [
-        clean(part)
-        for name, value in pairs
-        for part in (name, REDACTED if credentials.is_secret(name.lower()) else value)
-    ]
+    parts: list[str] = []
+    for name, value in pairs:
+        parts += name, REDACTED if _kind_of(name) == "secret" else value
+    return parts if "".join(parts).isascii() else list(map(clean, parts))
 
 
 class Upload:

@@ -2,19 +2,28 @@
 
 import functools
 from collections.abc import AsyncIterator, Iterator
+from operator import itemgetter
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
+from runreel.producers import links
 from runreel.producers.capture import http
 from runreel.producers.recording import OpenStep
-from runreel.producers.scope import Call, Player, Scope, active, unrecorded
+from runreel.producers.scope import Call, Player, Scope, active, current, unrecorded
 from runreel.schemas.events import Http, Step
+
+_TRACEPARENT = b"traceparent"
+_lower_name = itemgetter(1)
+_spelled = functools.lru_cache(256)(str)
+_Header = tuple[bytes, bytes, bytes]
+"""Its name as sent and in lower case, and its value."""
 
 
 def patch(httpx: ModuleType) -> None:
     streams = (httpx.SyncByteStream, httpx.AsyncByteStream)
     tapped = type("TappedStream", (_Tapped, *streams), {})
     played = type("PlayedStream", (_Played, *streams), {})
+    kinds = _Kinds(httpx, tapped, played)
 
     for client in (httpx.Client, httpx.AsyncClient):
 
@@ -23,19 +32,29 @@ def patch(httpx: ModuleType) -> None:
         ) -> Any:
             transport, scope = original(self, url), active()
             # httpx may be an alias of httpx2, and then it is patched twice.
-            if scope is None or isinstance(transport, _Transport) or http.is_ignored(str(url)):
+            if scope is None or isinstance(transport, _Transport):
                 return transport
-            return _Transport(httpx, transport, scope, tapped, played)
+            if http.is_ignored(address := _spelled(url._uri_reference)):
+                return transport
+            return _Transport(kinds, transport, scope, address)
 
         client._transport_for_url = functools.wraps(client._transport_for_url)(transport_for_url)
 
 
+class _Kinds(NamedTuple):
+    httpx: ModuleType
+    tapped: type
+    played: type
+
+
 class _Transport:
-    def __init__(
-        self, httpx: ModuleType, inner: Any, scope: Scope, tapped: type, played: type
-    ) -> None:
-        self._httpx, self._inner, self._scope = httpx, inner, scope
-        self._tapped, self._played = tapped, played
+    """For one request. It uses httpx's own list of headers, since the public ways copy it."""
+
+    _upload: http.Upload | None = None
+
+    def __init__(self, kinds: _Kinds, inner: Any, scope: Scope, url: str) -> None:
+        self._httpx, self._tapped, self._played = kinds
+        self._inner, self._scope, self._url = inner, scope, url
 
     def handle_request(self, request: Any) -> Any:
         if player := self._scope.player:
@@ -44,13 +63,15 @@ class _Transport:
                 recorded = player.answer(call, self._scope)
                 return self._replayed(http.head(recorded, player), recorded, player)
         step = self._begin(request)
+        token = current.set(None)  # a transport may itself use a client that is captured
         try:
-            with unrecorded():  # a transport may itself use a client that is captured
-                response = self._inner.handle_request(request)
+            response = self._inner.handle_request(request)
         except BaseException as error:
             self._sent(request, step)
             step.fail(error)
             raise
+        finally:
+            current.reset(token)
         return self._recorded(request, response, step)
 
     async def handle_async_request(self, request: Any) -> Any:
@@ -70,10 +91,11 @@ class _Transport:
         return self._recorded(request, response, step)
 
     def _route(self, request: Any, body: bytes) -> Call:
-        self._scope, call = self._scope.routed(_call(request, body))
+        self._scope, call = self._scope.routed(self._call(request, body))
         if call.model:
-            url, request._content = http.with_model(call.model, str(request.url), body)
+            url, request._content = http.with_model(call.model, self._url, body)
             request.url = self._httpx.URL(url)
+            self._url = str(request.url)
             request.stream = self._httpx.ByteStream(request._content)
             request.headers.pop("transfer-encoding", None)
             request.headers["content-length"] = str(len(request._content))
@@ -83,31 +105,39 @@ class _Transport:
         recording = self._scope.recording
         assert recording
         body = getattr(request, "_content", None)
-        step = http.begin(_call(request, body), self._scope)
-        if link := http.traceparent(step, request.headers):
-            request.headers["traceparent"] = link
+        step = recording.begin(self._call(request, body), self._scope, "http")
+        headers = request.headers._list
+        if recording.settings.send_traceparent and _TRACEPARENT not in map(_lower_name, headers):
+            link = links.traceparent(recording.run_id, step.seq)
+            headers.append((_TRACEPARENT, _TRACEPARENT, link.encode()))
         if body is None:  # an upload, which is copied as it goes out and never held up
             self._upload = http.Upload(recording.settings.max_payload_bytes)
             request.stream = self._tapped(request.stream, self._upload)
         return step
 
     def _sent(self, request: Any, step: OpenStep) -> None:
-        if hasattr(self, "_upload"):
+        if self._upload:
             self._upload.give_to(step)
             if isinstance(request.stream, _Tapped):
                 request.stream = request.stream.inner
 
     def _recorded(self, request: Any, response: Any, step: OpenStep) -> Any:
-        self._sent(request, step)
-        pairs = [(k.decode("latin-1"), v.decode("latin-1")) for k, v in response.headers.raw]
-        if hasattr(response, "_content"):  # an in-process transport gives it read and decoded
-            pairs = [pair for pair in pairs if pair[0].lower() != "content-encoding"]
-            step.respond(response.status_code, http.response_headers(pairs), response.reason_phrase)
+        if self._upload:
+            self._sent(request, step)
+        read = hasattr(response, "_content")  # an in-process transport gives it read and decoded
+        headers = functools.partial(_response_headers, response.headers._list[:], read)
+        phrase = response.extensions.get("reason_phrase")
+        usual = phrase == b"OK" or (phrase is None and response.status_code == 200)
+        step.respond(response.status_code, headers, None if usual else response.reason_phrase)
+        if read:
             step.finish(response.content)
         else:
-            step.respond(response.status_code, http.response_headers(pairs), response.reason_phrase)
             response.stream = self._tapped(response.stream, step)
         return response
+
+    def _call(self, request: Any, body: bytes | None) -> Call:
+        timeout = request.extensions.get("timeout", {}).get("read")
+        return http.call(request.method, self._url, request.headers._list, body, timeout)
 
     def _replayed(self, head: Http, step: Step, player: Player) -> Any:
         headers = [(k.encode("latin-1"), v.encode("latin-1")) for k, v in head.header_pairs]
@@ -118,13 +148,20 @@ class _Transport:
         )
 
 
-def _call(request: Any, body: bytes | None) -> Call:
-    timeout = request.extensions.get("timeout", {}).get("read")
-    return http.call(request.method, str(request.url), request.headers.raw, body, timeout)
+def _response_headers(headers: list[_Header], decoded: bool) -> list[str]:
+    return http.response_headers(
+        [
+            (name.decode("latin-1"), value.decode("latin-1"))
+            for name, lower, value in headers
+            if not (decoded and lower == b"content-encoding")
+        ]
+    )
 
 
 class _Tapped:
     """Passes each piece on as it comes."""
+
+    _drained = False
 
     def __init__(self, inner: Any, tap: "OpenStep | http.Upload") -> None:
         self.inner, self._tap = inner, tap
@@ -137,6 +174,7 @@ class _Tapped:
         except BaseException as error:
             self._tap.fail(error)
             raise
+        self._drained = True
         self._tap.finish()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
@@ -147,14 +185,17 @@ class _Tapped:
         except BaseException as error:
             self._tap.fail(error)
             raise
+        self._drained = True
         self._tap.finish()
 
     def close(self) -> None:
-        self._tap.finish(ending="cut_short")
+        if not self._drained:
+            self._tap.finish(ending="cut_short")
         self.inner.close()
 
     async def aclose(self) -> None:
-        self._tap.finish(ending="cut_short")
+        if not self._drained:
+            self._tap.finish(ending="cut_short")
         await self.inner.aclose()
 
 

@@ -3,6 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable
+from functools import lru_cache
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -26,6 +27,18 @@ class _Reading(threading.local):
 _reading = _Reading()
 
 
+@lru_cache(4096)
+def _acts_on_behalf(module: str) -> bool:
+    return f"{module}.".startswith(_ON_BEHALF)
+
+
+@lru_cache(4096)
+def goes_unnoted(module: str) -> bool:
+    """Whether `read` is sure to pass straight through when this module's code is the caller."""
+    owner = callers.owner(module)
+    return not _acts_on_behalf(module) and (owner is None or callers.is_client(owner))
+
+
 def read(
     what: str,
     real: Callable[[], T],
@@ -41,7 +54,7 @@ def read(
     if scope is None or _reading.now:
         return real()
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and f"{callers.module_of(frame)}.".startswith(_ON_BEHALF):
+    while frame.f_back and _acts_on_behalf(callers.module_of(frame)):
         frame = frame.f_back
     owner = callers.owner(callers.module_of(frame))
     if owner is None or callers.is_client(owner):

@@ -14,13 +14,13 @@ Function = Callable[..., Any]
 class StandIn:
     """Like the built-in function that it replaces, it does not become a method inside a class."""
 
+    __call__: Function
+
     def __init__(self, original: Function, call: Function) -> None:
-        self._call = call
+        # A class of its own lets Python reach `call` with no frame of ours between.
+        self.__class__ = type("StandIn", (StandIn,), {"__call__": staticmethod(call)})
         self._name: str = original.__name__
         functools.update_wrapper(self, original)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._call(*args, **kwargs)
 
     def __reduce__(self) -> str:
         return self._name
@@ -31,11 +31,15 @@ def rebind(home: ModuleType, replacements: Mapping[str, Function], clients: bool
     originals = [getattr(home, name) for name in replacements]
     by_id = dict(zip(map(id, originals), replacements.values(), strict=True))
     for name, module in list(sys.modules.items()):
-        owner = callers.owner(name)
-        if owner is None or (callers.is_client(owner) and not clients):
-            continue
-        if issubclass(type(module), ModuleType):
+        if _is_rebound(name, clients) and issubclass(type(module), ModuleType):
             names = object.__getattribute__(module, "__dict__")  # wakes no lazy module
-            names.update({k: by_id[id(v)] for k, v in list(names.items()) if id(v) in by_id})
+            if not by_id.keys().isdisjoint(map(id, list(names.values()))):
+                names.update({k: by_id[id(v)] for k, v in list(names.items()) if id(v) in by_id})
     for name, replacement in replacements.items():
         setattr(home, name, replacement)
+
+
+@functools.cache
+def _is_rebound(module: str, clients: bool) -> bool:
+    owner = callers.owner(module)
+    return owner is not None and (clients or not callers.is_client(owner))

@@ -1,11 +1,12 @@
 """Captures `uuid`, and what LiteLLM, LangChain and Pydantic AI use in its place."""
 
 import os
+import sys
 import uuid
 from types import ModuleType
 from typing import Any
 
-from runreel.producers.capture.reads import read
+from runreel.producers.capture.reads import goes_unnoted, read
 from runreel.producers.capture.rebinding import Function, StandIn, rebind
 
 _MAKERS = ("uuid1", "uuid4", "uuid6", "uuid7")
@@ -18,6 +19,9 @@ class _Os:
         return getattr(os, name)
 
     def urandom(self, size: int) -> bytes:
+        caller = sys._getframe(1).f_back  # of `uuid4`, which model clients call for each request
+        if caller and goes_unnoted(str(caller.f_globals.get("__name__"))):
+            return os.urandom(size)
         return read(f"uuid{size}", lambda: os.urandom(size), bytes.hex, bytes.fromhex)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from itertools import islice
+from json.encoder import encode_basestring
 from types import MappingProxyType, MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -34,6 +35,8 @@ class _Refused(Exception):
 
 def encode(value: object, *, max_depth: int = 200, max_bytes: int = 64 << 20) -> Encoded:
     """Never raises: what cannot be encoded is described."""
+    if type(value) is str and 6 * len(value) + 2 <= max_bytes:  # what most tools return
+        return Encoded(encode_basestring(value).encode(errors="surrogatepass"), None)
     writer = _Writer(max_depth, max_bytes)
     try:
         tree = writer.write(value, 0)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from runreel.schemas.messages import Flag
     from runreel.schemas.trajectory import RecordedStep, Trajectory
     from runreel.warehouse.api import reproduce
+    from runreel.warehouse.frames import to_arrow, to_pandas
 
 __all__ = [
     "Divergence",
@@ -41,6 +42,8 @@ __all__ = [
     "replay_each",
     "reproduce",
     "run",
+    "to_arrow",
+    "to_pandas",
     "tool",
     "value",
 ]
@@ -57,6 +60,7 @@ _HOMES = {
     "schemas.messages": ("Flag",),
     "schemas.trajectory": ("RecordedStep", "Trajectory"),
     "warehouse.api": ("reproduce",),
+    "warehouse.frames": ("to_arrow", "to_pandas"),
 }
 
 if not TYPE_CHECKING:

@@ -1,13 +1,21 @@
 """`export`."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runreel.cli import terminal
 from runreel.cli.options import Commands, Options, add_where, command, count, open_warehouse
 from runreel.errors import RunreelError
 
+if TYPE_CHECKING:
+    from runreel.warehouse.reader import Warehouse
+
 _PROGRESS_EVERY = 1000
+_FOLDERS = ("run", "atif")
+_FILES = {"chat": "chat.jsonl", "otlp": "otlp.jsonl", "parquet": "parquet", "csv": "csv"}
+_TABLES = ("parquet", "csv")
 
 
 def register(commands: Commands) -> None:
@@ -15,16 +23,31 @@ def register(commands: Commands) -> None:
     parser.add_argument("run_ids", nargs="*", metavar="RUN_ID")
     add_where(parser)
     parser.add_argument("--cluster", metavar="ID", help="a cluster from `runreel clusters`")
-    parser.add_argument("--to", required=True, type=Path, metavar="DIR", help="made if need be")
+    parser.add_argument(
+        "--to",
+        required=True,
+        type=Path,
+        metavar="PATH",
+        help="for run and atif a folder, made if need be; otherwise a file, or - to print it",
+    )
+    parser.add_argument(
+        "--format",
+        choices=[*_FOLDERS, *_FILES],
+        help="by default run, which is lossless, unless PATH ends in .parquet or .csv",
+    )
+    parser.add_argument(
+        "--table", choices=["runs", "steps"], help="the rows of parquet and csv; by default runs"
+    )
     parser.add_argument("--limit", type=count, metavar="N", help="export at most N runs")
 
 
 def export_runs(options: Options) -> None:
-    """Write runs as readable files that replay with no warehouse, and that pytest runs as tests."""
-    from runreel.warehouse import clusters, export, reader
+    """Write runs as files that replay with no warehouse and run as tests, or for other tools."""
+    from runreel.warehouse import clusters, reader
 
     if bool(options.run_ids) + (options.where is not None) + (options.cluster is not None) != 1:
         raise RunreelError("give one of: run ids, --where (such as --where failed), or --cluster")
+    _settle_output(options)
     where = options.where if options.cluster is None else clusters.condition(options.cluster)
     warehouse = open_warehouse()
     if where is None:
@@ -34,9 +57,86 @@ def export_runs(options: Options) -> None:
     if options.cluster is not None and not run_ids and options.limit != 0:
         raise RunreelError(f"no run is in cluster {options.cluster}; `runreel clusters` lists them")
 
+    printed = options.to == Path("-") and options.format in _FILES
+    say = terminal.note if printed else (lambda _: None) if options.json else terminal.say
+    write = _table if options.format in _TABLES else _lines if options.format in _FILES else _folder
+    write(warehouse, run_ids, options, say if run_ids else lambda _: None)
+    if not run_ids:
+        terminal.note("No run meets the condition.")
+
+
+def _settle_output(options: Options) -> None:
+    path: Path = options.to
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix[1:]
+    if options.format is None and not path.is_dir():
+        if suffix == "jsonl" or path == Path("-"):
+            raise RunreelError(f"say what to write to {path}, such as --format chat")
+        options.format = suffix if suffix in _TABLES else None
+    options.format = options.format or "run"
+    if options.table and options.format not in _TABLES:
+        raise RunreelError("--table is for --format parquet or csv")
+    options.table = options.table or "runs"
+    if path == Path("-") and (options.json or options.format in _FOLDERS):
+        raise RunreelError(f"--to - is for --format {', '.join(_FILES)}, without --json")
+    if options.format in _FILES and path.is_dir():
+        options.to = path / f"{options.table}.{_FILES[options.format]}"
+
+
+def _progress(done: int, run_ids: list[str]) -> None:
+    if done % _PROGRESS_EVERY == 0:
+        terminal.note(f"{done:,} of {len(run_ids):,} runs so far")
+
+
+def _table(
+    warehouse: "Warehouse", run_ids: list[str], options: Options, say: Callable[[str], None]
+) -> None:
+    from runreel.warehouse.exports import drafts, tables
+
+    rows = 0
+
+    def wrote(more: int) -> None:
+        nonlocal rows
+        if (rows + more) // 100_000 > rows // 100_000:
+            terminal.note(f"{rows + more:,} rows so far")
+        rows += more
+
+    # One text is bound in an instant, where a list is converted an item at a time.
+    among = "run_id IN (SELECT unnest(string_split(?, chr(10))))"
+    batches = tables.cohort_rows(warehouse, options.table, among, ["\n".join(run_ids)])
+    write = tables.write_csv if options.format == "csv" else tables.write_parquet
+    with drafts.writing(options.to) as file:
+        write(batches, file, wrote)
+    say(f"Rows of {options.table} exported to {options.to}: {rows}")
+    if options.json:
+        terminal.json_line({"file": options.to, "runs": len(run_ids), "rows": rows})
+
+
+def _lines(
+    warehouse: "Warehouse", run_ids: list[str], options: Options, say: Callable[[str], None]
+) -> None:
+    from runreel.warehouse.export import export_lines
+
+    lines = empty = 0
+    written = export_lines(warehouse, run_ids, options.format, options.to)
+    for done, (_, more) in enumerate(written, 1):
+        lines, empty = lines + more, empty + (not more)
+        _progress(done, run_ids)
+    say(f"Runs exported to {options.to}: {len(run_ids) - empty} (lines: {lines})")
+    if options.json:
+        terminal.json_line({"file": options.to, "runs": len(run_ids) - empty, "rows": lines})
+    if empty:
+        terminal.note(f"runreel: {empty} hold no answered model call, and were left out")
+
+
+def _folder(
+    warehouse: "Warehouse", run_ids: list[str], options: Options, say: Callable[[str], None]
+) -> None:
+    from runreel.warehouse.export import export, export_atif
+
     unreplayable: Counter[str] = Counter()
     agents: defaultdict[str | None, set[str]] = defaultdict(set)
-    for done, (run, path) in enumerate(export.export(warehouse, run_ids, options.to), 1):
+    write = export if options.format == "run" else export_atif
+    for done, (run, path) in enumerate(write(warehouse, run_ids, options.to), 1):
         if run.unreplayable:
             unreplayable[run.unreplayable] += 1
         elif run.started and run.started.agent:
@@ -45,13 +145,13 @@ def export_runs(options: Options) -> None:
             terminal.json_line(
                 {"run_id": run.run_id, "file": path, "unreplayable": run.unreplayable}
             )
-        if done % _PROGRESS_EVERY == 0:
-            terminal.note(f"{done:,} of {len(run_ids):,} runs so far")
+        _progress(done, run_ids)
+    say(f"Runs exported to {options.to}: {len(run_ids)}")
+    if options.format == "run":
+        _warn_of_tests(unreplayable, agents)
 
-    if not run_ids:
-        terminal.note("No run meets the condition.")
-    elif not options.json:
-        terminal.say(f"Runs exported to {options.to}: {len(run_ids)}")
+
+def _warn_of_tests(unreplayable: Counter[str], agents: dict[str | None, set[str]]) -> None:
     if unreplayable:
         terminal.note(
             f"runreel: {unreplayable.total()} cannot be replayed, and pytest will skip them. "

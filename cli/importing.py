@@ -55,6 +55,8 @@ def import_files(options: Options) -> int:
         terminal.say(f"Runs sent to Kafka at {configured.kafka}: {loaded.runs}")
     elif loaded.runs:
         terminal.say(f"Runs imported: {loaded.runs} ({loaded.new} new)")
+    elif not faults:
+        terminal.note("The input holds no runs.")
     if only_read and not options.json:
         terminal.note(
             f"{len(only_read)} can be read and queried but not replayed; "

@@ -1,17 +1,24 @@
-"""Writes stored runs as run files."""
+"""Writes stored runs as run files, or in the formats of other tools."""
 
 import itertools
-import os
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from runreel.errors import RunreelError
 from runreel.schemas import run_files
 from runreel.schemas.messages import Assembled
 from runreel.schemas.trajectory import Trajectory
+from runreel.warehouse import otlp_export
+from runreel.warehouse.exports import atif, chat
+from runreel.warehouse.exports.drafts import writing
 from runreel.warehouse.reader import Warehouse
 
 _RUNS_AT_ONCE = 100
+_LINES: dict[str, Callable[[Trajectory], Sequence[Any]]] = {
+    "chat": chat.examples,
+    "otlp": lambda run: [otlp_export.exported(run)],
+}
 
 
 def export(
@@ -24,8 +31,36 @@ def export(
         for run in some:
             file = run_files.RunFile(run.as_message(), _nested(run, inner))
             path = folder / run_files.file_name(run.run_id)
-            _write(path, run_files.encode(file))
+            with writing(path) as written:
+                written.write(run_files.encode(file))
             yield run, path
+
+
+def export_atif(
+    warehouse: Warehouse, run_ids: Iterable[str], folder: Path
+) -> Iterator[tuple[Trajectory, Path]]:
+    for run in warehouse.trajectories(run_ids):
+        stem = run_files.file_name(run.run_id).removesuffix(run_files.SUFFIX)
+        path = folder / f"{stem}.atif.json"
+        with writing(path) as file:
+            file.write(_line(atif.document(run, warehouse.settings.prices), indent=2))
+        yield run, path
+
+
+def export_lines(
+    warehouse: Warehouse, run_ids: Iterable[str], format: str, path: Path
+) -> Iterator[tuple[Trajectory, int]]:
+    """Each run, with how many lines of JSON it gave. The file appears after the last."""
+    with writing(path) as file:
+        for run in warehouse.trajectories(run_ids):
+            records = _LINES[format](run)
+            file.writelines(map(_line, records))
+            yield run, len(records)
+
+
+def _line(record: Any, indent: int | None = None) -> bytes:
+    """A lone surrogate, which most JSON parsers refuse, becomes a question mark."""
+    return json.dumps(record, ensure_ascii=False, indent=indent).encode(errors="replace") + b"\n"
 
 
 def _inner_runs(warehouse: Warehouse, runs: Sequence[Trajectory]) -> dict[str, Assembled]:
@@ -45,18 +80,3 @@ def _nested(run: Trajectory, inner: dict[str, Assembled]) -> list[Assembled]:
             taken[run_id] = inner[run_id]
             waiting += run_files.nested_ids(inner[run_id].events)
     return list(taken.values())
-
-
-def _write(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(data)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except FileExistsError:
-        raise RunreelError(f"cannot export to {path.parent}: it is not a folder") from None
-    except OSError as error:
-        raise RunreelError(f"cannot write {path}: {error.strerror}") from error

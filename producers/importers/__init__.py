@@ -101,8 +101,10 @@ def _record(
         yield document
         return
     record = document.value
+    # A transcript may have any other fields beside its messages.
+    may_be_piece = isinstance(record, dict) and not record.keys() & {"messages", "traj"}
     try:
-        for name, reader in _IN_PIECES.items() if isinstance(record, dict) else ():
+        for name, reader in _IN_PIECES.items() if may_be_piece else ():
             if reader.recognises(record):
                 for piece in reader.pieces(record, settings):
                     gatherer.add(name, piece, path, document.line)

@@ -22,7 +22,7 @@ def recognises(record: dict[str, Any]) -> bool:
 
 
 def pieces(record: dict[str, Any], settings: Settings) -> Iterator[Piece]:
-    if record["type"] in ("user", "assistant"):
+    if isinstance(record.get("message"), dict):  # the other lines are bookkeeping
         agent = f"/{record.get('agentId')}" if record.get("isSidechain") else ""
         yield Piece(record, f"{record['sessionId']}{agent}")
 

@@ -59,7 +59,7 @@ class Gatherer:
             "ORDER BY run, format, scope, rowid"
         )
         for (format, run, _), group in itertools.groupby(rows, lambda row: row[:3]):
-            records, size, places = [], 0, []
+            records, size, places = [], 0, list[tuple[str, int]]()
             for *_, path, line, record in group:
                 if run is None or not places:
                     places.append((path.decode(errors="surrogateescape"), line))

@@ -96,7 +96,9 @@ def declared_tools(tools: Any) -> list[dict[str, Any]]:
     for tool in tools if isinstance(tools, list) else ():
         function = table(table(tool).get("function") or tool)
         if "name" in function:
-            kept = {key: function[key] for key in ("name", "description") if key in function}
+            kept: dict[str, Any] = {
+                key: function[key] for key in ("name", "description") if key in function
+            }
             if schema := first(function, "parameters", "input_schema"):
                 kept["parameters"] = schema
             declared.append({"type": "function", "function": kept})

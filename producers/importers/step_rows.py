@@ -118,8 +118,8 @@ def _turns(
 
     spoke = prompt is not None or response is not None or bool(note.usage or note.error)
     said = conversation(response)
-    reply = joined(said) if said else {"content": None if response is None else as_string(response)}
-    reply = reply | {"role": "assistant"}
+    words = None if response is None else as_string(response)
+    reply: Message = (joined(said) if said else {"content": words}) | {"role": "assistant"}
     if tool and not reply.get("tool_calls"):
         reply["tool_calls"] = [tool_call(f"call_{place}", tool, first(row, "args"))]
     if spoke or tool:

@@ -63,7 +63,8 @@ def to_events(transcript: Transcript, settings: Settings) -> Batch:
     outline = replace(transcript.outline, tags=transcript.tags, labels=transcript.labels)
     run_id = transcript.own_id
     if not (run_id and is_unique(run_id)):
-        content = [settings.service, messages, *building.tables(outline), transcript.request]
+        content: list[object] = [settings.service, messages, *building.tables(outline)]
+        content += [transcript.request]
         if notes or transcript.outline != Outline():
             content += [{index: vars(note) for index, note in notes.items()}]
             content += [vars(transcript.outline)]

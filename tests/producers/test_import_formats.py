@@ -89,6 +89,12 @@ def test_the_records_of_runs_may_be_mixed_repeated_and_in_any_order():
         assert_is_the_story(run)
 
 
+def test_a_transcript_is_one_whatever_other_fields_it_has():
+    beside = {"run_id": "r", "prompt": "v2", "sessionId": "s", "type": "eval"}
+    (run,) = runs([{"messages": [others.USER, others.TELLING]} | beside])
+    assert (run.output, run.tags) == (ANSWER, beside)
+
+
 def test_a_short_run_id_means_another_run_in_another_file_and_a_uuid_the_same():
     first, second = others.STEPS
     assert [run.tags["run_id"] for run in runs([first], [second])] == ["r1", "r1"]

@@ -1,0 +1,51 @@
+"""A cohort or a query's result as a table in memory, for Python."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Any
+
+import pyarrow as pa
+
+from runreel.errors import RunreelError
+from runreel.producers.scope import unrecorded
+from runreel.warehouse.api import open_warehouse
+from runreel.warehouse.exports.tables import cohort_rows
+from runreel.warehouse.reader import condition, without_forks
+
+
+def to_arrow(
+    where: str | None = None,
+    *,
+    table: str = "runs",
+    sql: str | None = None,
+    parameters: Sequence[Any] = (),
+) -> pa.Table:
+    """The rows in `runs` or `steps` of the runs that meet a condition, or the result of `sql`.
+
+    `parameters` fill the `?` marks of either. Raises RunreelError.
+    """
+    if sql is not None and (where is not None or table != "runs"):
+        raise RunreelError("give `sql`, or `where` and `table`, but not both")
+    with unrecorded():
+        warehouse = open_warehouse()
+        if sql is not None:
+            return warehouse.arrow(sql, parameters).read_all()
+        cohort = condition(without_forks("true" if where is None else where))
+        return cohort_rows(warehouse, table, cohort, parameters).read_all()
+
+
+def to_pandas(
+    where: str | None = None,
+    *,
+    table: str = "runs",
+    sql: str | None = None,
+    parameters: Sequence[Any] = (),
+) -> Any:
+    """As `to_arrow`, as a pandas DataFrame. Tags and labels are dicts."""
+    if find_spec("pandas") is None:
+        raise RunreelError("runreel.to_pandas needs pandas; install it, or use runreel.to_arrow")
+    found = to_arrow(where, table=table, sql=sql, parameters=parameters)
+    for at, field in enumerate(found.schema):
+        if pa.types.is_decimal(field.type) and field.type.scale == 0:  # DuckDB's sums are 128-bit
+            found = found.set_column(at, field.name, found.column(at).cast(pa.int64()))
+    return found.to_pandas(maps_as_pydicts="lossy")

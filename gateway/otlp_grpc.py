@@ -46,7 +46,7 @@ def server(settings: Settings, intake: Intake, address: str) -> tuple[grpc.aio.S
             if settings.token and not guard.has_token(settings.token, *given):
                 raise Refusal(401, "send the gateway's token as `authorization: Bearer TOKEN`")
             with intake.room() as hold:
-                return (await intake.take(await read(context), hold)).SerializeToString()
+                return bytes((await intake.take(await read(context), hold)).SerializeToString())
         except Refusal as refusal:
             REFUSALS.labels(refusal.status).inc()
             await context.abort(_CODES[refusal.status], clean(str(refusal)), _details(refusal))

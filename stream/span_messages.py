@@ -162,7 +162,8 @@ def _messages(raw: Message, role: str) -> Iterator[Message]:
     texts, calls, results = [], [], 0
     for call in structured(raw.get("tool_calls")) or ():
         calls.append(_call(call.get("function") or call))
-    for part in content if isinstance(content, list) else filter(spans.is_sent, [content]):
+    parts: list[Any] = content if isinstance(content, list) else [content]
+    for part in filter(spans.is_sent, parts):
         form = part.get("type", "text") if isinstance(part, dict) else None
         if form in ("tool_call", "tool_use"):
             calls.append(_call(part))

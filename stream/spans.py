@@ -111,7 +111,7 @@ def _first(attributes: Attributes, keys: tuple[str, ...]) -> Any:
 
 def _number(attributes: Attributes, keys: tuple[str, ...]) -> float | None:
     for value in map(attributes.get, keys):
-        number = parse(value) if isinstance(value, str) and len(value) < 30 else value
+        number: Any = parse(value) if isinstance(value, str) and len(value) < 30 else value
         if type(number) in (int, float) and 0 <= number < _MOST:
             return float(number)
     return None

@@ -76,7 +76,8 @@ def span_of(trace_id: str, step: Step, started: RunStarted | None) -> Span:
         ended_us=step.ended_us,
         attributes=values.decode(step.request or b"{}", strict=False),
         resource=resource,
-        **{"name": step.name} | {name: rest[name] for name in _REST if name in rest},
+        name=rest.get("name", step.name),
+        **{name: rest[name] for name in _REST if name in rest and name != "name"},
     )
 
 

@@ -7,6 +7,7 @@ import json
 import os
 import threading
 import time
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -89,8 +90,11 @@ class Agent:
 
     def _respond(self, _: httpx2.Request) -> httpx2.Response:
         """Still unread, as it is when it comes from a socket."""
-        if self._latency:
-            time.sleep(self._latency)
+        if self._latency:  # uneven, or the runs would keep in step, but the same for every tracer
+            number, messages = self._place.now
+            time.sleep(
+                self._latency * (0.5 + zlib.crc32(b"%d %d" % (number, len(messages))) / 2**32)
+            )
         headers, body = self._next(self._answers)
         return httpx2.Response(200, headers=headers, stream=httpx2.ByteStream(body))
 

@@ -54,11 +54,13 @@ def known() -> tuple[str, ...]:
 
 
 def in_environment() -> list[str]:
-    return [
-        value
-        for name, value in os.environ.items()
-        if len(value) >= _SHORTEST and _SECRET_VARIABLE.search(name) and not value.startswith("/")
-    ]
+    values = (os.environ.get(name, "") for name in os.environ if _is_secret_variable(name))
+    return [value for value in values if len(value) >= _SHORTEST and not value.startswith("/")]
+
+
+@lru_cache(1024)
+def _is_secret_variable(name: str) -> bool:
+    return bool(_SECRET_VARIABLE.search(name))
 
 
 def is_form(text: str) -> bool:

@@ -88,7 +88,10 @@ class Redactor:
         if isinstance(value, dict):
             if isinstance(value.get(TAG), str) and "v" in value:
                 return self._typed(value, path, hidden)
-            return {self._key(k): self.tree(v, (*path, k), hidden) for k, v in value.items()}
+            return {
+                self._key(k): self.tree(v, (*path, k), hidden or self._names(path, k))
+                for k, v in value.items()
+            }
         if isinstance(value, str):
             hidden = hidden or (bool(value and path) and path[-1] in credentials.OAUTH_FIELDS)
             return self._hide(value) if hidden else self._string(value)
@@ -97,6 +100,13 @@ class Redactor:
         if hidden:
             self._hide(str(value))
         return 0 if hidden or self.text(str(value)) != str(value) else value
+
+    def _names(self, path: Path, key: str) -> bool:
+        """A span's attribute is a flattened path, such as `user.email` or `prompt.0.content`."""
+        if not (self._paths and isinstance(key, str) and "." in key):
+            return False
+        parts = [part for part in key.split(".") if not part.isdigit()]
+        return any(_any_matches(self._paths, (*path, *parts[: n + 1])) for n in range(len(parts)))
 
     def _refresh(self) -> None:
         """What was worked out before a secret became known no longer holds."""

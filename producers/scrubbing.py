@@ -47,7 +47,8 @@ def emptied(event: Event, reason: str) -> Event:
     failure = getattr(event, "error", None)
     bare = failure and Error(type=failure.type, message="")
     if isinstance(event, Step):
-        name = event.http.method if event.http else event.name
+        name = "span" if event.format == "span" else event.name
+        name = event.http.method if event.http else name
         parts: dict[str, Any] = {
             "request": None,
             "response": None,
@@ -92,6 +93,8 @@ def _is_plainly_clean(step: Step, redactor: Redactor) -> bool:
     """True of nearly every step when there are no rules, and spares making a copy of it."""
     if redactor.has_rules or step.error or not step.attributes.keys().isdisjoint(_SPOKEN):
         return False
+    if step.format == "span" and redactor.text(step.name) != step.name:
+        return False
     if http := step.http:
         about = "\n".join(['"', step.name, http.url, *http.headers])
         usual = "?" not in http.url + step.name and step.name.startswith(f"{http.method} ")
@@ -130,6 +133,8 @@ def _step(step: Step, redactor: Redactor) -> Step:
             step.http, url=clean(redactor.url(step.http.url)), headers=headers
         )
         changes["name"] = clean(step.http.method + " " + redactor.url(step.name.partition(" ")[2]))
+    elif step.format == "span":  # its name may hold a URL or an id
+        changes["name"] = clean(redactor.text(step.name))
     spoken = {k: v for k, v in step.attributes.items() if k in _SPOKEN}
     changes["attributes"] = {**step.attributes} | {
         key: (body(value.encode(), redactor) or b"").decode(errors="replace")

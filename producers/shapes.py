@@ -3,18 +3,23 @@
 import functools
 import inspect
 from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Generator, Mapping
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType
 from typing import Any
 
 from runreel.producers.scope import Scope, Watch, current
 
 PLAIN, COROUTINE, GENERATOR, ASYNC_GENERATOR = "plain", "coroutine", "generator", "async_generator"
+_SHAPED = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 Function = Callable[..., Any]
 Begin = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Function, Watch | None]]
 """Given the arguments, says what to call with them and who watches."""
 
 
 def shape_of(function: Function) -> str:
+    if type(function) is FunctionType and not (
+        function.__code__.co_flags & _SHAPED or vars(function)
+    ):
+        return PLAIN
     if inspect.iscoroutinefunction(function):
         return COROUTINE
     if inspect.isgeneratorfunction(function):

@@ -13,9 +13,11 @@ from runreel.producers.scope import Call
 from runreel.replayer import diffs, likeness, meaning
 from runreel.replayer.results import Divergence
 from runreel.schemas import deltas
+from runreel.schemas.events import REDACTED
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 
 _Index = defaultdict[Hashable, dict[int, RecordedStep]]
+_HIDDEN = REDACTED.encode()
 _TIMES = {1: "once", 2: "twice"}
 _ORDINALS = {2: "second", 3: "third"}
 
@@ -28,6 +30,7 @@ class Matcher:
         self.used: dict[int, RecordedStep] = {}
         """By number, in the order of use."""
         self._by_bytes: _Index = defaultdict(dict)
+        self._by_meaning: dict[int, _Index] = {}
         for step in self.steps:
             # A delta carries its request's hash, so unchanged code needs no request rebuilt.
             delta = step.event.delta
@@ -56,7 +59,8 @@ class Matcher:
         name = f"{call.kind} {call.name}"
         unused = sorted(self.unused(), key=lambda step: step.event.lane != lane)
         wanted = set(_meanings(call))
-        spent = [step for step in self.used.values() if _meaning(step) in wanted]
+        similar = self._by_outline[meaning.outline(call)]
+        spent = [s for s in self.used.values() if s.number in similar and _meaning(s) in wanted]
         if spent:
             times, use = len(spent), len(spent) + 1
             reason = (
@@ -85,13 +89,19 @@ class Matcher:
         digest = deltas.digest(call.request or b"")
         for target in _targets(call):
             yield self._by_bytes.get((target, digest), {})
+        by_meaning = self._meanings_with(meaning.outline(call))
         for key in _meanings(call):
-            yield self._by_meaning.get(key, {})
-        versions = [meaning.comparable(each) for each in (call, self._redacted(call))]
+            yield by_meaning.get(key, {})
+        calls = call, self._redacted(call)
+        versions = [meaning.comparable(each) for each in calls]
+        outlines = set(map(meaning.outline, calls))
         # Each comparison rebuilds and parses a request, so the search ends at the first that fits.
         for step in self._free(lane):
             if _same_callee(step, call) and _same_host(step, call):
-                recorded = meaning.comparable(_call(step))
+                asked = _call(step)
+                if meaning.outline(asked) not in outlines and _HIDDEN not in (asked.request or b""):
+                    continue
+                recorded = meaning.comparable(asked)
                 if any(likeness.fits(recorded, version) for version in versions):
                     yield {step.number: step}
 
@@ -118,11 +128,20 @@ class Matcher:
         except Exception:  # the user's own function
             return call
 
+    def _meanings_with(self, outline: int) -> _Index:
+        """Parsing every request of a growing conversation would take the square of its length."""
+        if outline not in self._by_meaning:
+            index: _Index = defaultdict(dict)
+            for step in self._by_outline[outline].values():
+                index[_meaning(step)][step.number] = step
+            self._by_meaning[outline] = index
+        return self._by_meaning[outline]
+
     @cached_property
-    def _by_meaning(self) -> _Index:
+    def _by_outline(self) -> _Index:
         index: _Index = defaultdict(dict)
         for step in self.steps:
-            index[_meaning(step)][step.number] = step
+            index[meaning.outline(_call(step))][step.number] = step
         return index
 
 
@@ -135,10 +154,10 @@ def _target(step: RecordedStep) -> Hashable:
     return meaning.target(call, any_host=step.kind == "model")
 
 
-def _targets(call: Call) -> list[Hashable]:
-    return [
-        meaning.target(call, any_host) for any_host in ((True, False) if call.http else (False,))
-    ]
+def _targets(call: Call) -> Iterator[Hashable]:
+    yield meaning.target(call, any_host=call.http is not None)
+    if call.http:
+        yield meaning.target(call, any_host=False)
 
 
 def _meaning(step: RecordedStep) -> Hashable:

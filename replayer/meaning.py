@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Hashable
+from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -19,9 +20,13 @@ def target(call: Call, any_host: bool) -> Hashable:
     """Whom the call is for. A model is the same model behind another gateway or port."""
     if call.http is None:
         return call.kind, call.name
-    url = urlsplit(call.http.url)
-    where = None if any_host else host(call.http.url)
-    return call.http.method, where, url.path, tuple(_query(url.query))
+    return _http_target(call.http.method, call.http.url, any_host)
+
+
+@lru_cache(1024)
+def _http_target(method: str, url: str, any_host: bool) -> Hashable:
+    address = urlsplit(url)
+    return method, None if any_host else host(url), address.path, tuple(_query(address.query))
 
 
 def host(url: str) -> str:
@@ -34,6 +39,13 @@ def content(call: Call) -> Hashable:
         return values.canonical(call.request)
     body = _body(call)
     return body if isinstance(body, bytes) else json.dumps(body, sort_keys=True)
+
+
+def outline(call: Call) -> int:
+    """Equal for calls of equal content, and found without parsing: how many objects JSON opens."""
+    if call.http is None or re.search("boundary=|urlencoded", call.http.content_type or ""):
+        return 0
+    return (call.request or b"").count(b"{")
 
 
 def comparable(call: Call) -> Any:

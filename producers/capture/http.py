@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
 from http import HTTPStatus
 from typing import Any
@@ -15,6 +15,7 @@ from runreel.producers.scope import Call, Player, Scope
 from runreel.producers.tools import outcome, outcome_async
 from runreel.schemas.events import REDACTED, Ending, Http, Step, clean
 
+_PHRASES: dict[int | None, str] = {status.value: status.phrase for status in HTTPStatus}
 _MOST_NAMES = 1000
 _unremarkable: set[str | bytes] = set()
 """Names of request headers, as clients spell them, that need no second look."""
@@ -137,12 +138,9 @@ class Upload:
 
 
 def reason(step: Step) -> str:
-    with suppress(ValueError):
-        return (
-            step.attributes.get("reason")
-            or HTTPStatus(step.http.status or 0 if step.http else 0).phrase
-        )
-    return ""
+    return step.attributes.get("reason") or _PHRASES.get(
+        step.http.status if step.http else None, ""
+    )
 
 
 def head(step: Step, player: Player) -> Http:

@@ -55,6 +55,8 @@ def decode(
     A class that is not loaded raises UnknownClass, or unless `strict` leaves its plain content.
     `on_use` hears of any use of a Description.
     """
+    if data.startswith(b'"'):  # what most tools return
+        return json.loads(data)
     found: dict[tuple[str, str, str], type] = {}
 
     def rebuild(node: Node) -> Any:

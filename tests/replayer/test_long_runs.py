@@ -1,6 +1,9 @@
 import asyncio
 import gc
 
+import httpx
+import pytest
+
 import runreel
 from runreel.replayer import meaning
 from tests.kit.runs import record
@@ -40,3 +43,22 @@ def test_a_divergence_in_several_tasks_is_not_logged_but_their_own_errors_are(ca
     assert runreel.replay(run.run_id, changed).verdict == "diverged"
     gc.collect()
     assert [each.exc_info[0] for each in caplog.records if each.name == "asyncio"] == [ValueError]
+
+
+@pytest.mark.parametrize("changed_at", [1, 99])
+def test_a_divergence_in_a_growing_conversation_parses_few_of_its_prompts(changed_at, monkeypatch):
+    client = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200)))
+
+    def talk(changed_at=None):
+        messages = []
+        for turn in range(100):
+            messages.append({"content": "changed" if turn == changed_at else f"turn {turn}"})
+            client.post("http://model.example/v1/chat/completions", json={"messages": messages})
+
+    runreel.init()
+    run = record(runreel.agent(talk))
+    parsed, parse = [], meaning.parse
+    monkeypatch.setattr(meaning, "parse", lambda body: parsed.append(body) or parse(body))
+    result = runreel.replay(run, lambda: talk(changed_at))
+    assert (result.verdict, result.divergence.step) == ("diverged", changed_at + 1)
+    assert len(parsed) < 20

@@ -2,22 +2,31 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
 
 from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.exceptions import NamespaceAlreadyExistsError
+from pyiceberg.io import FileIO
+from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyiceberg.serializers import FromInputFile
+from pyiceberg.table import Table
+from pyiceberg.table.metadata import TableMetadata
 from sqlalchemy.exc import IntegrityError, ProgrammingError
 
 from runreel.errors import RunreelError, first_line, needs_extra
 from runreel.producers.hiding import without_secrets
+from runreel.sinks.objects import ThriftyIO
 
 _ATTEMPTS = 4  # a rival can be first to each of the catalog's two tables
+_OF_TABLES = ("runreel.", "write.", "commit.", "history.")
 
 
 def connect(given: Mapping[str, str]) -> Catalog:
     properties = _for_postgres(given) if given.get("uri", "").startswith("postgres") else given
     for attempt in range(1, _ATTEMPTS + 1):
         try:
-            return load_catalog("runreel", **properties)
+            return _thrifty(load_catalog("runreel", **properties))
         except (IntegrityError, ProgrammingError):
             # Whoever finds a SQL catalog empty makes its tables, and all but one of them fail.
             if attempt == _ATTEMPTS:
@@ -34,6 +43,43 @@ def ensure_namespace(catalog: Catalog, namespace: str) -> None:
     except (NamespaceAlreadyExistsError, IntegrityError):
         if not catalog.namespace_exists(namespace):
             raise
+
+
+def _thrifty(catalog: Any) -> Any:
+    """PyIceberg would connect to S3 and parse a table's metadata anew each time it is loaded.
+
+    The catalog is still asked every time which metadata file is current. Those never change.
+    """
+    load_io, convert = catalog._load_file_io, getattr(catalog, "_convert_orm_to_iceberg", None)
+
+    @lru_cache(8)
+    def shared(properties: frozenset[tuple[str, Any]]) -> FileIO:
+        return ThriftyIO(dict(properties))
+
+    def file_io(properties: Any = None, location: str | None = None) -> FileIO:
+        usual: FileIO = load_io(properties or {}, location)
+        if type(usual) is not PyArrowFileIO:
+            return usual
+        # A table's own properties have its offsets, which change with every commit.
+        given = usual.properties.items()
+        lasting = ((k, v) for k, v in given if isinstance(v, str) and not k.startswith(_OF_TABLES))
+        return shared(frozenset(lasting))
+
+    @lru_cache(16)
+    def metadata_at(location: str) -> TableMetadata:
+        return FromInputFile.table_metadata(file_io({}, location).new_input(location))
+
+    def table(row: Any) -> Table:
+        if not (location := row.metadata_location):
+            return convert(row)  # type: ignore[misc, no-any-return]
+        metadata = metadata_at(location)
+        name = (*Catalog.identifier_to_tuple(row.table_namespace), row.table_name)
+        return Table(name, metadata, location, file_io(metadata.properties, location), catalog)
+
+    catalog._load_file_io = file_io
+    if convert:  # a SQL catalog
+        catalog._convert_orm_to_iceberg = table
+    return catalog
 
 
 def _for_postgres(given: Mapping[str, str]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Reads and writes whole Parquet files. Every data file of ours is written here."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,19 +13,26 @@ from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.table import Table
 from pyiceberg.typedef import Record
 
-from runreel.sinks import names, tables
+from runreel.sinks import footers, names, objects, tables
 
-QUICK, TIGHT = 3, 9
-"""Levels of zstd: for a commit that someone waits for, and for a file that is to stay."""
-_GROUP_BYTES = 512 * 1024
+QUICK, TIGHT, FINAL = 3, 9, 12
+"""Levels of zstd: for a commit that someone waits for, for a merge, and for a file that stays."""
+# A row group is compressed on its own and read whole, so its size trades storage for look-up time.
+_GROUP_BYTES = {"steps": 4 << 20}
+_USUAL_GROUP_BYTES = 3 << 20
 _GUESSED_RATIO = 10
 _BOUNDED = ("run_id", "shard", "started_at", "stored_at", "failed", "steps_deleted")
 _REPETITIVE = (*_BOUNDED, "service", "version", "agent", "status", "kind", "name", "model")
+# What is read together lies together, so that it takes one request.
+_FIRST = ("service", "version", "status", "failed", "forked_from", "started_at", "signature")
+_LAST = ("events", "input", "output", "event")
 _FIELD_ID = b"PARQUET:field_id"
 
 
-def write(table: Table, rows: pa.Table, level: int = QUICK) -> Iterator[tuple[DataFile, Any]]:
-    """One file for each shard, sorted by run id. Yields each with its run ids."""
+def write(
+    table: Table, rows: pa.Table, level: int = QUICK
+) -> Iterator[tuple[DataFile, footers.Hashes]]:
+    """One file for each shard, sorted by run id. Yields each with its index."""
     if not rows.num_rows:
         return
     rows = _conformed(table, rows)
@@ -40,13 +48,14 @@ def write(table: Table, rows: pa.Table, level: int = QUICK) -> Iterator[tuple[Da
     for each in pc.value_counts(rows["shard"]).to_pylist():
         part = rows.slice(start, each["counts"])
         start += part.num_rows
-        yield _write_file(table, part, each["values"], level), part["run_id"]
+        index = footers.hashed(pc.unique(part["run_id"]).drop_null().to_pylist())
+        yield _write_file(table, part, each["values"], level, footers.index_text(index)), index
 
 
 def read(table: Table, file: DataFile) -> pa.Table:
     """With the columns that the table has now."""
-    with table.io.new_input(file.file_path).open() as source:
-        whole = pa.BufferReader(source.read())
+    size = file.file_size_in_bytes
+    whole = pa.BufferReader(objects.read_range(table.io, file.file_path, size, 0, size))
     return _conformed(table, pq.ParquetFile(whole).read(use_threads=False))
 
 
@@ -59,6 +68,11 @@ def read_columns(table: Table, path: str, columns: Sequence[str]) -> pa.Table:
 def raw_bytes(file: DataFile) -> int:
     name = names.parse(file.file_path)
     return name.raw_bytes if name else file.file_size_in_bytes * _GUESSED_RATIO
+
+
+def is_final(file: DataFile) -> bool:
+    name = names.parse(file.file_path)
+    return bool(name and name.final)
 
 
 def bounds(table: Table, file: DataFile, column: str) -> tuple[Any, Any]:
@@ -74,8 +88,10 @@ def bounds(table: Table, file: DataFile, column: str) -> tuple[Any, Any]:
     return from_bytes(field.field_type, low), from_bytes(field.field_type, high)
 
 
-def _write_file(table: Table, rows: pa.Table, shard: str, level: int) -> DataFile:
-    name = names.data_file(table, rows.nbytes)
+def _write_file(table: Table, rows: pa.Table, shard: str, level: int, index: bytes) -> DataFile:
+    name = names.data_file(table, rows.nbytes, final=level == FINAL)
+    group_bytes = _GROUP_BYTES.get(table.name()[-1], _USUAL_GROUP_BYTES)
+    rows = rows.select(sorted(rows.schema.names, key=_place))
     path = table.location_provider().new_data_location(f"shard={shard}/{name}")
     repetitive = [column for column in _REPETITIVE if column in rows.schema.names]
     buffer = pa.BufferOutputStream()
@@ -87,10 +103,12 @@ def _write_file(table: Table, rows: pa.Table, shard: str, level: int) -> DataFil
         use_dictionary=repetitive,
         write_statistics=repetitive,
         store_schema=False,
+        data_page_size=group_bytes,
         data_page_version="1.0",  # Spark's vectorized reader refuses the booleans of 2.0
     ) as writer:
-        for group in _row_groups(rows):
+        for group in _row_groups(rows, group_bytes):
             writer.write_table(group)
+        writer.add_key_value_metadata({footers.INDEX_KEY: index})
     content = buffer.getvalue()
     with table.io.new_output(path).create(overwrite=True) as output:
         output.write(content)
@@ -109,16 +127,21 @@ def _write_file(table: Table, rows: pa.Table, shard: str, level: int) -> DataFil
     return file
 
 
-def _row_groups(rows: pa.Table) -> Iterator[pa.Table]:
-    """Halved until each is small, between runs where possible, so that one run is one read."""
-    if rows.nbytes <= _GROUP_BYTES or rows.num_rows == 1:
+def _place(column: str) -> int:
+    return -1 if column in _FIRST else _LAST.index(column) + 1 if column in _LAST else 0
+
+
+def _row_groups(rows: pa.Table, most: int) -> Iterator[pa.Table]:
+    """Split evenly until each is small, between runs where possible, so that a run is one read."""
+    parts = min(math.ceil(rows.nbytes / most), rows.num_rows)
+    if parts == 1 or rows.nbytes <= most * 1.1:
         yield rows
         return
-    middle = rows.num_rows // 2
+    middle = rows.num_rows * (parts // 2) // parts
     first = pc.index(rows["run_id"], rows["run_id"][middle]).as_py()
     cut = first if first > middle // 2 else middle
-    yield from _row_groups(rows.slice(0, cut))
-    yield from _row_groups(rows.slice(cut))
+    yield from _row_groups(rows.slice(0, cut), most)
+    yield from _row_groups(rows.slice(cut), most)
 
 
 def _metrics(table: Table, rows: pa.Table) -> dict[str, dict[int, Any]]:

@@ -3,15 +3,14 @@
 Manifests and data files never change, so what is learned of one stays true and is cached.
 """
 
-import bisect
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from cachetools import LRUCache
 from pyiceberg.manifest import DataFile, ManifestContent, ManifestEntry, ManifestFile
 from pyiceberg.table import Table
@@ -19,15 +18,13 @@ from pyiceberg.table.snapshots import Snapshot
 
 from runreel.errors import RunreelError
 from runreel.settings import MIB
-from runreel.sinks import datafiles, names
+from runreel.sinks import abridging, datafiles, footers, names, tables
+from runreel.sinks.footers import Footer, Hashes
 from runreel.sinks.rows import Row
 
-
-@dataclass(frozen=True)
-class _Footer:
-    metadata: pq.FileMetaData
-    spans: list[tuple[bytes | None, bytes | None]]
-    """The least and the greatest run id of each row group."""
+_READERS = 8
+_Shelves = dict[str | None, list[tuple[bytes | None, bytes | None, DataFile]]]
+"""Shard -> its files, each after its least and greatest run id. Other engines' are under None."""
 
 
 class Files:
@@ -36,10 +33,10 @@ class Files:
     def __init__(self) -> None:
         self._lists: LRUCache[str, list[ManifestFile]] = LRUCache(64)
         self._entries: LRUCache[str, list[ManifestEntry]] = LRUCache(1 << 17, lambda e: len(e) + 50)
-        self._ids: LRUCache[str, Any] = LRUCache(256 * MIB, lambda ids: ids.nbytes + 5000)
-        self._footers: LRUCache[str, _Footer] = LRUCache(
-            2048, lambda f: min(len(f.spans) + 1, 2048)
-        )
+        self._shelves: LRUCache[str, _Shelves] = LRUCache(1024)
+        self._ids: LRUCache[str, Any] = LRUCache(32 * MIB, lambda ids: ids.nbytes + 5000)
+        self._indexes: LRUCache[str, Hashes] = LRUCache(256 * MIB, lambda ids: 8 * len(ids) + 500)
+        self._footers: LRUCache[str, Footer] = LRUCache(32 * MIB, lambda f: min(f.weight, 32 * MIB))
 
     def manifests(self, table: Table, snapshot: Snapshot | None = None) -> list[ManifestFile]:
         """Of the current snapshot, unless another is given."""
@@ -56,16 +53,8 @@ class Files:
         return found
 
     def live(self, table: Table, snapshot: Snapshot | None = None) -> list[DataFile]:
-        files: list[DataFile] = []
-        for manifest in self.manifests(table, snapshot):
-            entries = self.entries(table, manifest) if has_files(manifest) else []
-            if entries and manifest.content == ManifestContent.DELETES:
-                raise RunreelError(
-                    f"another engine left delete files in {'.'.join(table.name())}, which runreel "
-                    "does not read; have that engine rewrite the table's data files"
-                )
-            files += (entry.data_file for entry in entries)
-        return files
+        manifests = self._of_data(table, snapshot)
+        return [entry.data_file for each in manifests for entry in self.entries(table, each)]
 
     def reachable(self, table: Table) -> set[str]:
         """The base names of all the files that the table's metadata leads to."""
@@ -87,20 +76,25 @@ class Files:
     def holding(
         self, table: Table, run_ids: Collection[str], snapshot: Snapshot | None = None
     ) -> list[DataFile]:
-        """The files with a row of any of these runs."""
-        ordered = sorted(run_id.encode() for run_id in run_ids)
-        wanted = pa.array(list(run_ids), pa.large_string())
-        column = table.schema().find_field("run_id").field_id
-        return [
-            file
-            for file in self.live(table, snapshot)
-            if _spans(
-                ordered,
-                (file.lower_bounds or {}).get(column),
-                (file.upper_bounds or {}).get(column),
-            )
-            and pc.any(pc.is_in(self.ids_in(table, file.file_path), wanted)).as_py()
+        """The files with a row of any of these runs, or, once in 2**64, of one with its hash."""
+        shards: defaultdict[str | None, list[str]] = defaultdict(list)
+        for run_id in run_ids:
+            shards[tables.shard(run_id)].append(run_id)
+        shards[None] = list(run_ids)
+        wanted = {
+            shard: (sorted(map(str.encode, ids)), footers.hashed(ids))
+            for shard, ids in shards.items()
+        }
+        possible = [
+            (file, wanted[shard][1])
+            for manifest in self._of_data(table, snapshot)
+            for shard, shelf in self._shelved(table, manifest).items()
+            if shard in wanted
+            for low, high, file in shelf
+            if footers.spans(wanted[shard][0], low, high)
         ]
+        indexes = self._indexes_of(table, [file for file, _ in possible])
+        return [file for file, ids in possible if footers.overlap(ids, indexes[file.file_path])]
 
     def rows(
         self,
@@ -109,38 +103,64 @@ class Files:
         run_ids: Collection[str],
         columns: Sequence[str] | None = None,
     ) -> dict[str, list[Row]]:
-        """By run id. Only the row groups that can hold these runs are fetched."""
+        """By run id, with events as they were sent. Only these runs' row groups are fetched."""
+        restoring = table.name()[-1] == "steps" and (columns is None or "event" in columns)
+        if restoring and columns:
+            columns = list(dict.fromkeys([*columns, *abridging.COLUMNS]))
         ordered = sorted(run_id.encode() for run_id in run_ids)
-        wanted = pa.array(list(run_ids), pa.large_string())
         found = defaultdict(list)
         for file in files:
-            with table.io.new_input(file.file_path).open() as source:
-                if (footer := self._footers.get(file.file_path)) is None:
-                    footer = self._footers[file.file_path] = _footer(pq.read_metadata(source))
-                parquet = pq.ParquetFile(source, metadata=footer.metadata, pre_buffer=True)
-                for group, span in enumerate(footer.spans):
-                    if _spans(ordered, *span):
-                        rows = parquet.read_row_group(group, columns)
-                        rows = rows.filter(pc.is_in(rows["run_id"], wanted))
-                        for row in rows.to_pylist(maps_as_pydicts="lossy"):
-                            found[row["run_id"]].append(row)
+            if (footer := self._footers.get(file.file_path)) is None:
+                footer = self._footers[file.file_path] = Footer(table.io, file)
+            for group in footer.groups(table.io, ordered, columns):
+                for row in group.filter(among(group, run_ids)).to_pylist(maps_as_pydicts="lossy"):
+                    found[row["run_id"]].append(row)
+        for steps in found.values() if restoring else ():
+            for step, event in zip(steps, abridging.restored(steps), strict=True):
+                step["event"] = event
         return dict(found)
 
     def ids_in(self, table: Table, path: str) -> Any:
         if (ids := self._ids.get(path)) is None:
-            ids = self._remember(path, datafiles.read_columns(table, path, ["run_id"])["run_id"])
+            ids = _run_ids(table, path)
+            if ids.nbytes < MIB:
+                self._ids[path] = ids
         return ids
 
     def write(self, table: Table, rows: pa.Table, level: int = datafiles.QUICK) -> list[DataFile]:
         """New files of these rows, which are not yet part of the table."""
         written = list(datafiles.write(table, rows, level))
-        for file, run_ids in written:
-            self._remember(file.file_path, run_ids)
+        self._indexes.update((file.file_path, index) for file, index in written)
         return [file for file, _ in written]
 
-    def _remember(self, path: str, run_ids: Any) -> Any:
-        ids = self._ids[path] = pc.unique(run_ids).cast(pa.large_string())
-        return ids
+    def _of_data(self, table: Table, snapshot: Snapshot | None) -> Iterator[ManifestFile]:
+        for manifest in filter(has_files, self.manifests(table, snapshot)):
+            if manifest.content == ManifestContent.DELETES and self.entries(table, manifest):
+                raise RunreelError(
+                    f"another engine left delete files in {'.'.join(table.name())}, which runreel "
+                    "does not read; have that engine rewrite the table's data files"
+                )
+            yield manifest
+
+    def _shelved(self, table: Table, manifest: ManifestFile) -> _Shelves:
+        if (shelves := self._shelves.get(manifest.manifest_path)) is None:
+            shelves, column = {}, table.schema().find_field("run_id").field_id
+            for file in (entry.data_file for entry in self.entries(table, manifest)):
+                low, high = ((b or {}).get(column) for b in (file.lower_bounds, file.upper_bounds))
+                shard = file.partition[0] if names.parse(file.file_path) else None
+                shelves.setdefault(shard, []).append((low, high, file))
+            self._shelves[manifest.manifest_path] = shelves
+        return shelves
+
+    def _indexes_of(self, table: Table, files: Sequence[DataFile]) -> dict[str, Hashes]:
+        found = {path: self._indexes[path] for f in files if (path := f.file_path) in self._indexes}
+        if missing := [file for file in files if file.file_path not in found]:
+            with ThreadPoolExecutor(_READERS) as pool:
+                read = (pool.map if missing[1:] else map)(partial(_indexed, table), missing)
+                for file, (footer, index) in zip(missing, read, strict=True):
+                    self._footers[file.file_path] = footer
+                    self._indexes[file.file_path] = found[file.file_path] = index
+        return found
 
 
 def has_files(manifest: ManifestFile) -> bool:
@@ -156,15 +176,12 @@ def without(rows: pa.Table, run_ids: Collection[str]) -> pa.Table:
     return rows.filter(pc.invert(among(rows, run_ids)))
 
 
-def _footer(metadata: pq.FileMetaData) -> _Footer:
-    column = metadata.schema.names.index("run_id")
-    found = (
-        metadata.row_group(n).column(column).statistics for n in range(metadata.num_row_groups)
-    )
-    spans = [(s.min_raw, s.max_raw) if s and s.has_min_max else (None, None) for s in found]
-    return _Footer(metadata, spans)
+def _indexed(table: Table, file: DataFile) -> tuple[Footer, Hashes]:
+    footer = Footer(table.io, file)
+    if (index := footer.index()) is None:
+        index = footers.hashed(_run_ids(table, file.file_path).drop_null().to_pylist())
+    return footer, index
 
 
-def _spans(ordered: list[bytes], low: bytes | None, high: bytes | None) -> bool:
-    first = bisect.bisect_left(ordered, low or b"")
-    return first < len(ordered) and (high is None or ordered[first] <= high)
+def _run_ids(table: Table, path: str) -> Any:
+    return pc.unique(datafiles.read_columns(table, path, ["run_id"])["run_id"])

@@ -56,6 +56,11 @@ class Lake:
             raise RunreelError(f"the table {name} was written by a newer runreel; upgrade this one")
         return table
 
+    def reach(self) -> None:
+        """Raises unless the catalog and the storage both answer. `table` may ask only the first."""
+        if table := self.table("runs"):
+            table.io.new_input(table.metadata_location).exists()
+
     def create(self, name: str) -> Table:
         """The table, made first with its bucket and namespace, or given new columns, if need be."""
         if table := self.table(name):

@@ -69,11 +69,13 @@ def maintain(
             counts["steps"]["cleared_runs"] += len(run_ids)
 
     def compact(name: str) -> None:
-        for group in compaction.plan(table(name), files, settings):
+        for group in compaction.plan(table(name), files, settings, not scheduled):
             if stopped():
                 return
             went, came = (
-                (len(group), 1) if dry_run else compaction.compact(lake, files, name, group)
+                (len(group), 1)
+                if dry_run
+                else compaction.compact(lake, files, name, group, not scheduled)
             )
             counts[name].update(merged_files=went, new_files=came)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from pyiceberg.table import Table
 
-_DATA = re.compile(r"rr-([0-9a-f]{8})-(\d+)-(\d+)-[0-9a-f]{20}\.parquet")
+_DATA = re.compile(r"rr-([0-9a-f]{8})-(\d+)-(\d+)-[0-9a-f]{20}(-final)?\.parquet")
 # Some stores take only names of Iceberg's usual form. No UUID that another engine makes has these
 # middle groups.
 _AVRO = re.compile(r"([0-9a-f]{8})-7272-0000-[0-9a-f]{4}-[0-9a-f]{12}-m(\d+)\.avro")
@@ -23,15 +23,17 @@ class Name:
     """The table's sequence number when the writer read it."""
     raw_bytes: int
     """What a data file's rows take in memory, which Iceberg does not record."""
+    final: bool = False
+    """Whether maintenance has made the file as small as it can."""
 
 
 def owner(table: Table) -> str:
     return table.metadata.table_uuid.hex[-8:]
 
 
-def data_file(table: Table, raw_bytes: int) -> str:
-    began = table.metadata.last_sequence_number
-    return f"rr-{owner(table)}-{began}-{raw_bytes}-{os.urandom(10).hex()}.parquet"
+def data_file(table: Table, raw_bytes: int, final: bool = False) -> str:
+    began, mark = table.metadata.last_sequence_number, "-final" * final
+    return f"rr-{owner(table)}-{began}-{raw_bytes}-{os.urandom(10).hex()}{mark}.parquet"
 
 
 def manifest(table: Table, began: int) -> str:
@@ -42,7 +44,7 @@ def manifest(table: Table, began: int) -> str:
 def parse(path: str) -> Name | None:
     """None for a file that another engine, or the catalog, wrote."""
     if match := _DATA.fullmatch(base(path)):
-        return Name(match[1], int(match[2]), int(match[3]))
+        return Name(match[1], int(match[2]), int(match[3]), bool(match[4]))
     match = _AVRO.fullmatch(base(path))
     return Name(match[1], int(match[2]), 0) if match else None
 

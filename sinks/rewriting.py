@@ -30,7 +30,8 @@ def rewrite(
         added, removed, size = [], [], 0
         for file in files.holding(table, run_ids):
             if file.file_path not in done and size < _BYTES_A_COMMIT:
-                added += files.write(table, change(datafiles.read(table, file)), datafiles.TIGHT)
+                level = datafiles.FINAL if datafiles.is_final(file) else datafiles.TIGHT
+                added += files.write(table, change(datafiles.read(table, file)), level)
                 removed.append(file)
                 size += max(datafiles.raw_bytes(file), _BYTES_A_COMMIT // _FILES_A_COMMIT)
         if removed:

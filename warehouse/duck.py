@@ -12,6 +12,9 @@ import duckdb
 from runreel.errors import RunreelError
 from runreel.sinks.tables import SCHEMAS
 
+_KEPT_BYTES, _KEPT_FILES = 256 << 20, 1000
+_MEMORY_USED = "SELECT sum(memory_usage_bytes) FROM duckdb_memory()"
+
 
 def connect(files: Mapping[str, Sequence[str]], s3: Mapping[str, str]) -> duckdb.DuckDBPyConnection:
     """A database with one view for each table in `files`. It downloads nothing."""
@@ -24,13 +27,66 @@ def connect(files: Mapping[str, Sequence[str]], s3: Mapping[str, str]) -> duckdb
     for name, paths in files.items():
         # The empty table supplies every column, whatever the files have.
         database.from_arrow(SCHEMAS[name].empty_table()).create(f"_{name}")
-        query = f"SELECT * FROM _{name}"
-        if paths:
-            listed = ", ".join(literal(_unglobbed(path.removeprefix("file://"))) for path in paths)
-            scan = f"read_parquet([{listed}], hive_partitioning = false, union_by_name = true)"
-            query += f" UNION ALL BY NAME SELECT * FROM {scan}"
-        database.execute(f"CREATE VIEW {name} AS {query}")
+        define(database, name, paths)
     return database
+
+
+def define(database: duckdb.DuckDBPyConnection, name: str, paths: Sequence[str]) -> None:
+    """Point one of `connect`'s views at these files. A query that has begun keeps the old ones."""
+    query = f"SELECT * FROM _{name}"
+    if paths:
+        listed = ", ".join(literal(_unglobbed(path.removeprefix("file://"))) for path in paths)
+        scan = f"read_parquet([{listed}], hive_partitioning = false, union_by_name = true)"
+        query += f" UNION ALL BY NAME SELECT * FROM {scan}"
+    database.execute(f"CREATE OR REPLACE VIEW {name} AS {query}")
+
+
+class Kept:
+    """A database that outlives its queries, with the footers and columns that they fetched.
+
+    It trusts no file to change, so it may read the warehouse alone, and only a SELECT runs on it.
+    """
+
+    def __init__(self, folder: str, s3: Mapping[str, str]) -> None:
+        self._s3 = dict(s3)
+        self._files: dict[str, Sequence[str]] = {name: [] for name in SCHEMAS}
+        self._replaced = 0
+        self._database = connect(self._files, s3)
+        if folder.startswith("s3://"):
+            _reach_s3(self._database, s3)
+        for name, value in {
+            "python_enable_replacements": False,
+            "parquet_metadata_cache": True,
+            "enable_http_metadata_cache": True,
+            "validate_external_file_cache": "NO_VALIDATION",
+            "allowed_directories": [folder.removeprefix("file://") + "/"],
+            "enable_external_access": False,
+        }.items():
+            self._database.execute(f"SET GLOBAL {name} = ?", [value])
+
+    def serves(self, s3: Mapping[str, str]) -> bool:
+        """Not once the keys are renewed, nor when it has grown large."""
+        if self._s3 != s3:
+            return False
+        ((used,),) = self._database.sql(_MEMORY_USED).fetchall()
+        return bool(used < _KEPT_BYTES and self._replaced < _KEPT_FILES)
+
+    def select(
+        self, files: Mapping[str, Sequence[str]], sql: str, parameters: Sequence[Any]
+    ) -> duckdb.DuckDBPyConnection | None:
+        """A connection with the result. None if the SQL does more than select from the tables."""
+        kinds = [statement.type for statement in self._database.extract_statements(sql)]
+        if kinds != [duckdb.StatementType.SELECT]:
+            return None
+        try:
+            for name, paths in files.items():
+                if paths != self._files[name]:
+                    define(self._database, name, paths)
+                    self._replaced += len(set(self._files[name]).difference(paths))
+                    self._files[name] = paths
+            return self._database.cursor().execute(sql, parameters)
+        except (duckdb.PermissionException, duckdb.CatalogException):
+            return None
 
 
 def literal(text: str) -> str:

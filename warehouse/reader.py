@@ -1,9 +1,13 @@
 """The warehouse as its readers see it."""
 
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+
+import pyarrow as pa
 
 from runreel.errors import RunreelError, UnknownRun
 from runreel.schemas import codec
@@ -31,6 +35,8 @@ class Warehouse:
         self.lake = lake or Lake(settings)
         self.writer = Writer(self.lake)
         self._files = Files()
+        # By process: a forked one can neither use its parent's database nor close it.
+        self._databases: dict[int, Any] = {}
 
     def catch_up(self) -> int:
         """With no Kafka, take in what the spool holds. Returns how many runs are new or changed."""
@@ -39,6 +45,12 @@ class Warehouse:
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> tuple[list[str], Iterator[Row]]:
         """The result's column names, and its rows as they are fetched."""
+        batches = self.arrow(sql, parameters)
+        found = (row for batch in batches for row in batch.to_pylist(maps_as_pydicts="lossy"))
+        return batches.schema.names, found
+
+    def arrow(self, sql: str, parameters: Sequence[Any] = ()) -> pa.RecordBatchReader:
+        """The result as it is fetched. No two of its columns have one name."""
         from runreel.warehouse import duck
 
         with self.lake.explained():
@@ -50,19 +62,25 @@ class Warehouse:
             }
             s3 = self.lake.s3_properties()
         with duck.explained():
-            database = duck.connect({name: files.get(name, []) for name in SCHEMAS}, s3)
-            result: Any = database.execute(sql, parameters)
+            kept = self._databases.get(os.getpid())
+            if not (kept and kept.serves(s3)):
+                kept = self._databases[os.getpid()] = duck.Kept(self.lake.location, s3)
+            database = result = kept.select(files, sql, parameters)
+            if database is None:
+                database = duck.connect({name: files.get(name, []) for name in SCHEMAS}, s3)
+                result = database.execute(sql, parameters)
             if result is None:
                 raise RunreelError("the query is empty")
             batches = result.to_arrow_reader(2048)
         columns = _distinct(batches.schema.names)
 
-        def fetch() -> Iterator[Row]:
-            with duck.explained(), database:
-                for batch in batches:
-                    yield from batch.rename_columns(columns).to_pylist(maps_as_pydicts="lossy")
+        schema = pa.schema(map(pa.Field.with_name, batches.schema, columns))
 
-        return columns, fetch()
+        def fetch() -> Iterator[pa.RecordBatch]:
+            with duck.explained(), database:
+                yield from (batch.rename_columns(columns) for batch in batches)
+
+        return pa.RecordBatchReader.from_batches(schema, fetch())
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         return list(self.query(sql, parameters)[1])
@@ -107,7 +125,10 @@ class Warehouse:
             return restarting(read)
 
     def trajectory(self, part: str) -> Trajectory:
-        return next(self.trajectories([self.resolve(part)]))
+        if part.isprintable():
+            with suppress(UnknownRun):  # a whole id is the usual case, and needs no search
+                return self.fetch(part).opened()
+        return self.fetch(self.resolve(part)).opened()
 
     def fetch(self, run_id: str) -> Packed:
         return next(self.packed([run_id]))
@@ -120,7 +141,7 @@ class Warehouse:
         remaining = iter(run_ids)
         while some := list(itertools.islice(remaining, _RUNS_AT_ONCE)):
             runs = self.stored("runs", some, _PACKED)
-            steps = self.stored("steps", some, ["run_id", "event"])
+            steps = self.stored("steps", list(runs), ["run_id", "event"])
             for run_id in some:
                 if run_id not in runs:
                     raise UnknownRun(f"no run has the id {run_id!r}")

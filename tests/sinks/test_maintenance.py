@@ -81,11 +81,11 @@ def test_compaction_sorts_and_keeps_every_row_and_offset():
 
 
 def test_row_groups_are_small_and_end_between_runs():
-    writer, text = new_writer(), "x" * 40_000
+    writer, text = new_writer(), "x" * 300_000
     writer.append("steps", [{"run_id": i, "input": text} for i in IDS[:20] for _ in range(3)])
     parquet = pq.ParquetFile(*live("steps"))
     groups = [parquet.read_row_group(n) for n in range(parquet.num_row_groups)]
-    assert max(group.nbytes for group in groups) < 600_000
+    assert max(group.nbytes for group in groups) < 4_700_000
     assert sum(len(set(group["run_id"].to_pylist())) for group in groups) == 20
 
 

@@ -129,7 +129,7 @@ class Sink:
                 metrics.LAG.labels(each.partition).set(max(end - at, 0))
             self._health.reached("Kafka")
         with suppress(RunreelError), self._lake.explained():
-            self._lake.table("runs")
+            self._lake.reach()
             self._health.reached("the tables")
         self._surveyed_at = time.monotonic()
 

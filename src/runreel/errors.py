@@ -9,6 +9,7 @@ _EXTRA_OF = {
     **dict.fromkeys(("genai_prices", "jgo", "jsonschema_rs", "mode", "openai", "orjson"), "all"),
     **dict.fromkeys(("psutil", "pyarrow", "pyiceberg", "rattler", "requests"), "all"),
     **dict.fromkeys(("aiohttp", "numpy", "prometheus_client", "sklearn"), "all"),
+    **dict.fromkeys(("google", "grpc", "opentelemetry"), "all"),
     "psycopg2": "postgres",
     "ray": "ray",
 }

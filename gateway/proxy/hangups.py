@@ -1,0 +1,48 @@
+"""Notices that a client has gone, which aiohttp tells a handler only when it next writes."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+_LOOK_SECONDS = 0.1
+
+
+class HungUp(Exception):
+    pass
+
+
+def is_gone(request: web.Request) -> bool:
+    return request.transport is None or request.transport.is_closing()
+
+
+def hang_up(request: web.Request) -> None:
+    """What was written still arrives, but with no end, so that the client knows it is cut."""
+    if request.transport:
+        request.transport.close()
+
+
+@asynccontextmanager
+async def watched(request: web.Request) -> AsyncIterator[None]:
+    """Raises HungUp in place of whatever the block was waiting for."""
+    loop = asyncio.get_running_loop()
+
+    def look() -> None:
+        nonlocal timer
+        if is_gone(request):
+            deadline.reschedule(loop.time())
+        else:
+            timer = loop.call_later(_LOOK_SECONDS, look)
+
+    timer = loop.call_later(_LOOK_SECONDS, look)
+    try:
+        async with asyncio.timeout(None) as deadline:
+            try:
+                yield
+            finally:
+                timer.cancel()
+    except (TimeoutError, ConnectionError):
+        if is_gone(request):
+            raise HungUp from None
+        raise

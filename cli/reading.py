@@ -22,6 +22,7 @@ def register(commands: Commands) -> None:
     parser = command(commands, "show", show, json=True)
     parser.add_argument("run_id", metavar="RUN_ID", help="or any unique part of it")
     parser.add_argument("--full", action="store_true", help="do not shorten long text")
+    parser.add_argument("--html", action="store_true", help="print one self-contained page")
 
     parser = command(commands, "sql", sql, json=True)
     parser.add_argument("query", metavar="QUERY")
@@ -53,6 +54,13 @@ def show(options: Options) -> None:
     from runreel.cli import transcript
     from runreel.warehouse import reports
 
+    if options.html:
+        if options.json:
+            raise RunreelError("give --html or --json, not both")
+        from runreel.viewer import document, stored
+
+        print(document.page(stored.drawing(open_warehouse(), options.run_id)))
+        return
     run, steps = reports.one_run(open_warehouse(), options.run_id)
     if options.json:
         terminal.json_line(run | {"steps": steps})

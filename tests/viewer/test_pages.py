@@ -1,0 +1,172 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import runreel
+from runreel.schemas import values
+from runreel.schemas.events import Error, Http, Label
+from tests.kit.commands import cli, eventually, sql
+from tests.kit.runs import ended, reply, started, step
+from tests.viewer.scenes import BEGAN, PIXEL, order, shop, store
+
+CURRENT = ".card[aria-current]"
+
+
+def in_view(tab, selector):
+    box = tab.page.locator(selector).bounding_box()
+    return 0 <= box["y"] < tab.page.viewport_size["height"] - 50
+
+
+def test_from_the_fleet_to_a_cluster_a_run_its_flagged_step_and_a_comparison(tab, address):
+    assert "No runs yet" in tab.open(address).text()
+    assert "No replays yet" in tab.click("nav >> text=Replays").text()
+    diverged = {"verdict": "diverged", "cause": "find has other arguments", "divergence_step": 2}
+    diverged["divergence"] = 'at step 2 (tool find): they differ\n  - id: "A"\n  + id: "a"'
+    store(shop(), [{"run_id": f"run-{n}"} | diverged for n in (22, 23)])
+
+    tab.click("nav >> text=Fleet")
+    assert tab.texts(".tile strong")[:2] == ["30", "26.7%"]
+    assert all(each in tab.text(".release") for each in ("Fails more", "2 80.0%", "KeyError"))
+    assert tab.click(".bar[title*='1 of 1 run failed']").texts("tbody code") == ["run-22"]
+    tab.page.go_back()
+    tab.settled().click(".cluster")
+    assert tab.texts("tbody code") == [f"run-{n}" for n in range(29, 21, -1)]
+    assert "runreel replay --cluster " in tab.text(".command")
+
+    tab.click("text=kettle now")
+    assert tab.page.get_attribute(CURRENT, "data-step") == "2"
+    assert "KeyError: 'days'" in tab.text(f"{CURRENT} .evidence")
+    tab.page.keyboard.press("k")
+    tab.page.keyboard.press("r")
+    assert "api.openai.com/v1/chat/completions → 200" in tab.settled().text(f"{CURRENT} .raw")
+
+    tab.page.keyboard.press("c")
+    assert tab.settled().texts(".heads .title code") == ["run-25", "run-05"]
+    assert "kettle" in tab.text(".pair:has-text('First difference')")
+    assert "KeyError" in tab.text(".pair[aria-current]:has-text('part here') .diff")
+
+    assert "find has other arguments2 runs" in tab.click("nav >> text=Replays").text(".group")
+    assert tab.click(".group header a").texts("tbody code") == ["run-23", "run-22"]
+    tab.page.go_back()
+    assert '+ id: "a"' in tab.settled().click("text=with its replay").text(".pair[aria-current]")
+
+
+def test_a_filter_is_an_address_and_one_key_labels_a_run_and_goes_on(tab, address):
+    store(shop())
+    tab.open(f"{address}runs").page.fill("[name=where]", "colour = 1")
+    assert "colour" in tab.click("text=Apply").text(".problem")
+    assert "400" in tab.faults.pop()
+    tab.page.fill("[name=where]", "labels['success'] IS NULL")
+    tab.page.fill("[name=q]", "KETTLE")
+    tab.click("text=Apply")
+    assert tab.open(tab.page.url).texts("tbody code") == ["run-25", "run-05"]
+
+    tab.click("tbody a").page.keyboard.press("g")
+    tab.page.wait_for_selector(".id:text('run-05')")
+    tab.page.keyboard.press("b")
+    tab.page.wait_for_selector("[aria-pressed=true]:text('Bad')")
+    assert tab.text(".title .pill") == "Failed"
+    labelled = "select run_id, labels['success'] from runs where cardinality(labels) > 0 order by 1"
+    eventually(lambda: sql(labelled), [("run-05", "false"), ("run-25", "true")])
+
+
+def test_a_long_run_opens_at_its_flag_with_little_of_it_in_the_page(tab, address, full):
+    count = 10_000 if full else 1200
+    failure = Error(type="OSError", message="the disk is full")
+    steps = [step(n, lane=f"0.{n % 3}") for n in range(1, count + 1)]
+    steps[700] = step(701, result="long " * 2000 + "END", error=failure)
+    store({"long": [started(), *steps, ended(count, error=failure)]})
+    tab.open(f"{address}run?id=long")
+    assert tab.page.get_attribute(CURRENT, "data-step") == "701"
+    assert in_view(tab, CURRENT) and in_view(tab, ".tick[aria-current]")
+    assert len(tab.texts(".card")) < 40 and len(tab.texts(".tick")) < 120
+    assert len(tab.texts(".lanes svg")) == 4
+    tab.page.click(f"{CURRENT} .more")
+    tab.page.wait_for_selector(f"{CURRENT} pre:has-text('long END')")
+    tab.page.keyboard.press("End")
+    assert "Outcome" in tab.text(CURRENT) and in_view(tab, CURRENT)
+
+
+def test_a_run_leads_to_its_sub_agents_and_the_other_turns(tab, address):
+    asking = order(0, "First", conversation_id="c")
+    asking[2] = replace(asking[2], attributes={"child_run_id": "child"})
+    child = order(0, "Inner", conversation_id="c", parent_run_id="first")
+    store({"first": asking, "child": child, "second": order(1, "Second", conversation_id="c")})
+    tab.open(f"{address}run?id=first")
+    assert tab.texts(".related .line span") == ["First", "Second", "Inner"]
+    assert tab.texts(".tick .number") == ["1", "2", "↳", "↳", "↳", "3"]
+    tab.click(".tick[href] >> nth=1")
+    assert (tab.text(".id"), tab.page.get_attribute(CURRENT, "data-step")) == ("child", "2")
+    tab.click(".about a").page.keyboard.press("]")
+    tab.page.wait_for_selector(".id:text('second')")
+
+
+def test_markup_and_escapes_in_every_recorded_field_stay_text(tab, address):
+    markup = f"</script><!--<img src={address}lure onerror=alert(1)><b id=injected>=1+1'\"&amp;"
+    text, shown = f"{markup}\x1b[2J\x9b\u202e", f"{markup}\\x1b[2J\\x9b\\u202e"
+    error, encoded = Error(type=text, message=text, traceback=text), values.encode(text).data
+    pictures = [f"{address}lure.png", "data:image/svg+xml;base64,PHN2Zy8+"]
+    pictures.append(f"data:image/png;base64,{PIXEL}")
+    parts = [{"type": "image_url", "image_url": {"url": url}} for url in pictures]
+    history = [{"role": text, "content": text}, {"role": "user", "content": parts}]
+    names = dict.fromkeys(("service", "agent", "conversation_id", "parent_run_id"), text)
+    http = Http(method=text, url=f"javascript:{text}", headers=[text, text])
+
+    def run(version, **outcome):
+        return [
+            started(**names, version=version, tags={text: text, "__proto__": text}, input=encoded),
+            reply(1, text, {text: text}, history=history, finish=text),
+            step(2, text, {text: text}, text, lane=text, error=error, inexact=text),
+            step(3, text, kind="http", format="http", http=http, response=text.encode()),
+            step(4, text, kind="value", attributes={text: text, "child_run_id": text}),
+            ended(4, output=encoded, **outcome),
+            Label(source="label", name=text, value=text),
+        ]
+
+    said = ("verdict", "cause", "reason", "agent", "cohort", "code_version", "error", "divergence")
+    bad = run(text, error=error)
+    bad[0] = replace(bad[0], at_us=BEGAN + 1)
+    store({markup: bad, "other": run("0")}, [{"run_id": markup} | dict.fromkeys(said, text)])
+
+    def check(frame, least):
+        assert frame.locator("main").text_content().count(shown) >= least
+        assert not set(frame.locator("main").text_content()) & set("\x1b\x9b\u202e")
+        assert frame.locator("#injected, img:not(.picture), main script").count() == 0
+        links = frame.locator("a[href]").evaluate_all("links => links.map(link => link.href)")
+        assert all(link.startswith(address) for link in links)
+
+    def check_run(frame):
+        frame.locator(".show-raw").evaluate_all("buttons => buttons.forEach(each => each.click())")
+        frame.locator(".raw:has-text('javascript:')").wait_for()
+        frame.locator("main:not(:has(.loading))").wait_for()
+        assert frame.locator("img").evaluate_all("all => all.map(i => i.src)") == pictures[2:]
+        check(frame, 35)
+
+    check(tab.open(address).page, 4)
+    check(tab.click("nav >> text=Replays").page, 8)
+    check(tab.click("text=with its replay").page, 15)
+    check(tab.click("nav >> text=Runs").page, 4)
+    check_run(tab.click("tbody a").page)
+    assert tab.text(".id") == markup
+    check(tab.open(f"{address}compare?a=injected&b=other").page, 25)
+
+    page = cli("show", "injected", "--html").out
+    assert page.replace("\n", "").isprintable() and page.isascii()
+    Path("run.html").write_text(page)
+    asked = len(tab.requests)
+    check_run(tab.open(Path("run.html").absolute().as_uri()).page)
+    Path("notebook.html").write_text(runreel.reproduce(markup)._repr_html_())
+    tab.page.goto(Path("notebook.html").absolute().as_uri())
+    check_run(tab.page.frame_locator("iframe[sandbox=allow-scripts]"))
+    assert [url for url in tab.requests[asked:] if url.startswith("http")] == []
+    assert [url for url in tab.requests if url.startswith(f"{address}lure")] == []
+
+    for command in (
+        ["show", "injected", "--full"],
+        ["runs"],
+        ["clusters"],
+        ["sql", "from replays"],
+    ):
+        out = cli(*command).out
+        assert "\\x1b[2J" in out and not set(out) & set("\x1b\x9b\u202e")
+    assert json.loads(cli("show", "injected", "--json").out)["service"] == text

@@ -1,0 +1,200 @@
+"""One run as plain data for the page that draws it. Pure."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from runreel.schemas import values
+from runreel.schemas.deltas import BrokenDelta
+from runreel.schemas.events import Error, RunStarted, clean
+from runreel.schemas.readings import ChatMessage, Reading
+from runreel.schemas.trajectory import RecordedStep, Trajectory
+from runreel.stream.reading import MAX_TEXT, total
+from runreel.stream.span_steps import SpanStep
+from runreel.viewer import images
+
+Data = dict[str, Any]
+_USAGE = ("input_tokens", "output_tokens", "cache_read_tokens", "reasoning_tokens", "cost_usd")
+_TEXT_A_RUN, _LEAST_TEXT, _RAW_BYTES = 3_000_000, 240, 2 << 20
+_BRIEF_STEPS, _BRIEF_BYTES, _NEW_IMAGE_BYTES = 1000, 48 << 20, 1024
+
+
+def is_brief(run: Trajectory) -> bool:
+    """Whether every prompt can be read while someone waits. Each repeats those before it."""
+    events = [step.event for step in run.steps]
+    size = sum(e.delta.size if e.delta else len(e.request or b"") for e in events)
+    return len(events) <= _BRIEF_STEPS and size <= _BRIEF_BYTES
+
+
+@dataclass(frozen=True)
+class Drawing:
+    run: Trajectory
+    readings: Sequence[Reading]
+    known: Mapping[str, Any] = field(default_factory=dict)
+    """What only the warehouse knows. It overrides what the events say."""
+    inner: Mapping[str, list[Data]] = field(default_factory=dict)
+    """The steps of sub-agents, by their run's id."""
+
+    def summary(self) -> Data:
+        """Times are microseconds since 1970."""
+        run, ended = self.run, self.run.ended
+        started = run.started or RunStarted(source="", service="")
+        return {
+            "run_id": run.run_id,
+            "service": run.service,
+            "version": started.version,
+            "agent": started.agent,
+            "conversation_id": started.conversation_id,
+            "parent_run_id": started.parent_run_id,
+            "forked_from": run.forked_from,
+            "started": started.at_us,
+            "ended": ended.at_us if ended else None,
+            "status": run.status,
+            "failed": run.failed,
+            "flag_details": [vars(flag) for flag in run.flags.values()],
+            "score": run.score,
+            "tags": dict(run.tags),
+            "labels": run.labels,
+            "step_count": len(run.steps),
+            "unreplayable": run.unreplayable,
+            "input": clipped(values.text(started.input), MAX_TEXT),
+            "output": clipped(values.text(ended.output if ended else None), MAX_TEXT),
+            "error": clipped(str(run.error), MAX_TEXT) if run.error else None,
+            "traceback": _traceback(run.error),
+            **{name: total(self.readings, name) for name in _USAGE},
+            **self.known,
+        }
+
+    def whole(self) -> Data:
+        """The longer the run, the less of each text. `detail` has the rest."""
+        limit = min(max(_TEXT_A_RUN // (2 * len(self.readings) + 1), _LEAST_TEXT), MAX_TEXT)
+        ends = (
+            self.run.started and self.run.started.input,
+            self.run.ended and self.run.ended.output,
+        )
+        pictures = [list(images.find(body).values()) for body in ends]
+        return self.summary() | {
+            "steps": [self.step(step.number, limit) for step in self.run.steps],
+            "input_images": pictures[0],
+            "output_images": pictures[1],
+        }
+
+    def step(self, number: int, limit: int) -> Data:
+        """What is unknown or usual is left out."""
+        step, reading = self.run.steps[number - 1], self.readings[number - 1]
+        event = step.event
+        parts = [
+            {"role": clipped(role, 40), "name": clipped(name, 200), "text": clipped(text, limit)}
+            for role, name, text in _parts(step, reading)
+        ]
+        child = event.attributes.get("child_run_id")
+        # SDKs hang up on a stream as soon as they see its last event.
+        finished = event.ending == "finished" or (
+            event.ending == "cut_short" and reading.finish_reason
+        )
+        data = {
+            "number": number,
+            "kind": step.kind,
+            "name": clipped(reading.model or step.name, 200),
+            "lane": event.lane,
+            "parent": self._numbers.get((event.parent_source or event.source, event.parent_seq)),
+            "started": event.started_us,
+            "ended": event.ended_us,
+            "ending": None if finished else event.ending.replace("_", " "),
+            "finish_reason": clipped(reading.finish_reason, 40),
+            "error": clipped(reading.error, limit),
+            "inexact": clipped(event.inexact, 400),
+            "parts": [{k: v for k, v in part.items() if v is not None} for part in parts],
+            "images": self._new_images.get(number),
+            "child": child,
+            "inner": self.inner.get(child or ""),
+            **{name: getattr(reading.usage, name, None) for name in _USAGE},
+        }
+        return {key: value for key, value in data.items() if value is not None}
+
+    def detail(self, number: int) -> Data:
+        """The step with all its text, its images, and its request and response as they were."""
+        step = self.run.steps[number - 1]
+        http, request = step.event.http, _request(step)
+        attributes = step.attributes if isinstance(step, SpanStep) else step.event.attributes
+        return {
+            "step": self.step(number, 2 * MAX_TEXT),
+            "request": _raw(request),
+            "response": _raw(step.response),
+            "http": http and f"{http.method} {http.url} → {http.status or 'no answer'}",
+            "headers": http.header_pairs if http else [],
+            "attributes": [[clean(k), clipped(str(v), MAX_TEXT)] for k, v in attributes.items()],
+            "traceback": _traceback(step.error),
+            "images": self.images(number),
+        }
+
+    def images(self, number: int) -> list[str]:
+        """Those that first appear in this step."""
+        step, keys = self.run.steps[number - 1], self._new_images.get(number, ())
+        found = images.find(_request(step)) | images.find(step.response) if keys else {}
+        return [found[key] for key in keys]
+
+    @cached_property
+    def _numbers(self) -> dict[tuple[str, int | None], int]:
+        return {(step.event.source, step.event.seq): step.number for step in self.run.steps}
+
+    @cached_property
+    def _new_images(self) -> dict[int, list[str]]:
+        brief, new = is_brief(self.run), {}
+        seen = set(images.find(self.run.started and self.run.started.input))
+        for step in self.run.steps:
+            event = step.event
+            # A request that adds little to an earlier one is not worth rebuilding.
+            worth = brief or not event.delta or len(event.request or b"") >= _NEW_IMAGE_BYTES
+            found = images.find(_request(step) if worth else None) | images.find(step.response)
+            if keys := [key for key in found if key not in seen]:
+                new[step.number] = keys
+                seen.update(keys)
+        return new
+
+
+def clipped(text: str | None, limit: int) -> str | None:
+    if text is None:
+        return None
+    text = images.named(text) if len(text) > 40 else text
+    more = len(text) - limit
+    return clean(f"{text[:limit]}… [{more:,} more characters]" if more > 0 else text)
+
+
+def _parts(step: RecordedStep, reading: Reading) -> list[tuple[str, str | None, str]]:
+    """Who said what, in order: the role, a tool's name, and the text."""
+    if reading.added or reading.answer is not None:
+        reply = ChatMessage("assistant", reading.answer or "", reading.tool_calls)
+        parts: list[tuple[str, str | None, str]] = []
+        for message in (*reading.added, reply):
+            parts += [(message.role, None, message.text)] if message.text else []
+            parts += [("calls", call.name, call.arguments) for call in message.tool_calls]
+        unread = reading.answer is None and reading.output
+        return [*parts, ("response", None, unread)] if unread else parts
+    roles = {
+        "model": ("prompt", "assistant"),
+        "tool": ("arguments", "result"),
+        "http": ("request", "response"),
+        "value": ("input", "user" if step.name == "user" else "value"),
+    }.get(step.kind, ("input", "output"))
+    texts = zip(roles, (reading.input or None, reading.output), strict=True)
+    return [(role, None, text) for role, text in texts if text is not None]
+
+
+def _request(step: RecordedStep) -> bytes | None:
+    try:
+        return step.request
+    except BrokenDelta as error:
+        return f"[the request cannot be rebuilt: {error}]".encode()
+
+
+def _raw(body: bytes | None) -> Data | None:
+    if body is None:
+        return None
+    text = body[:_RAW_BYTES].decode(errors="backslashreplace")
+    return {"text": text, "bytes": len(body), "cut": len(body) > _RAW_BYTES}
+
+
+def _traceback(error: Error | None) -> str | None:
+    return error and error.traceback and error.traceback[-MAX_TEXT:]

@@ -1,0 +1,54 @@
+"""Finds the raster images in recorded bytes. An address is never followed, and SVG is text."""
+
+import base64
+import binascii
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+import xxhash
+
+_KINDS = {
+    "png": re.compile(rb"\x89PNG\r\n\x1a\n"),
+    "jpeg": re.compile(rb"\xff\xd8\xff"),
+    "gif": re.compile(rb"GIF8[79]a"),
+    "webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
+}
+# How those begin in base64: plain, with JSON's optional escape of "/", and URL-safe.
+_OPENINGS = ("iVBORw0KGgo", "/9j/", "\\/9j\\/", "_9j_", "R0lGOD", "UklGR")
+_REST = r"(?:[A-Za-z0-9+/_-]++|\\/)++={0,2}"
+_BASE64 = re.compile(_REST.encode())
+_IN_TEXT = re.compile(
+    rf"(?:data:image/\w+;base64,|(?<![\w+/-]))(?:{'|'.join(map(re.escape, _OPENINGS))}){_REST}"
+)
+_SHORTEST = 40
+
+
+def find(body: bytes | None) -> dict[str, str]:
+    """Each image as a data address of our own making, by a hash of its content."""
+    found = {}
+    for data in _candidates(body or b""):
+        if kind := next((kind for kind, magic in _KINDS.items() if magic.match(data)), None):
+            address = f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+            found[xxhash.xxh3_64_hexdigest(data)] = address
+    return found
+
+
+def named(text: str) -> str:
+    """With a word in place of each image's base64."""
+    if not any(opening in text for opening in _OPENINGS):
+        return text
+    return _IN_TEXT.sub(lambda match: "[image]" if len(match[0]) >= _SHORTEST else match[0], text)
+
+
+def _candidates(body: bytes) -> Iterator[bytes]:
+    yield body
+    for opening in map(str.encode, _OPENINGS):
+        at = body.find(opening)
+        while at >= 0:
+            match = _BASE64.match(body, at)
+            assert match
+            if body[at - 1 : at] in (b"", b'"', b",", b"'") and len(match[0]) >= _SHORTEST:
+                with suppress(binascii.Error):
+                    yield base64.b64decode(match[0].replace(b"\\", b"") + b"==", altchars=b"-_")
+            at = body.find(opening, match.end())

@@ -1,0 +1,62 @@
+// Draws the page that the address names.
+
+import { comparePage } from "./compare_page.js";
+import { fill, h, onKeys, problem, visible } from "./dom.js";
+import { fleetPage } from "./fleet_page.js";
+import { replaysPage } from "./replays_page.js";
+import { runPage } from "./run_page.js";
+import { runsPage } from "./runs_page.js";
+import { address, empty, go } from "./site.js";
+
+// A page promises its title and element, and perhaps its keys and what to do once it is shown.
+const PAGES = { "": fleetPage, runs: runsPage, run: runPage, compare: comparePage, replays: replaysPage };
+const main = document.querySelector("main");
+let shown, turn = 0;
+
+async function draw() {
+  const name = location.pathname.split("/").pop(), mine = ++turn;
+  shown = null; // a key must not act on the run that is leaving
+  main.setAttribute("aria-busy", "true");
+  const page = await PAGES[name](Object.fromEntries(new URLSearchParams(location.search))).catch(failed);
+  if (mine !== turn) return;
+  shown = page;
+  document.title = visible(`${page.title} · runreel`);
+  for (const link of document.querySelectorAll(".top nav a")) {
+    link.classList.toggle("here", link.pathname.split("/").pop() === (name === "run" ? "runs" : name));
+  }
+  fill(main, page.element).scrollTop = 0;
+  page.shown?.();
+  main.removeAttribute("aria-busy");
+}
+
+function failed(error) {
+  const again = h("button", { onclick: draw }, "Try again");
+  const ways = h("p.ways", again, h("a.button", { href: address("runs") }, "All runs"));
+  return { title: "Error", element: h("div.page", empty("This cannot be shown", problem(error), ways)) };
+}
+
+addEventListener("popstate", draw);
+addEventListener("click", (event) => {
+  const link = event.target.closest("a[href]");
+  if (!link || event.button || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  go(link.href);
+});
+document.getElementById("find").addEventListener("submit", (event) => {
+  event.preventDefault();
+  const field = event.target.firstElementChild;
+  go(address("run", { id: field.value.trim() }));
+  field.value = "";
+  field.blur();
+});
+
+const root = document.documentElement.style;
+root.colorScheme = localStorage.getItem("theme") ?? "";
+document.getElementById("theme").addEventListener("click", () => {
+  const usual = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  root.colorScheme = root.colorScheme && root.colorScheme !== usual ? "" : usual === "dark" ? "light" : "dark";
+  localStorage.setItem("theme", root.colorScheme);
+});
+
+onKeys(() => shown?.keys);
+draw();

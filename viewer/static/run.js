@@ -1,0 +1,94 @@
+// One run. The site, the HTML file and the notebook all draw it with this.
+
+import { inputCard, outcomeCard, stepCard, toneOf } from "./conversation.js";
+import { h, pill } from "./dom.js";
+import { count, dollars, moment, outcome, tokens, took } from "./format.js";
+import { timeline } from "./timeline.js";
+import { windowed } from "./windowed.js";
+
+const CARD_HEIGHT = 130;
+
+/** Place 0 is the input, then come the steps by number, and last the outcome. */
+export function runView(run, source, { actions, aside, hints = [], onSelect } = {}) {
+  const last = run.steps.length + 1;
+  const placeOf = (flag) => (flag.step >= 1 && flag.step < last ? flag.step : last);
+  const weight = (flag) => (flag.severity === "failure") * 2 + (placeOf(flag) < last);
+  const flags = run.flag_details.toSorted((a, b) => weight(b) - weight(a));
+  const byPlace = Map.groupBy(flags, placeOf);
+  const flagsAt = (place) => byPlace.get(place) ?? [];
+  let current;
+
+  const draw = (place) => {
+    const step = run.steps[place - 1];
+    const made = step ? stepCard(step, flagsAt(place), source)
+      : place ? outcomeCard(run, flagsAt(place)) : inputCard(run);
+    if (place === current) made.setAttribute("aria-current", "step");
+    made.addEventListener("click", () => select(place, false));
+    return made;
+  };
+  const scroller = h("section.conversation", { tabindex: 0, "aria-label": "Conversation" });
+  const cards = windowed(scroller, last + 1, draw, CARD_HEIGHT, 4);
+  const select = (wanted, reveal = true) => {
+    cards.item(current)?.removeAttribute("aria-current");
+    current = Math.min(Math.max(wanted, 0), last);
+    if (reveal) cards.reveal(current);
+    cards.item(current)?.setAttribute("aria-current", "step");
+    ticks.mark(current);
+    onSelect?.(current);
+  };
+  const ticks = timeline(run, flagsAt, select, source);
+
+  const flagged = [...byPlace.keys()].sort((a, b) => a - b);
+  const keys = new Map([
+    ["j", () => select(current + 1)],
+    ["k", () => select(current - 1)],
+    ["f", () => select(flagged.find((place) => place > current) ?? flagged[0] ?? current)],
+    ["r", () => (select(current), cards.item(current).querySelector(".show-raw")?.click())],
+    ["Home", () => select(0)],
+    ["End", () => select(last)],
+  ]);
+  const banner = (flag) =>
+    h(
+      "button.flag",
+      { "data-tone": toneOf([flag]), onclick: () => select(placeOf(flag)) },
+      h("b", flag.rule),
+      h("span", flag.evidence),
+      h("em", placeOf(flag) < last ? `step ${flag.step} →` : "outcome →"),
+    );
+  const legend = [["j k", "step"], ["f", "next flag"], ["r", "raw"], ...hints];
+  const element = h(
+    "div.run",
+    h("header.run-head", title(run, actions), facts(run, source), h("div.flags", flags.map(banner))),
+    h("div.panes", h("aside", ticks.element, aside), scroller),
+    h("footer.keys", legend.map(([each, use]) => h("span", each.split(" ").map((key) => h("kbd", key)), use))),
+  );
+  const open = (place) =>
+    select(Number.isInteger(place) ? place : flags.length ? placeOf(flags[0]) : 0);
+  return { element, keys, open };
+}
+
+function title(run, actions) {
+  const name = h("h1", run.service ?? "Unknown service", run.agent && h("span", ` / ${run.agent}`));
+  return h("div.title", pill(...outcome(run)), name, h("code.id", run.run_id), actions);
+}
+
+function facts(run, source) {
+  const other = (id) => id && h("a", { href: source.link?.(id) }, id);
+  const listed = [
+    ["Version", run.version],
+    ["Started", run.started != null && `${moment(run.started / 1000)} UTC`],
+    ["Took", took(run)],
+    ["Steps", count(run.step_count)],
+    ["Tokens", tokens(run)],
+    ["Cost", run.cost_usd != null && dollars(run.cost_usd)],
+    ["Score", run.score?.toFixed(2)],
+    ["Conversation", run.conversation_id],
+    ["Parent", other(run.parent_run_id)],
+    ["Fork of", other(run.forked_from)],
+    ...Object.entries(run.tags),
+    ...Object.entries(run.labels).map(([name, value]) => [`Label ${name}`, value]),
+    ["No replay", run.unreplayable],
+  ];
+  const known = listed.filter(([, value]) => value);
+  return h("dl.about", known.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+}

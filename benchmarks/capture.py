@@ -27,7 +27,7 @@ from runreel.settings import Settings
 from runreel.stream import derive
 
 Figures = dict[str, Any]
-_TIMED_RUNS, _RUNS_AFTER_HISTORY = 33, 5
+_TIMED_RUNS, _RUNS_AFTER_HISTORY = 25, 4
 _HISTORY_MESSAGES = 24  # each as long as the policy: about ten times the usual prompt in all
 _SENT_RUNS, _AT_ONCE, _MODEL_SECONDS = 40, 20, 1.0
 
@@ -52,7 +52,8 @@ def measure(bench: Bench) -> Iterator[Result]:
             yield row(f"{thread}, p99", "µs a model call", _p99, 20)
             noise = list(map(_p99, timed[NONE]))
             yield Result("The same p99 with no tracer, which is its noise", "µs", noise)
-        yield row(f"{process}{when}", "µs a model call", partial(_cpu, phase=phase), 4)
+        loop = statistics.median(figures[phase]["cpu"] for figures in timed[NONE])
+        yield row(f"{process}{when}", "µs a model call", partial(_cpu, phase=phase, loop=loop), 4)
     yield row("Import and init", "CPU ms", lambda figures: figures["init"] * 1e3, 3)
 
 
@@ -66,8 +67,9 @@ def _p99(figures: Figures) -> float:
     return float(statistics.quantiles(figures["usual"]["added"], n=100)[-1] * 1e6)
 
 
-def _cpu(figures: Figures, phase: str) -> float:
-    return float(figures[phase]["cpu"] * 1e6)
+def _cpu(figures: Figures, phase: str, loop: float) -> float:
+    """`loop` is what the agent spends outside the SDK with no tracer."""
+    return float((figures[phase]["cpu"] - loop) * 1e6)
 
 
 def _time(bench: Bench, name: str, repeat: int) -> Figures:

@@ -27,6 +27,7 @@ def hang_up(request: web.Request) -> None:
 async def watched(request: web.Request) -> AsyncIterator[None]:
     """Raises HungUp in place of whatever the block was waiting for."""
     loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
 
     def look() -> None:
         nonlocal timer

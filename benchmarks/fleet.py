@@ -1,7 +1,8 @@
 """Fills a warehouse with a month of a fleet's runs, far faster than they could be recorded.
 
-Up to 100 of them are the real conversations. The rest are copies of 2,000 runs of three steps,
-each copy with an id and a time of its own in the columns; its events keep the original's times.
+Up to 100 of them are the real conversations, abridged as maintenance leaves them. The rest are
+copies of 2,000 runs of three steps, each with an id and a time of its own in the columns; a copy's
+events keep the original's times.
 """
 
 import datetime as dt
@@ -11,7 +12,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -22,7 +23,7 @@ from benchmarks.workload import Conversation
 from runreel.schemas import values
 from runreel.schemas.events import Error, Event, RunEnded, RunStarted, Step
 from runreel.settings import Settings
-from runreel.sinks import commits, compaction, rows, tables
+from runreel.sinks import abridging, commits, compaction, rows, tables
 from runreel.sinks.files import Files
 from runreel.sinks.lake import Lake
 from runreel.stream import derive
@@ -47,15 +48,11 @@ class _Copy:
 def fill(
     settings: Settings, conversations: list[Conversation], count: int, random_ids: bool = False
 ) -> list[str]:
-    """Store `count` runs in files of the size that compaction leaves. Returns the real ones' ids."""
+    """Store `count` runs in files as large as compaction leaves. Returns the real runs' ids."""
     chance, now = random.Random(1), time.time_ns() // 1000
     real = traffic.runs(conversations, min(len(conversations), max(count // 10, 1)))
     said = [m["content"] for each in conversations for m in each if m["role"] == "user"]
     short = [_short(chance, said, now) for _ in range(min(_SHORT_RUNS, count))]
-    originals = [
-        rows.to_rows(derive.judged(str(number), events, settings))
-        for number, events in enumerate([*real, *short])
-    ]
     places = dict(zip(chance.sample(range(count), len(real)), range(len(real)), strict=True))
     shards, real_ids = defaultdict(list), []
     for place in range(count):
@@ -65,8 +62,16 @@ def fill(
             original = len(real) + chance.randrange(len(short))
         else:
             real_ids.append(run_id)
+            real[original], at = [_moved(event, at - now) for event in real[original]], now
         shards[tables.shard(run_id)].append(_Copy(run_id, original, at - now))
 
+    originals = [
+        rows.to_rows(derive.judged(str(number), events, settings))
+        for number, events in enumerate([*real, *short])
+    ]
+    for _, steps in originals[: len(real)]:
+        for step, event in zip(steps, abridging.abridged(steps), strict=True):
+            step["event"] = event
     lake = Lake(settings)
     _store(lake, "steps", [steps for _, steps in originals], list(shards.values()))
     _store(lake, "runs", [[run] for run, _ in originals], list(shards.values()))
@@ -88,6 +93,11 @@ def _short(chance: random.Random, said: Sequence[str], now: int) -> list[Event]:
     failed = chance.random() < 0.01 * (1 + service % 3 + version)
     known = {"error": chance.choice(_ERRORS)} if failed else {"output": words()}
     return [*events, RunEnded(source=source, seq=4, at_us=now, step_counts={source: 3}, **known)]
+
+
+def _moved(event: Any, later_us: int) -> Any:
+    times = ("started_us", "ended_us") if isinstance(event, Step) else ("at_us",)
+    return replace(event, **{name: getattr(event, name) + later_us for name in times})
 
 
 def _uuid7(chance: random.Random, at_us: int) -> str:

@@ -55,7 +55,7 @@ def write(
 def read(table: Table, file: DataFile) -> pa.Table:
     """With the columns that the table has now."""
     size = file.file_size_in_bytes
-    whole = pa.BufferReader(objects.read_range(table.io, file.file_path, size, 0, size))
+    whole = pa.BufferReader(objects.read_range(table.io, file.file_path, 0, size))
     return _conformed(table, pq.ParquetFile(whole).read(use_threads=False))
 
 

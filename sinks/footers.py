@@ -53,10 +53,10 @@ def index_text(hashes: "array[int]") -> bytes:
 class Footer:
     def __init__(self, files: FileIO, file: DataFile) -> None:
         self._path, self._size = file.file_path, file.file_size_in_bytes
-        fetch = partial(objects.read_range, files, self._path, self._size)
+        fetch = partial(objects.read_range, files, self._path)
         guess = min(_USUAL_FOOTER + _BYTES_AN_ID * file.record_count, _LONGEST_GUESS)
         tail = fetch(max(self._size - guess, 0), self._size)
-        needed = int.from_bytes(bytes(tail[-_TRAILER:])[:4], "little") + _TRAILER
+        needed = int.from_bytes(tail[-_TRAILER:][:4], "little") + _TRAILER
         if len(tail) < needed <= self._size:
             tail = fetch(self._size - needed, self._size)
         self._metadata = pq.read_metadata(pa.BufferReader(tail))
@@ -77,7 +77,7 @@ class Footer:
         self, files: FileIO, ordered: Sequence[bytes], columns: Sequence[str] | None
     ) -> Iterator[pa.Table]:
         """The row groups that can hold these runs, with those of the columns that the file has."""
-        fetch = partial(objects.read_range, files, self._path, self._size)
+        fetch = partial(objects.read_range, files, self._path)
         leaves = [n for name in columns or self._leaves for n in self._leaves.get(name, ())]
         for group, bounds in enumerate(self._bounds):
             if spans(ordered, *bounds):
@@ -96,7 +96,7 @@ class Footer:
 class _Window(io.RawIOBase):
     """A file of which one stretch is fetched ahead."""
 
-    def __init__(self, fetch: Callable[[int, int], Any], size: int, start: int, end: int) -> None:
+    def __init__(self, fetch: Callable[[int, int], bytes], size: int, start: int, end: int) -> None:
         self._fetch, self._size, self._start, self._at = fetch, size, start, 0
         self._held = memoryview(fetch(start, end))
 
@@ -114,7 +114,7 @@ class _Window(io.RawIOBase):
         start, self._at = self._at, min(self._at + size, self._size)
         if self._start <= start and self._at <= self._start + len(self._held):
             return bytes(self._held[start - self._start : self._at - self._start])
-        return bytes(self._fetch(start, self._at))
+        return self._fetch(start, self._at)
 
 
 def _extent(chunk: Any) -> tuple[int, int]:

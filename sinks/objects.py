@@ -3,17 +3,16 @@
 import io
 import os
 import threading
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
-import pyarrow.dataset as ds
 from cachetools import LRUCache
 from pyarrow.fs import FileSystem, S3FileSystem
 from pyiceberg.io import S3_RETRY_STRATEGY_IMPL, FileIO
 from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
 from pyiceberg.typedef import Properties
 
-_KEPT_BYTES = 16 << 20
+_KEPT_BYTES, _KEPT_HANDLES = 16 << 20, 8192
 _NEVER_CHANGED = (".avro", ".metadata.json")
 
 
@@ -26,6 +25,11 @@ class ThriftyIO(PyArrowFileIO):
         opened = cache(lambda pid, scheme, netloc: self._filesystem(scheme, netloc))
         self.fs_by_scheme = lambda scheme, netloc=None: opened(os.getpid(), scheme, netloc)  # type: ignore[misc]
         self._kept = _Kept()
+        self._handles = lru_cache(_KEPT_HANDLES)(lambda pid, path: self.new_input(path).open())
+
+    def handle(self, location: str) -> Any:
+        """Opening a file on S3 costs a request for its size, which is all that a handle holds."""
+        return self._handles(os.getpid(), location)
 
     def new_input(self, location: str) -> PyArrowFile:
         file = super().new_input(location)
@@ -47,22 +51,18 @@ class ThriftyIO(PyArrowFileIO):
         return rebuild(options | {"allow_delayed_open": True})
 
 
-def read_range(files: FileIO, path: str, size: int, start: int, end: int) -> Any:
-    """One request, since the file's `size` is known."""
-    if not isinstance(files, PyArrowFileIO):
+def read_range(files: FileIO, path: str, start: int, end: int) -> bytes:
+    if not (isinstance(files, ThriftyIO) and path.startswith("s3://")):
         with files.new_input(path).open() as source:
             source.seek(start)
             return source.read(end - start)
-    scheme, netloc, inner = files.parse_location(path, files.properties)
-    store = files.fs_by_scheme(scheme, netloc)
     try:
-        with ds.ParquetFileFormat().make_fragment(inner, store, file_size=size).open() as opened:
-            opened.seek(start)
-            return opened.read_buffer(end - start)
+        content: bytes = files.handle(path).read_at(end - start, start)
     except OSError as error:
         if "NO_SUCH_KEY" in str(error) or "RESOURCE_NOT_FOUND" in str(error):
             raise FileNotFoundError(f"{path} does not exist") from error
         raise
+    return content
 
 
 class _Kept:

@@ -9,6 +9,7 @@ from pyiceberg.table.metadata import TableMetadataUtil
 
 from runreel.settings import Settings
 from runreel.sinks.lake import Lake
+from runreel.sinks.objects import ThriftyIO
 
 Pins = Mapping[str, tuple[str, str, Mapping[str, str]]]
 """Table -> where its metadata was, that metadata as JSON, and how to reach its files."""
@@ -46,11 +47,12 @@ class PinnedLake(Lake):
             self._keys, self._tables = keys, {}
         if name not in self._tables:
             location, metadata, given = self._pins[name]
+            reach = {**keys, **given}
             self._tables[name] = StaticTable(
                 (self.settings.namespace, name),
                 TableMetadataUtil.parse_raw(metadata),
                 location,
-                load_file_io({**keys, **given}, location),
+                ThriftyIO(reach) if self.on_s3 else load_file_io(reach, location),
                 NoopCatalog("pinned"),
             )
         return self._tables[name]

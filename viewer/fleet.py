@@ -22,7 +22,7 @@ _WIDTHS = (
     *(n * _HOUR for n in (1, 3, 6, 12)),
     *(n * _DAY for n in (1, 2, 7, 30, 365)),
 )
-_BARS, _SERVICES, _CLUSTERS, _NEW_CAUSES = 60, 12, 10, 3
+_BARS, _SERVICES, _CLUSTERS, _NEW_CAUSES = 48, 12, 6, 3
 _LAG_SECONDS = 3.0
 
 

@@ -1,6 +1,7 @@
 """Run files: what `export` writes, what `import` and replay read, and the tests they become."""
 
 import base64
+import io
 import json
 import random
 import sys
@@ -243,11 +244,15 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_other(monkeypatch):
     path = export("good")["good"]
     before = path.read_bytes()
 
-    def fill_the_disk(self, data):
-        self.write_text("{")
-        raise OSError(28, "No space left on device")
+    class FullDisk(io.FileIO):
+        def write(self, data):
+            super().write(data[:1])
+            raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+    def opened(self, mode="r", *rest, usual=Path.open, **named):
+        return FullDisk(self, "w") if mode == "wb" else usual(self, mode, *rest, **named)
+
+    monkeypatch.setattr(Path, "open", opened)
     assert "No space left" in cli("export", "good", "--to", "out").err
     assert (list(Path("out").iterdir()), path.read_bytes()) == ([path], before)
 

@@ -102,7 +102,7 @@ function replayHead(replay) {
 function edge(title, run, isReplay) {
   if (title === "input") {
     if (isReplay) return h("div.gap", "The recorded input");
-    return card({ title: "Input", kind: "edge" }, run.input != null && part("input", gist(run.input)));
+    return card({ title: "Start", kind: "edge" }, run.input != null && part("input", gist(run.input)));
   }
   if (run.output == null && run.error == null) return h("div.gap", "No output");
   return card({ title: "Outcome", kind: "edge" }, [run.output != null && part("output", run.output), run.error != null && part("error", run.error)]);

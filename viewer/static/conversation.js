@@ -16,7 +16,7 @@ export function toneOf(flags) {
 }
 
 export function inputCard(run) {
-  return card({ title: "Input", kind: "edge" }, [
+  return card({ title: "Start", kind: "edge" }, [
     run.input == null ? h("p.absent", "No input was recorded.") : part("input", gist(run.input)),
     pictures(run.input_images ?? []),
   ]);

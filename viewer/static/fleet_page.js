@@ -41,17 +41,20 @@ export async function fleetPage(query) {
       tile("Cost", dollars(fleet.cost), costNote(fleet), runs({ where: fleet.priced ? "cost_usd IS NOT NULL" : null })),
       later(ask("pipeline"), lagTile, "div.slot"),
     ),
-    panel(
-      "Over time",
-      [h("span.facts", `a bar is ${duration(fleet.width)} of one version`), switcher(measures, query.show, (show) => here({ show }))],
-      fleet.services.map((service) => serviceRow(service, fleet, measure, runs)),
-      axis(fleet),
-      hidden > 0 && h("p.foot", `${count(hidden, "more service")} with fewer failures: choose one above.`),
-    ),
     h(
       "div.split",
-      panel("Clusters", h("span.facts", "failed runs with one cause, new causes first"), later(causes, (found) => clusters(found, since, here))),
-      panel("Since the last version", null, later(causes, (found) => releases(fleet, found.debuts, since, runs))),
+      panel(
+        "Over time",
+        [h("span.facts", `${duration(fleet.width)} a bar`), switcher(measures, query.show, (show) => here({ show }))],
+        axis(fleet),
+        fleet.services.map((service) => serviceRow(service, fleet, measure, runs)),
+        hidden > 0 && h("p.foot", `${count(hidden, "more service")} with fewer failures: choose one above.`),
+      ),
+      h(
+        "div",
+        panel("Clusters", h("span.facts", "failures by cause, new ones first"), later(causes, (found) => clusters(found, since, here))),
+        panel("Since the last version", null, later(causes, (found) => releases(fleet, found.debuts, since, runs))),
+      ),
     ),
   );
   return { title: "Fleet", element };
@@ -118,12 +121,10 @@ function serviceRow(own, fleet, measure, runs) {
       h("a.name", { href: runs({ service }) }, service ?? "No service"),
       h("a.rate", { href: runs({ service, outcome: "failed" }) }, percent(own.failures, own.runs), h("small", " failed")),
       h("span.facts", dotted(count(own.runs, "run"), own.priced && dollars(own.cost))),
+      h("span.scale", most > 0 && `highest ${measure.say(most)}`),
     ),
-    h(
-      "div.plot",
-      h("div.legend", h("span.scale", most ? measure.say(most) : null), legend),
-      h("div.bars", { style: { "--slots": fleet.slots } }, slots),
-    ),
+    h("div.bars", { style: { "--slots": fleet.slots } }, slots),
+    h("div.legend", legend),
   );
 }
 

@@ -62,8 +62,8 @@ export function runView(run, source, { actions, aside, hints = [], onSelect } = 
     h("div.panes", h("aside", ticks.element, aside), scroller),
     h("footer.keys", legend.map(([each, use]) => h("span", each.split(" ").map((key) => h("kbd", key)), use))),
   );
-  const open = (place) =>
-    select(Number.isInteger(place) ? place : flags.length ? placeOf(flags[0]) : 0);
+  const opening = flags.length && weight(flags[0]) ? placeOf(flags[0]) : 0;
+  const open = (place) => select(Number.isInteger(place) ? place : opening);
   return { element, keys, open };
 }
 

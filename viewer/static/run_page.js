@@ -48,7 +48,7 @@ export async function runPage(query) {
     h("button", { onclick: label(success), "aria-pressed": `${run.labels.success === `${success}`}`, "data-tone": success ? "good" : "bad" }, name);
   const actions = h(
     "div.actions",
-    h("a.button", { href: compare }, run.forked_from ? "Compare with its origin" : "Compare with a good run"),
+    h("a.button", { href: compare }, "Compare", h("span", `\u00a0with ${run.forked_from ? "its origin" : "a good run"}`)),
     h("div.joined", { title: "Label this run, and go to the next" }, judge("Good", true), judge("Bad", false)),
     h(
       "div.joined",

@@ -93,7 +93,7 @@ function row(run, cohort) {
     "tr",
     h("td", pill(...outcome(run))),
     h("td", h("a", { href: address("run", { id: run.run_id, in: cohort }) }, gist(run.input) || h("i", run.agent ?? "No input")), h("div.notes", notes)),
-    h("td", run.service ?? UNKNOWN, " ", h("span.facts", run.version)),
+    h("td", run.service ?? UNKNOWN, h("span.facts", run.version)),
     h("td", moment(run.started_at)),
     h("td", duration(ms) ?? UNKNOWN),
     h("td", count(run.step_count)),

@@ -6,6 +6,7 @@ import { count, dotted, took } from "./format.js";
 import { windowed } from "./windowed.js";
 
 const ROW_HEIGHT = 26, MAPPED_LANES = 6, DEEPEST = 5;
+const BY_NUMBER = new Intl.Collator("en", { numeric: true });
 const SVG = "http://www.w3.org/2000/svg";
 
 export function timeline(run, flagsAt, select, source) {
@@ -81,6 +82,7 @@ function axisOf(run) {
 }
 
 function laneMap(lanes, axis, flagsAt, select) {
+  lanes.sort(([a], [b]) => BY_NUMBER.compare(a, b));
   if (lanes.length > MAPPED_LANES) {
     const rest = lanes.splice(MAPPED_LANES - 1);
     lanes.push([`+${count(rest.length)}`, rest.flatMap(([, steps]) => steps)]);

@@ -1,0 +1,118 @@
+"""How long each page of the viewer takes over a large fleet, and how a long run scrolls."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+from benchmarks import fleet
+from benchmarks.bench import Bench, Result
+from runreel import settings
+from runreel.producers import ids
+from runreel.schemas import values
+from runreel.schemas.events import Error, Event, RunEnded, RunStarted, Step
+from runreel.stream import derive
+from runreel.viewer.server import serving
+from runreel.viewer.site import Site
+from runreel.warehouse import clusters
+from runreel.warehouse.reader import Warehouse
+from tests.kit.browser import Tab, chromium
+
+_RUNS, _STEPS, _VERDICTS, _FRAMES = 1_000_000, 10_000, 10_000, 120
+_SCROLL = """async ([selector, frames]) => {
+    const pane = document.querySelector(selector), times = [];
+    const frame = () => new Promise(requestAnimationFrame);
+    for (let last = await frame(); times.length < frames; last += times.at(-1)) {
+        pane.scrollTop += 60;
+        times.push((await frame()) - last);
+    }
+    return times;
+}"""
+
+
+def measure(bench: Bench) -> Iterator[Result]:
+    """From asking for a page's address until its last part is drawn. No answer is cached."""
+    count, steps = bench.scaled(_RUNS), bench.scaled(_STEPS)
+    local = settings.load(home=bench.folder / "viewer", kafka=settings.EMBEDDED)
+    real = fleet.fill(local, bench.conversations, count)
+    pages = _pages(Warehouse(local), real[0], _long_run(bench, steps))
+    with (
+        closing(Site(local, seconds=120)) as site,
+        serving(site, "127.0.0.1", 0) as address,
+        chromium() as browser,
+    ):
+        tab = Tab(browser.new_page(viewport={"width": 1440, "height": 900}))
+        tab.page.set_default_timeout(120_000)
+        site.answer("choices", {})  # as `runreel ui` does before it prints its address
+        for name, path in pages.items():
+            waited, worked = [], []
+            for _ in range(bench.repeats):
+                began, used = time.perf_counter(), time.process_time()
+                tab.open(address + path)
+                waited.append(time.perf_counter() - began)
+                worked.append(time.process_time() - used)
+                assert not tab.faults and not tab.texts(".problem"), tab.text()
+            pairs = (f"{wall:.2f} ({cpu:.2f})" for wall, cpu in zip(waited, worked, strict=True))
+            bench.say(f"  {name}: seconds (server's CPU) {', '.join(pairs)}")
+            yield Result(f"Viewer over {count:,} runs: {name}", "s", waited, target=1.0)
+        for name, pane in (("conversation", ".conversation"), ("timeline", ".ticks")):
+            slow = [_slow_frame(bench, tab, pane) for _ in range(bench.repeats)]
+            title = f"Scrolling the {name} of {steps:,} steps: 95th percentile frame"
+            yield Result(title, "ms", slow, target=17.0)
+
+
+def _slow_frame(bench: Bench, tab: Any, pane: str) -> float:
+    session = tab.page.context.new_cdp_session(tab.page)
+    session.send("Performance.enable", {"timeDomain": "threadTicks"})
+    times = tab.page.evaluate(_SCROLL, [pane, _FRAMES])
+    spent = {m["name"]: m["value"] for m in session.send("Performance.getMetrics")["metrics"]}
+    session.detach()
+    work = spent["TaskDuration"] * 1000 / _FRAMES
+    bench.say(f"  {pane}: median frame {statistics.median(times):.1f} ms, page's CPU {work:.1f} ms")
+    return statistics.quantiles(times, n=20)[-1]
+
+
+def _pages(warehouse: Warehouse, real: str, events: list[Event]) -> dict[str, str]:
+    long, failed = ids.new_run_id(), warehouse.cohort("failed", _VERDICTS)
+    warehouse.writer.commit([derive.judged(long, events, warehouse.settings).as_message()])
+    (sample,) = warehouse.rows("SELECT now() AS replayed_at, 'r' AS replay_id, false AS failed")
+    verdicts = [
+        sample | {"run_id": run_id, "verdict": "diverged", "cause": f"cause {number % 20}"}
+        for number, run_id in enumerate(failed)
+    ]
+    warehouse.writer.append("replays", verdicts)
+    cluster = clusters.find(warehouse, f"run_id = '{failed[0]}'")[0]["cluster"]
+    return {
+        "fleet": "",
+        "runs": "runs",
+        "a cluster's runs": f"runs?cluster={cluster}",
+        "text search": "runs?q=baggage",
+        "one run": f"run?id={real}",
+        "compare with the most similar": f"compare?a={failed[0]}",
+        "replays": "replays",
+        "a long run": f"run?id={long}",
+    }
+
+
+def _long_run(bench: Bench, count: int) -> list[Event]:
+    """The real conversations' tool results in four lanes, with a failure half way."""
+    said = [m for each in bench.conversations for m in each if m["role"] == "tool"]
+    began, error = ids.now_us(), Error(type="OSError", message="the disk is full")
+    steps = [
+        Step(
+            source="a",
+            seq=seq,
+            kind="tool",
+            name=said[seq % len(said)].get("name", "tool"),
+            lane=f"0.{seq % 4}",
+            started_us=began + seq * 1000,
+            ended_us=began + seq * 1000 + 3500,
+            request=values.encode({"page": seq}).data,
+            response=values.encode(said[seq % len(said)]["content"]).data,
+            error=error if seq == count // 2 else None,
+        )
+        for seq in range(1, count + 1)
+    ]
+    ended = RunEnded(source="a", seq=count + 1, step_counts={"a": count}, error=error)
+    return [RunStarted(source="a", at_us=began, service="crawler"), *steps, ended]

@@ -45,7 +45,7 @@ def with_replay(a: Drawing, replay: Mapping[str, Any]) -> Data:
     played = replay["verdict"] not in ("unreplayable", "hung", "crashed")
     rows: list[Data] = [{"title": "input", "change": "same"}]
     for number in range(1, count + 1):
-        row = {"a": a.step(number, limit), "change": "same", "note": "No call differed here"}
+        row: Data = {"a": a.step(number, limit), "change": "same", "note": "No call differed here"}
         if not played:
             row |= {"change": "unknown", "note": "Not known"}
         elif diverged and number == at:
@@ -106,7 +106,7 @@ def _change(old: Sequence[str | None], new: Sequence[str | None]) -> str:
     return "text" if all(x == y for x, y in pairs) else "path"
 
 
-def _shape(text: str | None) -> Hashable:
+def _shape(text: str | None) -> object:
     """Enough to tell a missing field or an empty answer from a different value."""
     value = _value(text)
     if isinstance(value, dict):

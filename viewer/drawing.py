@@ -69,15 +69,11 @@ class Drawing:
     def whole(self) -> Data:
         """The longer the run, the less of each text. `detail` has the rest."""
         limit = min(max(_TEXT_A_RUN // (2 * len(self.readings) + 1), _LEAST_TEXT), MAX_TEXT)
-        ends = (
-            self.run.started and self.run.started.input,
-            self.run.ended and self.run.ended.output,
-        )
-        pictures = [list(images.find(body).values()) for body in ends]
+        output = self.run.ended.output if self.run.ended else None
         return self.summary() | {
             "steps": [self.step(step.number, limit) for step in self.run.steps],
-            "input_images": pictures[0],
-            "output_images": pictures[1],
+            "input_images": list(self._input_images.values()),
+            "output_images": list(images.find(output).values()),
         }
 
     def step(self, number: int, limit: int) -> Data:
@@ -140,9 +136,13 @@ class Drawing:
         return {(step.event.source, step.event.seq): step.number for step in self.run.steps}
 
     @cached_property
+    def _input_images(self) -> dict[str, str]:
+        return images.find(self.run.started.input if self.run.started else None)
+
+    @cached_property
     def _new_images(self) -> dict[int, list[str]]:
         brief, new = is_brief(self.run), {}
-        seen = set(images.find(self.run.started and self.run.started.input))
+        seen = set(self._input_images)
         for step in self.run.steps:
             event = step.event
             # A request that adds little to an earlier one is not worth rebuilding.
@@ -197,4 +197,4 @@ def _raw(body: bytes | None) -> Data | None:
 
 
 def _traceback(error: Error | None) -> str | None:
-    return error and error.traceback and error.traceback[-MAX_TEXT:]
+    return error.traceback[-MAX_TEXT:] if error and error.traceback else None

@@ -80,12 +80,14 @@ def pipeline(settings: Settings) -> Row:
 
 def _service(name: str | None, bars: list[Row]) -> Row:
     """Its versions are in the order of their first runs."""
-    versions = [{"version": v} | _totals(own) for v, own in _grouped(bars, "version").items()]
+    by_version = _grouped(bars, "version")
+    versions: list[Row] = [{"version": v} | _totals(own) for v, own in by_version.items()]
     named = [each for each in versions if each["version"] is not None]
     release = None
     if len(named) > 1:
         before, after = named[-2:]
-        low, high = newcombe(*(Rate(each["failures"], each["runs"]) for each in (before, after)))
+        old, new = (Rate(each["failures"], each["runs"]) for each in (before, after))
+        low, high = newcombe(old, new)
         change = "worse" if low > 0 else "better" if high < 0 else "within chance"
         release = {"before": before, "after": after, "change": change}
     return _totals(bars) | {"service": name, "versions": versions, "bars": bars, "release": release}

@@ -24,7 +24,8 @@ def drawing(warehouse: Warehouse, part: str) -> Drawing:
     readings = []
     for step in run.steps:
         row = by_identity.get((step.event.source, step.event.seq), {})
-        reading = step.reading if brief else Reading(**{name: row.get(name) for name in _READ})
+        texts: Row = {name: row.get(name) for name in _READ}
+        reading = step.reading if brief else Reading(**texts)
         used = {name: row[name] for name in _USAGE if row.get(name) is not None}
         readings.append(replace(reading, usage=Usage(**used)) if used else reading)
     own = ["run_id", "signature", "step_count", *_USAGE]

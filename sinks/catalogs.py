@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.exceptions import NamespaceAlreadyExistsError
@@ -26,7 +26,7 @@ def connect(given: Mapping[str, str]) -> Catalog:
     properties = _for_postgres(given) if given.get("uri", "").startswith("postgres") else given
     for attempt in range(1, _ATTEMPTS + 1):
         try:
-            return _thrifty(load_catalog("runreel", **properties))
+            return cast(Catalog, _thrifty(load_catalog("runreel", **properties)))
         except (IntegrityError, ProgrammingError):
             # Whoever finds a SQL catalog empty makes its tables, and all but one of them fail.
             if attempt == _ATTEMPTS:

@@ -142,17 +142,20 @@ def expirable(table: Table, keep: int) -> list[Snapshot]:
 
 
 def expire(table: Table, snapshots: Collection[Snapshot]) -> None:
+    _send(table, [_removal(snapshots)])
+
+
+def _removal(snapshots: Collection[Snapshot]) -> update.RemoveSnapshotsUpdate:
     ids = [each.snapshot_id for each in snapshots]
-    _send(table, [update.RemoveSnapshotsUpdate(snapshot_ids=ids)])
+    return update.RemoveSnapshotsUpdate.model_validate({"snapshot_ids": ids})
 
 
 def _updates(table: Table, snapshot: Snapshot, edit: Edit) -> list[Any]:
     """Even an empty snapshot matters: a commit of properties alone would conflict with nothing."""
+    main = {"ref_name": MAIN_BRANCH, "type": SnapshotRefType.BRANCH}
     updates: list[Any] = [
         update.AddSnapshotUpdate(snapshot=snapshot),
-        update.SetSnapshotRefUpdate(
-            ref_name=MAIN_BRANCH, type=SnapshotRefType.BRANCH, snapshot_id=snapshot.snapshot_id
-        ),
+        update.SetSnapshotRefUpdate.model_validate(main | {"snapshot_id": snapshot.snapshot_id}),
     ]
     if edit.properties:
         updates.append(update.SetPropertiesUpdate(updates=dict(edit.properties)))
@@ -161,7 +164,7 @@ def _updates(table: Table, snapshot: Snapshot, edit: Edit) -> list[Any]:
     else:
         old = expirable(table, int(table.properties.get(KEPT_SNAPSHOTS, _USUALLY_KEPT)) - 1)
     if old:
-        updates.append(update.RemoveSnapshotsUpdate(snapshot_ids=[s.snapshot_id for s in old]))
+        updates.append(_removal(old))
     return updates
 
 
@@ -183,9 +186,10 @@ def _history(metadata: TableMetadata) -> str:
 
 def _send(table: Table, updates: Sequence[Any]) -> None:
     main = table.metadata.refs.get(MAIN_BRANCH)
+    unmoved = {"ref": MAIN_BRANCH, "snapshot_id": main.snapshot_id if main else None}
     requirements: list[Any] = [
         update.AssertTableUUID(uuid=table.metadata.table_uuid),
-        update.AssertRefSnapshotId(ref=MAIN_BRANCH, snapshot_id=main.snapshot_id if main else None),
+        update.AssertRefSnapshotId.model_validate(unmoved),
     ]
     if isinstance(table.catalog, MetastoreCatalog):  # a REST server knows only the standard ones
         requirements.append(_SameHistory(history=_history(table.metadata)))

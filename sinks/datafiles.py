@@ -85,7 +85,8 @@ def bounds(table: Table, file: DataFile, column: str) -> tuple[Any, Any]:
     )
     if low is None or high is None:
         return None, None
-    return from_bytes(field.field_type, low), from_bytes(field.field_type, high)
+    kind: Any = field.field_type
+    return from_bytes(kind, low), from_bytes(kind, high)
 
 
 def _write_file(table: Table, rows: pa.Table, shard: str, level: int, index: bytes) -> DataFile:
@@ -144,17 +145,18 @@ def _row_groups(rows: pa.Table, most: int) -> Iterator[pa.Table]:
     yield from _row_groups(rows.slice(cut), most)
 
 
-def _metrics(table: Table, rows: pa.Table) -> dict[str, dict[int, Any]]:
+def _metrics(table: Table, rows: pa.Table) -> dict[str, Any]:
     """Of a few columns only: manifests stay small, and hold no recorded text."""
     counts, nulls, lows, highs = {}, {}, {}, {}
     for field in table.schema().fields:
         if field.name in _BOUNDED:
             column, key = rows[field.name], field.field_id
+            kind: Any = field.field_type
             counts[key], nulls[key] = len(column), column.null_count
             if column.null_count < len(column):
                 plain = column.cast(pa.int64()) if pa.types.is_timestamp(column.type) else column
                 ends = pc.min_max(plain).as_py()
-                lows[key], highs[key] = (to_bytes(field.field_type, ends[e]) for e in ends)
+                lows[key], highs[key] = (to_bytes(kind, ends[e]) for e in ends)
     return {
         "value_counts": counts,
         "null_value_counts": nulls,

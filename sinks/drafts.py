@@ -39,7 +39,7 @@ class Draft:
         self._gone = {file.file_path for file in removed}
         self._made: dict[tuple[str, ...], list[ManifestFile]] = {}
         self.snapshot_id = table.metadata.new_snapshot_id()
-        self.began = table.metadata.last_sequence_number
+        self.began = names.last_commit(table)
         self.written: list[str] = []
 
     def snapshot(self, operation: Operation) -> Snapshot:
@@ -51,14 +51,15 @@ class Draft:
         output = self._table.io.new_output(path)
         with write_manifest_list(2, output, self.snapshot_id, parent_id, number, "deflate") as out:
             out.add_manifests(manifests)
-        return Snapshot(
-            snapshot_id=self.snapshot_id,
-            parent_snapshot_id=parent_id,
-            sequence_number=number,
-            manifest_list=path,
-            summary=self._summary(operation, parent),
-            schema_id=metadata.current_schema_id,
-        )
+        fields = {
+            "snapshot_id": self.snapshot_id,
+            "parent_snapshot_id": parent_id,
+            "sequence_number": number,
+            "manifest_list": path,
+            "summary": self._summary(operation, parent),
+            "schema_id": metadata.current_schema_id,
+        }
+        return Snapshot.model_validate(fields)
 
     def _manifests(self) -> Iterator[ManifestFile]:
         """What an earlier attempt wrote is used again, so that a retry is quick."""

@@ -95,7 +95,7 @@ def maintain(
     between = settings.grace_seconds / sweeping.SWEEPS_A_GRACE
     jobs += [(f"sweep {name}", between, partial(sweep, name)) for name in counts]
 
-    finished = {}
+    finished: dict[str, float] = {}
     for job, seconds, work in jobs:
         if stopped():
             break

@@ -31,8 +31,12 @@ def owner(table: Table) -> str:
     return table.metadata.table_uuid.hex[-8:]
 
 
+def last_commit(table: Table) -> int:
+    return table.metadata.next_sequence_number() - 1
+
+
 def data_file(table: Table, raw_bytes: int, final: bool = False) -> str:
-    began, mark = table.metadata.last_sequence_number, "-final" * final
+    began, mark = last_commit(table), "-final" * final
     return f"rr-{owner(table)}-{began}-{raw_bytes}-{os.urandom(10).hex()}{mark}.parquet"
 
 

@@ -1,35 +1,128 @@
+"""Runs the manual's code, on the README's agent."""
+
 import re
 import shlex
 import sys
 from dataclasses import fields
 from pathlib import Path
+from types import SimpleNamespace
 
-from runreel.settings import Settings
+import pytest
+
+import runreel
+from runreel import settings
+from runreel.cli.main import new_parser
+from runreel.producers import process
 from runreel.sinks.tables import SCHEMAS
 from tests.kit.commands import cli, runreel_process, spawn
 
 ROOT = Path(__file__).parents[1]
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+# Other tests give these the servers, models, files and labels that they need.
+ONLY_PARSED = {"demo", "gateway", "ui", "dead", "rebuild", "import", "learn", "doctor"}
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
+def commands(page):
+    """The arguments of each `runreel` command, synopses apart."""
+    lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
+    calls = [re.search(r"(?:^| )runreel ([a-z][^>&]*)", line) for line in lines]
+    found = [call[1] for call in calls if call and not call[1].startswith(("export (", "catalog"))]
+    return [shlex.split(line, comments=True) for line in found]
+
+
+def pages_with(find):
+    return pytest.mark.parametrize("page", [page for page in PAGES[1:] if find(page)])
+
+
+@pytest.fixture
+def shop(monkeypatch):
+    """The README's agent with some runs, and the names that the manual gives its parts."""
+    check = "\n\ndef is_good(output):\n    return 'days' in output\n"
+    Path("shop.py").write_text(blocks("README.md", "python")[0] + check)
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(sys.modules, "shop", raising=False)
+    module = __import__("shop")
+    for number, (version, found) in enumerate([("1.4", {"days": 2}), ("1.5", {})] * 2):
+        runreel.init(service="shop", version=version)
+        monkeypatch.setattr(module, "random", SimpleNamespace(choice=lambda _, it=found: it))
+        with runreel.context(tags={"tenant": "ab"[number // 2]}):
+            try:
+                module.handle(f"A-{number}")
+            except KeyError:
+                assert not found
+    assert runreel.flush()
+    run_id = cli("runs", "--json", "--where", "failed").rows[0]["run_id"]
+    yield SimpleNamespace(**vars(module), run_id=run_id)
+    del sys.modules["shop"]
+
+
 def test_the_readmes_agent_and_commands_do_what_it_says():
     Path("shop.py").write_text("import random; random.seed(1)\n" + blocks("README.md", "python")[0])
     assert spawn(sys.executable, "shop.py").status == 0
     for line in blocks("README.md", "sh")[-1].splitlines()[1:]:
-        done = runreel_process(*shlex.split(line, comments=True)[1:])
-        assert (line.partition("# ")[2] or "shop") in done.out
-    for line in blocks("docs/tables.md", "sh")[0].splitlines():
-        assert cli(*shlex.split(line)[1:]).status == 0
+        arguments = shlex.split(line, comments=True)[1:]
+        if arguments[0] not in ONLY_PARSED:
+            run = runreel_process if arguments[0] == "replay" else cli
+            assert (line.partition("# ")[2] or "shop") in run(*arguments).out
 
 
-def test_every_setting_and_column_is_in_the_manual():
-    settings, tables = ((ROOT / f"docs/{page}.md").read_text() for page in ("settings", "tables"))
-    assert [each.name for each in fields(Settings) if f"`{each.name}`" not in settings] == [
-        "on_stack"
-    ]
-    assert [
-        name for schema in SCHEMAS.values() for name in schema.names if f"`{name}`" not in tables
-    ] == []
+@pages_with(commands)
+def test_the_manuals_commands_run(page, shop):
+    cluster = cli("clusters", "--json").rows[0]["cluster"]
+    for given in commands(page):
+        arguments = [re.sub(r"^(RUN_ID|[0-9a-f]{12})$", shop.run_id, each) for each in given]
+        arguments = [re.sub(r"^[0-9a-f]{8}$", cluster, each) for each in arguments]
+        options = new_parser().parse_args(arguments)
+        if options.command in ONLY_PARSED or {"--from", "--from-step", "--set-result"} & {*given}:
+            continue
+        done = cli(*arguments, *["--workers", "0"] * (options.command == "replay"))
+        assert done.status in ((0, 1) if options.command == "replay" else (0,)), (given, done.err)
+
+
+@pages_with(lambda page: blocks(page, "python"))
+def test_the_manuals_python_runs(page, shop):
+    given = {"request": SimpleNamespace(headers={}), "chat_id": "c", "ticket": "A-1", "scrub": str}
+    shop.random.choice = lambda _: {"days": 1}
+    for block in blocks(page, "python"):
+        if "to_pandas" in block:
+            block = block.replace("to_pandas", "to_arrow")  # pandas is the user's to install
+        exec(block, vars(shop) | given)
+    assert not runreel.faults().causes
+
+
+@pages_with(lambda page: blocks(page, "toml"))
+def test_the_manuals_settings_load(page):
+    usual = settings.load()
+    for block in blocks(page, "toml"):
+        Path("runreel.toml").write_text(block)
+        assert settings.load() != usual
+    Path("runreel.toml").unlink()
+    process.configure({})
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+    broken = []
+    for page in map(ROOT.joinpath, PAGES):
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, name, anchor))
+    assert broken == []
+    assert [page for page in PAGES[1:] if f"({page})" not in (ROOT / PAGES[0]).read_text()] == []
+
+
+def test_every_setting_command_and_column_is_in_the_manual():
+    listed, tables = ((ROOT / f"docs/{page}.md").read_text() for page in ("settings", "tables"))
+    names = [each.name for each in fields(settings.Settings) if each.name != "on_stack"]
+    names += new_parser()._subparsers._group_actions[0].choices
+    assert [name for name in names if not re.search(rf"`{name}[` ]", listed)] == []
+    columns = [name for schema in SCHEMAS.values() for name in schema.names]
+    assert [name for name in columns if f"`{name}`" not in tables] == []

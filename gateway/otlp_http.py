@@ -39,6 +39,13 @@ def routes(intake: Intake) -> list[web.RouteDef]:
     return [web.post("/v1/traces", traces), web.post("/v1/{_:logs|metrics}", other_signal)]
 
 
+async def no_such_route(request: web.Request) -> web.Response:
+    """An exporter's endpoint or an SDK's base URL is wrong, and this is all that its user sees."""
+    asked = clean(f"{request.method} {request.path:.200}")
+    known = "traces go to POST /v1/traces, and model calls to /proxy/UPSTREAM/PATH"
+    return _answer(request, Status(message=f"the gateway has no {asked}; {known}"), 404)
+
+
 def refused(request: web.Request, refusal: Refusal) -> web.Response:
     REFUSALS.labels(refusal.status).inc()
     response = _answer(request, Status(message=clean(str(refusal))), refusal.status)

@@ -45,7 +45,7 @@ def run(settings: Settings, address: Address, replay: bool = False) -> None:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         async with serving(settings, address, replay) as bound:
             health.joined = True
-            log.info("HTTP on %s, gRPC on %s", bound.url(bound.port), bound.url(bound.grpc_port))
+            log.info("%s", _greeting(settings, bound, replay))
             while not stop.is_set():
                 health.turned()
                 with suppress(TimeoutError):
@@ -54,6 +54,16 @@ def run(settings: Settings, address: Address, replay: bool = False) -> None:
 
     with monitoring.serving(settings.metrics_address, health):
         asyncio.run(serve())
+
+
+def _greeting(settings: Settings, bound: Address, replay: bool) -> str:
+    place = f"Kafka at {settings.kafka}" if settings.kafka else f"the spool in {settings.home}"
+    names = ", ".join(f"/proxy/{name}" for name in settings.upstreams)
+    doing = f"{'replays' if replay else 'records'} {names}" if names else "has no upstreams"
+    return (
+        f"HTTP on {bound.url(bound.port)}, gRPC on {bound.url(bound.grpc_port)}; "
+        f"events go to {place}; the proxy {doing}"
+    )
 
 
 @asynccontextmanager
@@ -79,6 +89,7 @@ async def serving(
         app = web.Application(client_max_size=settings.max_request_bytes, middlewares=middlewares)
         app.add_routes([web.get("/healthz", _healthy), *otlp_http.routes(intake)])
         app.add_routes(proxy.routes(settings, replay))
+        app.add_routes([web.route("*", "/{_:.*}", otlp_http.no_such_route)])
         # Bodies are left as they came, so that each route bounds its own decompression.
         runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=1)
         await runner.setup()

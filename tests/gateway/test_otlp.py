@@ -129,6 +129,9 @@ def test_a_request_that_cannot_be_read_is_refused_for_good_with_its_cause(gatewa
         (b"{}", {"content_encoding": "br"}, 415, "gzip"),
         (b"{}", {"kind": "text/plain"}, 415, PROTOBUF),
         (b"{}", {"path": "/v1/metrics"}, 404, "traces only"),
+        (b"{}", {"path": "/"}, 404, "POST /v1/traces"),
+        (None, {"method": "GET"}, 404, "no GET /v1/traces"),
+        (b"{}", {"path": "/v1/chat/completions"}, 404, "/proxy/UPSTREAM"),
     ]:
         answer = gateway.send(body, **options)
         assert (answer.status, answer.headers["retry-after"]) == (status, None)
@@ -262,7 +265,9 @@ def test_sigterm_lets_a_request_that_has_begun_finish():
     command = [sys.executable, "-m", "runreel", "gateway", "--port", "0", "--grpc-port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            url, port = re.search(r"HTTP on (\S+:(\d+)),", process.stderr.readline()).groups()
+            greeting = process.stderr.readline()
+            assert "events go to the spool in" in greeting and "no upstreams" in greeting
+            url, port = re.search(r"HTTP on (\S+:(\d+)),", greeting).groups()
             body = as_json(ONE)
             head = f"POST /v1/traces HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}\r\n"
             with socket.create_connection(("127.0.0.1", int(port)), 60) as connection:

@@ -21,7 +21,7 @@ from runreel.producers.importers import (
     tau_bench,
 )
 from runreel.producers.importers.documents import Document, Fault, read_documents
-from runreel.producers.importers.fields import BadRecord
+from runreel.producers.importers.fields import BadRecord, unwrapped
 from runreel.producers.importers.gathering import Gathered, Gatherer
 from runreel.producers.importers.transcript import to_events
 from runreel.schemas import run_files
@@ -120,6 +120,8 @@ def _whole(record: Any, settings: Settings) -> list[Batch]:
         return exported.batches(file, settings)
     if atif.recognises(record):
         return atif.runs(record, settings)
+    if isinstance(record, dict) and isinstance(record.get("messages"), str):  # as tables keep it
+        record = record | {"messages": unwrapped(record["messages"])}
     for reader in _TRANSCRIPTS:
         if reader.recognises(record):
             return [to_events(reader.transcript(record), settings)]

@@ -104,7 +104,8 @@ def _turns(number: int, step: dict[str, Any]) -> Iterator[tuple[Message, Note]]:
         tool_call(call.get("tool_call_id"), call.get("function_name"), call.get("arguments"))
         for call in objects(step.get("tool_calls"), f"the tool_calls of step {number}")
     ]
-    message = {"role": role, "content": step.get("message")}
+    words = step.get("message")
+    message = {"role": role, "content": "" if words is None else words}
     if role != "assistant":
         yield message, note
     else:

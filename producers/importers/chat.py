@@ -3,8 +3,9 @@
 from typing import Any
 
 from runreel.producers.importers import usage
-from runreel.producers.importers.fields import outcome_labels, scalars
-from runreel.producers.importers.transcript import Note, Transcript
+from runreel.producers.importers.fields import first, outcome_labels, scalars
+from runreel.producers.importers.messages import fields_of, to_chat
+from runreel.producers.importers.transcript import ROLES, Note, Transcript
 
 _REQUEST = ("model", "tools", "functions")
 
@@ -17,6 +18,8 @@ def transcript(record: dict[str, Any] | list[Any]) -> Transcript:
     if isinstance(record, list):
         record = {"messages": record}
     messages = record["messages"]
+    if isinstance(messages, list):
+        messages = [each for message in messages for each in _in_chat_format(message)]
     notes = {
         index: Note(usage=usage.read(message["usage"]))
         for index, message in enumerate(messages if isinstance(messages, list) else ())
@@ -27,6 +30,17 @@ def transcript(record: dict[str, Any] | list[Any]) -> Transcript:
     return Transcript(
         "chat", messages, tags(record), outcome_labels(record), request, notes, totals
     )
+
+
+def _in_chat_format(message: Any) -> list[Any]:
+    """As it is if it has one of OpenAI's roles, or if nothing can be made of it."""
+    if isinstance(message, dict) and message.get("role") in ROLES and "parts" not in message:
+        return [message]
+    converted = to_chat(message)
+    if not converted:
+        return [message] if converted is None else []
+    counts = first(fields_of(message), "usage", "usage_metadata")
+    return [*converted[:-1], converted[-1] | ({"usage": counts} if counts else {})]
 
 
 def tags(record: dict[str, Any]) -> dict[str, Any]:

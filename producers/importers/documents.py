@@ -21,6 +21,11 @@ _FILLER = re.compile(r"[\s,\ufeff\x1e\x1a]*")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 _INK = re.compile(r"\S")
 _NOT_IN_A_MESSAGE = frozenset({"messages", "traj", "step"})
+_OTHER_KINDS = {
+    **dict.fromkeys((".csv", ".tsv", ".xlsx", ".yaml", ".yml"), "save it as JSON lines"),
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".zst", ".bz2", ".xz"), "unpack it first"),
+    **dict.fromkeys((".pb", ".binpb"), "send OTLP protobuf to `runreel gateway`"),
+}
 _decoder = json.JSONDecoder()
 
 
@@ -45,6 +50,9 @@ def read_documents(path: str, settings: Settings) -> Iterator[Document | Fault]:
 
     Items that are chat messages belong together, and come as one list for each array or file.
     """
+    if kind := _OTHER_KINDS.get(Path(path.lower().removesuffix(".gz")).suffix):
+        yield Fault(path, None, f"only JSON and Parquet are read; {kind}")
+        return
     try:
         with ExitStack() as stack:
             raw: Any = (
@@ -114,6 +122,9 @@ class _Scanner:
                 if held > self._limit or len(messages) >= self._most:
                     many = f"it has more than max_steps ({self._most:,}) messages"
                     cause = self._too_large() if held > self._limit else many
+                    if not in_array:  # the file is that one conversation
+                        yield Fault(self._path, messages[0].line, f"{cause}; reading stops here")
+                        return
                     yield Fault(self._path, messages[0].line, cause)
                     damaged, messages = True, []
                 elif not damaged:

@@ -71,7 +71,8 @@ def run(trace_id: str, records: Sequence[Any], settings: Settings) -> Batch:
     tags |= {name: first(context, name) for name in ("user_id", "environment")}
     listed = unwrapped(context.get("tags"))
     tags |= dict.fromkeys(map(str, listed if isinstance(listed, list) else ()), True)
-    scores = sorted(merged["score"].values(), key=lambda score: str(score.get("timestamp")))
+    scores = [s for s in merged["score"].values() if first(s, "string_value", "value") is not None]
+    scores.sort(key=lambda score: str(score.get("timestamp")))
     outline = Outline(
         agent=text(first(trace, "name") or first(context, "trace_name")),
         version=text(first(context, "release", "version")),
@@ -107,8 +108,8 @@ def _snake_case(record: dict[str, Any]) -> dict[str, Any]:
 
 def _score(score: dict[str, Any]) -> object:
     if score.get("data_type") == "BOOLEAN":
-        return score.get("value") in (1, "1", "True", "true")
-    return text(first(score, "string_value", "value")) or ""
+        return str(first(score, "value", "string_value")).lower() in ("1", "1.0", "true")
+    return text(first(score, "string_value", "value"))
 
 
 def _node(record: dict[str, Any]) -> Node:

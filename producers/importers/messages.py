@@ -106,7 +106,8 @@ def declared_tools(tools: Any) -> list[dict[str, Any]]:
 
 
 def tool_call(call_id: Any, name: Any, arguments: Any) -> dict[str, Any]:
-    function = {"name": name, "arguments": as_string({} if arguments is None else arguments)}
+    written = as_string({} if arguments is None else arguments)
+    function = {"name": name or "unknown", "arguments": written}
     return {"id": call_id, "type": "function", "function": function}
 
 

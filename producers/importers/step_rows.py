@@ -14,6 +14,7 @@ from runreel.producers.importers.fields import (
     outcome_labels,
     scalars,
     text,
+    unwrapped,
 )
 from runreel.producers.importers.gathering import Piece
 from runreel.producers.importers.messages import (
@@ -43,7 +44,8 @@ def pieces(record: dict[str, Any], settings: Settings) -> Iterator[Piece]:
     run_id = text(record.get("run_id"))
     if run_id is None or isinstance(record["run_id"], dict | list):
         raise BadRecord("a step needs a run_id")
-    if first(record, "args", "tool_out") is not None and first(record, "tool") is None:
+    given = (unwrapped(first(record, name)) for name in ("args", "tool_out"))
+    if first(record, "tool") is None and any(each not in (None, {}, []) for each in given):
         raise BadRecord("it has args or tool_out, but names no tool")
     _number(record), _model_note(record), outcome_labels(record)  # so that a fault names its line
     yield Piece(record, run_id.strip(), local=not is_unique(run_id))
@@ -55,13 +57,18 @@ def run(run_id: str, records: Sequence[dict[str, Any]], settings: Settings) -> B
         at if _number(row) is None else repr(sorted(row.items())): row
         for at, row in enumerate(records)
     }
+    if len(rows) > settings.max_steps:
+        raise BadRecord(f"it has more than max_steps ({settings.max_steps:,}) steps")
     ordered = list(rows.values())
     if None not in map(_number, ordered):
         ordered.sort(key=lambda row: _number(row) or 0)
-    turns: list[tuple[Message, Note]] = []
+    messages: list[Message] = []
+    notes: dict[int, Note] = {}
     labels: dict[str, object] = {}
     for row in ordered:
-        turns += _turns(row, [message for message, _ in turns] if _is_chat(row) else [], len(turns))
+        for message, note in list(_turns(row, messages if _is_chat(row) else [], len(messages))):
+            notes[len(messages)] = note
+            messages.append(message)
         labels |= outcome_labels(row)
     seen: dict[str, set[str | None]] = {}
     for row in ordered:
@@ -69,7 +76,6 @@ def run(run_id: str, records: Sequence[dict[str, Any]], settings: Settings) -> B
             if name not in _READ and not is_missing(value):
                 seen.setdefault(name, set()).add(text(value))
     tags = {name: values.pop() for name, values in seen.items() if len(values) == 1}
-    messages, notes = [message for message, _ in turns], dict(enumerate(n for _, n in turns))
     read = Transcript(
         "steps", messages, tags | {"run_id": run_id}, labels, {}, notes, own_id=run_id
     )

@@ -16,7 +16,7 @@ from runreel.schemas.events import Error, Step, Usage, as_text
 from runreel.schemas.messages import Batch
 from runreel.settings import Settings
 
-_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,10 +113,8 @@ def _checked(messages: Any, settings: Settings) -> list[dict[str, Any]]:
         raise BadRecord(problem)
     for number, message in enumerate(messages, 1):
         role = message.get("role") if isinstance(message, dict) else None
-        if role not in _ROLES:
-            raise BadRecord(
-                f"message {number} needs a role ({', '.join(_ROLES)}), not {role!r:.60}"
-            )
+        if role not in ROLES:
+            raise BadRecord(f"message {number} needs a role ({', '.join(ROLES)}), not {role!r:.60}")
         calls = message.get("tool_calls") or []
         if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
             raise BadRecord(f"the tool_calls of message {number} must be a list of objects")

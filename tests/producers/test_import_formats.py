@@ -95,6 +95,33 @@ def test_a_transcript_is_one_whatever_other_fields_it_has():
     assert (run.output, run.tags) == (ANSWER, beside)
 
 
+def test_a_transcript_may_have_a_frameworks_messages_or_hold_them_as_text():
+    call = {"name": "weather", "args": ARGUMENTS, "id": "c1"}
+    counts = {"input_tokens": 30, "output_tokens": 3}
+    messages = [
+        {"role": "user", "parts": [{"text": QUESTION}]},
+        {"type": "ai", "content": "", "tool_calls": [call], "usage_metadata": counts},
+        {"type": "tool", "tool_call_id": "c1", "content": FOUND},
+        {"role": "ASSISTANT", "content": ANSWER},
+    ]
+    assert_is_the_story(*runs([{"messages": messages}]))
+    assert read([{"messages": json.dumps(messages)}]) == read([{"messages": messages}])
+
+
+@pytest.mark.parametrize("nothing", [{}, "{}", [], ""], ids=repr)
+def test_a_step_with_no_tool_may_have_empty_arguments(nothing):
+    first, second = others.STEPS
+    assert_is_the_story(*runs([first, second | {"args": nothing, "tool_out": nothing}]))
+
+
+def test_what_a_record_leaves_out_is_not_made_up():
+    (run,) = runs([others.LANGFUSE | {"scores": [others.SCORE | {"value": None}]}])
+    assert (run.labels, run.failed) == ({}, False)
+    steps = [{"source": "user"}, {"source": "agent", "tool_calls": [{"tool_call_id": "c"}]}]
+    user, model, tool = runs([others.ATIF | {"steps": steps}])[0].steps
+    assert (user.result, model.reading.tool_calls[0].name, tool.name) == ("", "unknown", "unknown")
+
+
 def test_a_short_run_id_means_another_run_in_another_file_and_a_uuid_the_same():
     first, second = others.STEPS
     assert [run.tags["run_id"] for run in runs([first], [second])] == ["r1", "r1"]
@@ -201,6 +228,7 @@ def test_atifs_subagents_are_runs_and_its_totals_count_only_when_nothing_else_do
         (others.STEPS[0] | {"input_tokens": "many"}, "a token count must be a whole number"),
         (others.LANGSMITH[1] | {"start_time": "01/02/2026"}, "start_time must be an ISO 8601"),
         (others.SCORE, "which is not in these files"),
+        (others.STEPS[0] | {"tool": None}, "names no tool"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

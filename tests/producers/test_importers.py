@@ -127,3 +127,15 @@ def test_a_bad_record_is_named_by_its_line_and_the_rest_go_in(line, cause):
 def test_an_array_that_is_cut_off_says_so():
     assert "ends before" in str(read(json.dumps(CHATS)[:-1])[-1])
     assert "not valid JSON" in str(read(json.dumps(CHATS)[:-40])[-1])
+
+
+def test_a_file_of_bare_messages_is_not_read_past_the_limit():
+    (fault,) = read('{"role": "user"}\n' * 4 + "never reached", max_steps=3)
+    assert fault.cause == "it has more than max_steps (3) messages; reading stops here"
+
+
+@pytest.mark.parametrize(("name", "advice"), [("a.CSV.gz", "JSON lines"), ("a.zip", "unpack")])
+def test_a_file_of_another_kind_is_refused_once_with_what_to_do(name, advice):
+    Path(name).write_text('run_id,args\n1,"\n{}\n[x"')
+    (fault,) = importers.read(name, settings.load())
+    assert advice in fault.cause

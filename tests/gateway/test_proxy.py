@@ -236,6 +236,20 @@ def test_a_run_passes_through_several_gateways_and_is_judged_by_its_outcome():
         assert ask(gateway, run="unknown").status == 404
 
 
+@pytest.mark.long
+@pytest.mark.servers
+def test_a_run_goes_through_kafka_and_replays_from_the_tables(pipeline, server):
+    pipeline.start("stream", "sink")
+    with Gateway() as gateway:
+        live = ask(gateway).body
+        tell(gateway, "end", output="done")
+        eventually(lambda: sql("select status, input_tokens from runs"), [("ok", 11)])
+    server.stop()
+    with Gateway(replay=True) as gateway:
+        assert ask(gateway).body == live
+        assert tell(gateway, "end", output="done")["verdict"] == "reproduced"
+
+
 def test_a_run_closes_on_silence_and_a_call_without_an_id_is_a_run(server, monkeypatch):
     monkeypatch.setenv("RUNREEL_TRACE_SECONDS", "0.2")
     monkeypatch.setenv("RUNREEL_ABANDON_SECONDS", "0.3")

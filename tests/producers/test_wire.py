@@ -121,13 +121,11 @@ def test_both_framings_pass_a_real_registry_and_its_outage(pipeline, server, tmp
         with runreel.run("sdk") as sdk:
             pass
         eventually(runreel.flush, True)
-        client, context = (
-            SchemaRegistryClient({"url": real.url}),
-            SerializationContext(topic, "value"),
-        )
-        written = {m.key().decode(): m.value() for m in reversed(pipeline.read("events"))}
-        assert AvroDeserializer(client)(written[sdk.id], context)["run_id"] == sdk.id
-        assert AvroDeserializer(client)(written["chunked"], context)["count"] == 2
+        client = SchemaRegistryClient({"url": real.url})
+        context, decode = SerializationContext(topic, "value"), AvroDeserializer(client)
+        written = [decode(message.value(), context) for message in pipeline.read("events")]
+        assert {batch["run_id"] for batch in written if "events" in batch} == {sdk.id, "chunked"}
+        assert [chunk["index"] for chunk in written if "digest" in chunk] == [0, 1]
 
         start = {"source": "c", "seq": 0, "service": "shop"}
         bodies = [("runreel.RunStarted", start), ("runreel.RunEnded", {"source": "c", "seq": 1})]
@@ -149,7 +147,7 @@ def test_both_framings_pass_a_real_registry_and_its_outage(pipeline, server, tmp
         eventually(lambda: [message.key() for message in pipeline.read("dead")], [b"x"])
         alert = pipeline.read("flags")[0]
         context = SerializationContext(alert.topic(), "value")
-        assert AvroDeserializer(client)(alert.value(), context)["flag"]["rule"] == "exception"
+        assert decode(alert.value(), context)["flag"]["rule"] == "exception"
 
         rebuilt = cli("rebuild", "--into", "again")
         monkeypatch.setenv("RUNREEL_NAMESPACE", "again")

@@ -1,20 +1,23 @@
 """How long each page of the viewer takes over a large fleet, and how a long run scrolls."""
 
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import contextmanager
 from typing import Any
 
+import psutil
+
 from benchmarks import fleet
-from benchmarks.bench import Bench, Result
+from benchmarks.bench import Bench, Result, variables
 from runreel import settings
 from runreel.producers import ids
 from runreel.schemas import values
 from runreel.schemas.events import Error, Event, RunEnded, RunStarted, Step
+from runreel.settings import Settings
 from runreel.stream import derive
-from runreel.viewer.server import serving
-from runreel.viewer.site import Site
 from runreel.warehouse import clusters
 from runreel.warehouse.reader import Warehouse
 from tests.kit.browser import Tab, chromium
@@ -37,21 +40,16 @@ def measure(bench: Bench) -> Iterator[Result]:
     local = settings.load(home=bench.folder / "viewer", kafka=settings.EMBEDDED)
     real = fleet.fill(local, bench.conversations, count)
     pages = _pages(Warehouse(local), real[0], _long_run(bench, steps))
-    with (
-        closing(Site(local, seconds=120)) as site,
-        serving(site, "127.0.0.1", 0) as address,
-        chromium() as browser,
-    ):
+    with _viewer(local) as (address, server), chromium() as browser:
         tab = Tab(browser.new_page(viewport={"width": 1440, "height": 900}))
         tab.page.set_default_timeout(120_000)
-        site.answer("choices", {})  # as `runreel ui` does before it prints its address
         for name, path in pages.items():
             waited, worked = [], []
             for _ in range(bench.repeats):
-                began, used = time.perf_counter(), time.process_time()
+                began, used = time.perf_counter(), _cpu(server)
                 tab.open(address + path)
                 waited.append(time.perf_counter() - began)
-                worked.append(time.process_time() - used)
+                worked.append(_cpu(server) - used)
                 assert not tab.faults and not tab.texts(".problem"), tab.text()
             pairs = (f"{wall:.2f} ({cpu:.2f})" for wall, cpu in zip(waited, worked, strict=True))
             bench.say(f"  {name}: seconds (server's CPU) {', '.join(pairs)}")
@@ -60,6 +58,23 @@ def measure(bench: Bench) -> Iterator[Result]:
             slow = [_slow_frame(bench, tab, pane) for _ in range(bench.repeats)]
             title = f"Scrolling the {name} of {steps:,} steps: 95th percentile frame"
             yield Result(title, "ms", slow, target=17.0)
+
+
+@contextmanager
+def _viewer(local: Settings) -> Iterator[tuple[str, psutil.Process]]:
+    """The real command, so that its CPU is told apart from the browser's driver's."""
+    command = [sys.executable, "-m", "runreel", "ui", "--port", "0", "--query-seconds", "120"]
+    environment = variables(local) | {"RUNREEL_KAFKA": settings.EMBEDDED}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as server:
+        try:
+            assert server.stdout
+            yield server.stdout.readline().strip(), psutil.Process(server.pid)
+        finally:
+            server.terminate()
+
+
+def _cpu(server: psutil.Process) -> float:
+    return float(sum(server.cpu_times()[:2]))
 
 
 def _slow_frame(bench: Bench, tab: Any, pane: str) -> float:

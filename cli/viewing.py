@@ -6,7 +6,7 @@ import threading
 from contextlib import closing, suppress
 
 from runreel.cli import terminal
-from runreel.cli.options import Commands, Options, command, count
+from runreel.cli.options import Commands, Options, command, count, job
 from runreel.errors import RunreelError
 
 
@@ -21,14 +21,16 @@ def register(commands: Commands) -> None:
 
 def ui(options: Options) -> None:
     """Look at the fleet, its runs and their replays in a browser."""
-    from runreel import settings
     from runreel.viewer.server import serving
     from runreel.viewer.site import Site
 
     if not (options.query_seconds and options.query_megabytes):
         raise RunreelError("--query-seconds and --query-megabytes must be above 0")
-    site = Site(settings.load(), options.query_seconds, options.query_megabytes)
-    with closing(site), serving(site, options.host, options.port) as address:
+    with (
+        job() as settings,
+        closing(Site(settings, options.query_seconds, options.query_megabytes)) as site,
+        serving(site, options.host, options.port) as address,
+    ):
         site.catch_up(None)
         site.answer("choices", {})  # a warehouse that is out of reach fails here, not in a page
         signal.signal(signal.SIGTERM, signal.default_int_handler)

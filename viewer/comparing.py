@@ -22,10 +22,11 @@ def with_run(a: Drawing, b: Drawing) -> Data:
     limit = _limit(max(len(a.readings), len(b.readings)))
     rows: list[Data] = [{"title": "input", "change": _change([left["input"]], [right["input"]])}]
     texts = [({"input": left["input"]}, {"input": right["input"]})]
-    for i, j in _aligned(_keys(a), _keys(b)):
+    keys = _keys(a), _keys(b)
+    for i, j in _aligned(*keys):
         sides = [d.step(n + 1, limit) if n is not None else None for d, n in ((a, i), (b, j))]
         old, new = _content(a, i), _content(b, j)
-        paired = i is not None and j is not None and _key(a, i) == _key(b, j)
+        paired = i is not None and j is not None and keys[0][i] == keys[1][j]
         change = _change(list(old.values()), list(new.values())) if paired else "path"
         rows.append({"a": sides[0], "b": sides[1], "change": change})
         texts.append((old, new) if paired else ({}, {}))
@@ -33,8 +34,9 @@ def with_run(a: Drawing, b: Drawing) -> Data:
     rows.append({"title": "outcome", "change": _change([*old.values()], [*new.values()])})
     texts.append((old, new))
     differing = (n for n, row in enumerate(rows) if row["change"] != "same")
-    lines = {n: _lines(*texts[n]) for n in itertools.islice(differing, _DIFFED_ROWS)}
-    return {"a": left, "b": right, "rows": [r | {"diff": lines.get(n)} for n, r in enumerate(rows)]}
+    for n in itertools.islice(differing, _DIFFED_ROWS):
+        rows[n] |= _differences(*texts[n])
+    return {"a": left, "b": right, "rows": rows}
 
 
 def with_replay(a: Drawing, replay: Mapping[str, Any]) -> Data:
@@ -58,7 +60,7 @@ def with_replay(a: Drawing, replay: Mapping[str, Any]) -> Data:
     old, new = ({"output": each["output"], "error": each["error"]} for each in (left, replay))
     if played and not diverged:
         change = _change([*old.values()], [*new.values()])
-        rows.append({"title": "outcome", "change": change, "diff": _lines(old, new)})
+        rows.append({"title": "outcome", "change": change} | _differences(old, new))
     else:
         rows.append({"title": "outcome", "change": "unknown"})
     return {"a": left, "replay": dict(replay), "rows": rows}
@@ -68,14 +70,14 @@ def _limit(steps: int) -> int:
     return min(max(_TEXT_A_RUN // (2 * steps + 1), _LEAST_TEXT), _MOST_TEXT)
 
 
-def _key(drawing: Drawing, index: int) -> Hashable:
-    """One model stands for another, so that a fork on a new model lines up."""
-    step = drawing.run.steps[index]
-    return step.kind, None if step.kind == "model" else step.name
-
-
 def _keys(drawing: Drawing) -> list[Hashable]:
-    return [_key(drawing, index) for index in range(len(drawing.readings))]
+    """A model is known by the tools that it calls, so that a fork on a new model lines up."""
+    return [
+        (step.kind, *(call.name for call in reading.tool_calls))
+        if step.kind == "model"
+        else (step.kind, step.name)
+        for step, reading in zip(drawing.run.steps, drawing.readings, strict=True)
+    ]
 
 
 def _aligned(a: Sequence[Hashable], b: Sequence[Hashable]) -> Iterator[tuple[int | None, ...]]:
@@ -119,9 +121,22 @@ def _value(text: str | None) -> Any:
     return text if parsed is None else parsed
 
 
-def _lines(old: Mapping[str, str | None], new: Mapping[str, str | None]) -> list[str]:
-    sides = ({k: _value(v) for k, v in side.items() if v is not None} for side in (old, new))
+def _differences(old: Mapping[str, str | None], new: Mapping[str, str | None]) -> Data:
+    """`diff` has the first few of any kind, and `lone` those of fields that one side lacks."""
+    a, b = ({k: _value(v) for k, v in side.items() if v is not None} for side in (old, new))
+    records = [k for k in a if isinstance(a[k], dict) and isinstance(b.get(k), dict)]
+
+    def lone(own: Data, other: Data) -> Data:
+        return {
+            k: {f: v for f, v in own[k].items() if v is not None and other[k].get(f) is None}
+            for k in records
+        }
+
+    return {"diff": _lines(a, b), "lone": _lines(lone(a, b), lone(b, a))}
+
+
+def _lines(old: Data, new: Data) -> list[str]:
     try:
-        return [clean(line) for line in diffs.lines(*sides)]
+        return [clean(line) for line in diffs.lines(old, new)]
     except RecursionError:
         return []

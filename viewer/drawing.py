@@ -157,7 +157,7 @@ class Drawing:
 def clipped(text: str | None, limit: int) -> str | None:
     if text is None:
         return None
-    text = images.named(text) if len(text) > 40 else text
+    text = images.named(text)
     more = len(text) - limit
     return clean(f"{text[:limit]}… [{more:,} more characters]" if more > 0 else text)
 

@@ -1,6 +1,5 @@
 """What the fleet page shows: rates over time, each service's newest version, clusters and lag."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -33,7 +32,7 @@ def rates(warehouse: Warehouse, query: Query) -> Row:
         f"SELECT epoch_ms(min({WHEN})) AS first, epoch_ms(max({WHEN})) AS last {chosen}"
     )
     if span["first"] is None:
-        return {"runs": 0, "services": [], "now": time.time() * 1000}
+        return {"runs": 0, "services": []}
     least = (span["last"] - span["first"]) // _BARS
     width = next((each for each in _WIDTHS if each > least), least + 1)
     start = span["first"] // width * width
@@ -55,11 +54,11 @@ def rates(warehouse: Warehouse, query: Query) -> Row:
 
 
 def causes(warehouse: Warehouse, query: Query) -> Row:
-    """The most urgent clusters, and for each version the largest that no earlier one had."""
+    """The most urgent clusters, and for each version the largest that no other one had."""
     found = clusters.find(warehouse, filters.where(query))
     debuts: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for cluster in sorted(found, key=lambda each: -each["runs"]):
-        if cluster["versions"]:
+        if len(cluster["versions"]) == 1:
             debuts[cluster["service"], cluster["versions"][0]].append(cluster)
     return {
         "count": len(found),

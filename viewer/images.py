@@ -8,14 +8,13 @@ from contextlib import suppress
 
 import xxhash
 
-_KINDS = {
-    "png": re.compile(rb"\x89PNG\r\n\x1a\n"),
-    "jpeg": re.compile(rb"\xff\xd8\xff"),
-    "gif": re.compile(rb"GIF8[79]a"),
-    "webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
-}
+_MAGIC = re.compile(
+    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)",
+    re.DOTALL,
+)
 # How those begin in base64: plain, with JSON's optional escape of "/", and URL-safe.
 _OPENINGS = ("iVBORw0KGgo", "/9j/", "\\/9j\\/", "_9j_", "R0lGOD", "UklGR")
+_OPENING_BYTES = [opening.encode() for opening in _OPENINGS]
 _REST = r"(?:[A-Za-z0-9+/_-]++|\\/)++={0,2}"
 _BASE64 = re.compile(_REST.encode())
 _IN_TEXT = re.compile(
@@ -27,23 +26,23 @@ _SHORTEST = 40
 def find(body: bytes | None) -> dict[str, str]:
     """Each image as a data address of our own making, by a hash of its content."""
     found = {}
-    for data in _candidates(body or b""):
-        if kind := next((kind for kind, magic in _KINDS.items() if magic.match(data)), None):
-            address = f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+    for data in _candidates(body) if body else ():
+        if magic := _MAGIC.match(data):
+            address = f"data:image/{magic.lastgroup};base64,{base64.b64encode(data).decode()}"
             found[xxhash.xxh3_64_hexdigest(data)] = address
     return found
 
 
 def named(text: str) -> str:
     """With a word in place of each image's base64."""
-    if not any(opening in text for opening in _OPENINGS):
+    if len(text) < _SHORTEST or not any(map(text.__contains__, _OPENINGS)):
         return text
     return _IN_TEXT.sub(lambda match: "[image]" if len(match[0]) >= _SHORTEST else match[0], text)
 
 
 def _candidates(body: bytes) -> Iterator[bytes]:
     yield body
-    for opening in map(str.encode, _OPENINGS):
+    for opening in _OPENING_BYTES if len(body) >= _SHORTEST else ():
         at = body.find(opening)
         while at >= 0:
             match = _BASE64.match(body, at)

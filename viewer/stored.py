@@ -3,7 +3,7 @@
 from dataclasses import fields, replace
 
 from runreel.schemas.events import Usage
-from runreel.schemas.readings import Reading
+from runreel.schemas.readings import Reading, ToolCall
 from runreel.sinks.rows import Row
 from runreel.viewer.drawing import Data, Drawing, clipped, is_brief
 from runreel.warehouse.reader import Warehouse
@@ -18,14 +18,13 @@ def drawing(warehouse: Warehouse, part: str) -> Drawing:
     """Raises UnknownRun. Tokens and costs are the tables', so that every page agrees with SQL."""
     run = warehouse.trajectory(part)
     run_id, brief = run.run_id, is_brief(run)
-    columns = ["run_id", "source", "seq", *_USAGE, *([] if brief else _READ)]
+    columns = ["run_id", "source", "seq", *_USAGE, *([] if brief else [*_READ, "tool_calls"])]
     rows = warehouse.stored("steps", [run_id], columns).get(run_id, ())
     by_identity = {(row["source"], row["seq"]): row for row in rows}
     readings = []
     for step in run.steps:
         row = by_identity.get((step.event.source, step.event.seq), {})
-        texts: Row = {name: row.get(name) for name in _READ}
-        reading = step.reading if brief else Reading(**texts)
+        reading = step.reading if brief else _reading(row)
         used = {name: row[name] for name in _USAGE if row.get(name) is not None}
         readings.append(replace(reading, usage=Usage(**used)) if used else reading)
     own = ["run_id", "signature", "step_count", *_USAGE]
@@ -36,6 +35,12 @@ def drawing(warehouse: Warehouse, part: str) -> Drawing:
         for child, rows in warehouse.stored("steps", children[:_SUB_AGENTS], _OUTLINE).items()
     }
     return Drawing(run, readings, known, inner)
+
+
+def _reading(row: Row) -> Reading:
+    """The calls' arguments are in the output's text."""
+    texts: Row = {name: row.get(name) for name in _READ}
+    return Reading(**texts, tool_calls=tuple(ToolCall(n, "") for n in row.get("tool_calls") or ()))
 
 
 def _outline(row: Row) -> Data:

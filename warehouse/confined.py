@@ -2,15 +2,15 @@
 
 import json
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 
 from runreel.errors import RunreelError
 from runreel.settings import Settings
 from runreel.sinks.files import Files
-from runreel.sinks.rows import Row
 from runreel.warehouse import duck, statements
 from runreel.warehouse.reader import Warehouse, condition
 
@@ -20,7 +20,7 @@ _CREDENTIALS = ("s3_access_key_id", "s3_secret_access_key", "s3_session_token")
 
 
 class Confined(Warehouse):
-    """`query`, `rows` and `check` may be called from many threads at once.
+    """Its queries and `check` may be called from many threads at once.
 
     There are two fences: the statement is judged before it runs, and the database is locked to the
     tables' files. It outlives a snapshot, since most of a query's time is reading file footers.
@@ -41,7 +41,7 @@ class Confined(Warehouse):
         statements.check_ends_with_where(self._parse(f"FROM runs WHERE {where}\n"))
         statements.tables_read(self._parse(f"FROM runs WHERE {condition(where)}"), _TABLES)
 
-    def query(self, sql: str, parameters: Sequence[Any] = ()) -> tuple[list[str], Iterator[Row]]:
+    def arrow(self, sql: str, parameters: Sequence[Any] = ()) -> pa.RecordBatchReader:
         """The whole result is fetched before this returns."""
         names = statements.tables_read(self._parse(sql), _TABLES)
         with duck.explained(), self.cursor(names) as cursor:
@@ -55,10 +55,14 @@ class Confined(Warehouse):
             except duckdb.OutOfMemoryException:
                 limit = f"{self._megabytes:,} MB (runreel ui --query-megabytes)"
                 raise RunreelError(f"the query needs more than {limit}") from None
+            except (duckdb.InternalException, duckdb.FatalException):
+                with self._lock:
+                    self._database = None  # DuckDB would refuse every later query
+                raise
             finally:
                 alarm.cancel()
                 alarm.join()
-            return found.column_names, iter(found.to_pylist(maps_as_pydicts="lossy"))
+            return found.to_reader()
 
     def cursor(self, names: Collection[str]) -> duckdb.DuckDBPyConnection:
         """A connection to the locked database, with these tables as they are now."""

@@ -9,7 +9,7 @@ from runreel import settings
 from runreel.schemas.events import RunEnded
 from runreel.stream import derive
 from runreel.stream.reading import read_steps
-from runreel.viewer import comparing, document, filters, images
+from runreel.viewer import comparing, document, filters, images, stored
 from runreel.viewer.drawing import Drawing
 from runreel.viewer.site import Site
 from runreel.warehouse.confined import Confined
@@ -92,12 +92,39 @@ def test_steps_are_aligned_around_what_one_run_lacks(a, b, expected):
 
 def test_a_missing_field_is_told_from_a_different_value():
     usual = drawn(step(1, result={"id": 1, "days": 2}))
-    for result, change, diff in [
-        ({"id": 2, "days": 2}, "text", ["- output.id: 1", "+ output.id: 2"]),
-        ({"id": 1}, "path", ["- output.days: 2"]),
+    other_id, no_days = ["- output.id: 1", "+ output.id: 2"], ["- output.days: 2"]
+    for result, expected in [
+        ({"id": 2, "days": 2}, ("text", other_id, [])),
+        ({"id": 2}, ("path", other_id + no_days, no_days)),
     ]:
         row = comparing.with_run(usual, drawn(step(1, result=result)))["rows"][1]
-        assert (row["change"], row["diff"]) == (change, diff)
+        assert (row["change"], row["diff"], row["lone"]) == expected
+
+
+@pytest.mark.parametrize("brief", [True, False])
+def test_runs_part_where_the_model_chose_another_tool(site, monkeypatch, brief):
+    monkeypatch.setattr(stored, "is_brief", lambda run: brief)
+    calls = {"a": {"find": '{"id": 1}'}, "b": {"find": '{"id": 2}'}, "c": {"cancel": '{"id": 1}'}}
+    store({name: [started(), reply(1, None, own), ended(1)] for name, own in calls.items()})
+    changes = [site.answer("compare", {"a": "a", "b": b})["rows"][1]["change"] for b in "abc"]
+    assert changes == ["same", "text", "path"]
+
+
+def test_a_replay_that_forked_is_compared_by_its_fork_which_the_fleet_leaves_out(site):
+    fork = order(1, "Hi", attributes={"forked_from": "a"})
+    verdict = {"run_id": "a", "verdict": "fixed", "fork_run_id": "fork"}
+    store({"a": order(0, "Hi", fails=True), "fork": fork}, [verdict])
+    assert site.answer("compare", {"a": "a", "replay": "r1"})["b"]["run_id"] == "fork"
+    assert [run["run_id"] for run in site.answer("relatives", {"id": "a"})["forks"]] == ["fork"]
+    assert site.answer("fleet", {})["runs"] == 1
+    assert "b" not in site.answer("compare", {"a": "a"})
+
+
+def test_a_cause_is_not_new_if_the_old_version_meets_it_during_a_rollout(site):
+    store({"a": order(0, "Hi", version="1"), "b": order(1, "Hi", fails=True, version="2")})
+    assert len(site.answer("clusters", {})["debuts"]) == 1
+    store({"c": order(2, "Hi", fails=True, version="1")})
+    assert site.answer("clusters", {})["debuts"] == []
 
 
 def test_an_image_is_found_in_any_encoding_and_shown_where_it_first_appears():

@@ -1,15 +1,15 @@
-import json
 from dataclasses import replace
-from pathlib import Path
 
-import runreel
-from runreel.schemas import values
-from runreel.schemas.events import Error, Http, Label
-from tests.kit.commands import cli, eventually, sql
-from tests.kit.runs import ended, reply, started, step
-from tests.viewer.scenes import BEGAN, PIXEL, order, shop, store
+from runreel.schemas.events import Error
+from tests.kit.commands import eventually, sql
+from tests.kit.runs import ended, started, step
+from tests.viewer.scenes import order, shop, store
 
 CURRENT = ".card[aria-current]"
+MARK_IS_SEEN = """() => {
+    const bottom = (selector) => document.querySelector(selector)?.getBoundingClientRect().bottom;
+    return bottom(".tick[aria-current]") <= bottom(".ticks") + 1;
+}"""
 
 
 def in_view(tab, selector):
@@ -85,6 +85,10 @@ def test_a_long_run_opens_at_its_flag_with_little_of_it_in_the_page(tab, address
     tab.page.wait_for_selector(f"{CURRENT} pre:has-text('long END')")
     tab.page.keyboard.press("End")
     assert "Outcome" in tab.text(CURRENT) and in_view(tab, CURRENT)
+    assert tab.text(".tick[aria-current]") == "OSError: the disk is full"
+    tab.page.set_viewport_size({"width": 390, "height": 800})
+    tab.page.wait_for_function(MARK_IS_SEEN)
+    assert tab.page.eval_on_selector("main", "main => main.scrollWidth") == 390
 
 
 def test_a_run_leads_to_its_sub_agents_and_the_other_turns(tab, address):
@@ -94,79 +98,8 @@ def test_a_run_leads_to_its_sub_agents_and_the_other_turns(tab, address):
     store({"first": asking, "child": child, "second": order(1, "Second", conversation_id="c")})
     tab.open(f"{address}run?id=first")
     assert tab.texts(".related .line span") == ["First", "Second", "Inner"]
-    assert tab.texts(".tick .number") == ["1", "2", "↳", "↳", "↳", "3"]
+    assert tab.texts(".tick .number") == ["1", "2", "↳", "↳", "↳", "3", ""]
     tab.click(".tick[href] >> nth=1")
     assert (tab.text(".id"), tab.page.get_attribute(CURRENT, "data-step")) == ("child", "2")
     tab.click(".about a").page.keyboard.press("]")
     tab.page.wait_for_selector(".id:text('second')")
-
-
-def test_markup_and_escapes_in_every_recorded_field_stay_text(tab, address):
-    markup = f"</script><!--<img src={address}lure onerror=alert(1)><b id=injected>=1+1'\"&amp;"
-    text, shown = f"{markup}\x1b[2J\x9b\u202e", f"{markup}\\x1b[2J\\x9b\\u202e"
-    error, encoded = Error(type=text, message=text, traceback=text), values.encode(text).data
-    pictures = [f"{address}lure.png", "data:image/svg+xml;base64,PHN2Zy8+"]
-    pictures.append(f"data:image/png;base64,{PIXEL}")
-    parts = [{"type": "image_url", "image_url": {"url": url}} for url in pictures]
-    history = [{"role": text, "content": text}, {"role": "user", "content": parts}]
-    names = dict.fromkeys(("service", "agent", "conversation_id", "parent_run_id"), text)
-    http = Http(method=text, url=f"javascript:{text}", headers=[text, text])
-
-    def run(version, **outcome):
-        return [
-            started(**names, version=version, tags={text: text, "__proto__": text}, input=encoded),
-            reply(1, text, {text: text}, history=history, finish=text),
-            step(2, text, {text: text}, text, lane=text, error=error, inexact=text),
-            step(3, text, kind="http", format="http", http=http, response=text.encode()),
-            step(4, text, kind="value", attributes={text: text, "child_run_id": text}),
-            ended(4, output=encoded, **outcome),
-            Label(source="label", name=text, value=text),
-        ]
-
-    said = ("verdict", "cause", "reason", "agent", "cohort", "code_version", "error", "divergence")
-    bad = run(text, error=error)
-    bad[0] = replace(bad[0], at_us=BEGAN + 1)
-    store({markup: bad, "other": run("0")}, [{"run_id": markup} | dict.fromkeys(said, text)])
-
-    def check(frame, least):
-        assert frame.locator("main").text_content().count(shown) >= least
-        assert not set(frame.locator("main").text_content()) & set("\x1b\x9b\u202e")
-        assert frame.locator("#injected, img:not(.picture), main script").count() == 0
-        links = frame.locator("a[href]").evaluate_all("links => links.map(link => link.href)")
-        assert all(link.startswith(address) for link in links)
-
-    def check_run(frame):
-        frame.locator(".show-raw").evaluate_all("buttons => buttons.forEach(each => each.click())")
-        frame.locator(".raw:has-text('javascript:')").wait_for()
-        frame.locator("main:not(:has(.loading))").wait_for()
-        assert frame.locator("img").evaluate_all("all => all.map(i => i.src)") == pictures[2:]
-        check(frame, 35)
-
-    check(tab.open(address).page, 4)
-    check(tab.click("nav >> text=Replays").page, 8)
-    check(tab.click("text=with its replay").page, 15)
-    check(tab.click("nav >> text=Runs").page, 4)
-    check_run(tab.click("tbody a").page)
-    assert tab.text(".id") == markup
-    check(tab.open(f"{address}compare?a=injected&b=other").page, 25)
-
-    page = cli("show", "injected", "--html").out
-    assert page.replace("\n", "").isprintable() and page.isascii()
-    Path("run.html").write_text(page)
-    asked = len(tab.requests)
-    check_run(tab.open(Path("run.html").absolute().as_uri()).page)
-    Path("notebook.html").write_text(runreel.reproduce(markup)._repr_html_())
-    tab.page.goto(Path("notebook.html").absolute().as_uri())
-    check_run(tab.page.frame_locator("iframe[sandbox=allow-scripts]"))
-    assert [url for url in tab.requests[asked:] if url.startswith("http")] == []
-    assert [url for url in tab.requests if url.startswith(f"{address}lure")] == []
-
-    for command in (
-        ["show", "injected", "--full"],
-        ["runs"],
-        ["clusters"],
-        ["sql", "from replays"],
-    ):
-        out = cli(*command).out
-        assert "\\x1b[2J" in out and not set(out) & set("\x1b\x9b\u202e")
-    assert json.loads(cli("show", "injected", "--json").out)["service"] == text

@@ -1,4 +1,5 @@
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import duckdb
 import pytest
@@ -66,4 +67,14 @@ def test_a_query_is_stopped_at_its_limits(confined):
     hurried = Confined(settings.load(), seconds=0.05, megabytes=200)
     with pytest.raises(RunreelError, match=r"more than 0\.05 s"):
         hurried.cohort("(SELECT sum(hash(range)) FROM range(20_000_000_000)) = 0")
+    assert confined.cohort("true") == ["a"]
+
+
+def test_a_fault_inside_duckdb_costs_one_query_and_not_the_server(confined):
+    assert confined.cohort("true") == ["a"]
+    confined._database = invalidated = MagicMock()
+    cursor = invalidated.cursor.return_value.__enter__.return_value
+    cursor.execute.side_effect = duckdb.FatalException("the database has been invalidated")
+    with pytest.raises(RunreelError, match="invalidated"):
+        confined.cohort("true")
     assert confined.cohort("true") == ["a"]

@@ -32,8 +32,7 @@ export async function comparePage(query) {
       { "data-change": row.change, "aria-current": at === current && "step" },
       marks.some(Boolean) && h("div.marks", marks),
       sides,
-      row.change === "path" && row.diff?.length > 0 && diffBlock(row.diff),
-      row.change === "text" && row.diff?.length > 0 && h("details", { open: at === first }, h("summary", "Only values differ"), diffBlock(row.diff)),
+      differences(row, at === first),
     );
   };
   const scroller = h("section.pairs", { tabindex: 0, "aria-label": "Steps side by side" });
@@ -78,6 +77,14 @@ export async function comparePage(query) {
   }
   const shown = () => select(parting >= 0 ? parting : first);
   return { title: "Compare", element, keys: new Map([["j", next], ["k", previous]]), shown };
+}
+
+/** A field that only one side has says more than the values around it. */
+function differences({ change, diff, lone }, isFirst) {
+  if (!diff?.length) return null;
+  const folded = (summary, open) => h("details", { open }, h("summary", summary), diffBlock(diff));
+  if (change === "text") return folded("Only values differ", isFirst);
+  return lone?.length ? [diffBlock(["Only one run has:", ...lone]), folded("All differences")] : diffBlock(diff);
 }
 
 function picker({ a, b }) {

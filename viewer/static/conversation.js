@@ -6,6 +6,7 @@ import { pictures, textBlock } from "./text.js";
 
 const SPOKEN = ["user", "assistant", "system", "developer", "prompt", "value", "output"];
 const BACKGROUND = ["system", "developer"];
+const OWN_FRAME = /^ {2}File "[^"\n]*\/runreel\/producers\/.*\n(?: {4}.*\n)*/gm;
 
 export function kindOf(step) {
   return step.child ? "agent" : step.kind;
@@ -87,13 +88,13 @@ function evidence(flag) {
   return h("p.evidence", { "data-tone": tone }, h("b", flag.rule), h("span", flag.evidence));
 }
 
-/** Its end says the most, so that is what shows first. */
+/** Its end says the most, so that is what shows first, without the recorder's own frames. */
 function traceback(text) {
-  const lines = text.trimEnd().split("\n");
-  const shown = h("pre", lines.slice(-9).join("\n"));
+  const end = text.replace(OWN_FRAME, "").trimEnd().split("\n").slice(-9).join("\n");
+  const shown = h("pre", end);
   const unfold = (event) => (fill(shown, text), event.target.remove());
-  const all = lines.length > 9 && h("button.more", { onclick: unfold }, "Show all");
-  return h("div.part", h("span.role", "traceback"), h("div.said", h("div.text", all, shown)));
+  const all = end !== text.trimEnd() && h("button.more", { onclick: unfold }, "Show all");
+  return h("div.part", h("span.role", "traceback"), h("div.said", h("div.text", shown, all)));
 }
 
 function rawView(detail) {

@@ -86,7 +86,7 @@ function row(run, cohort) {
   const notes = [
     run.failed && run.signature && h("span.cause", run.signature),
     flags.map((flag) => pill(flag.rule, toneOf([flag]))),
-    label != null && pill(`success: ${label}`),
+    label != null && !(run.failed && run.signature?.startsWith("label:")) && pill(`success: ${label}`),
   ];
   const ms = run.started_at && run.ended_at ? new Date(run.ended_at) - new Date(run.started_at) : null;
   return h(

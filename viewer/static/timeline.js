@@ -18,8 +18,11 @@ export function timeline(run, flagsAt, select, source) {
     rowOf.set(step.number, rows.push({ step, depth }) - 1);
     for (const inner of step.inner ?? []) rows.push({ step: inner, depth: depth + 1, outer: step });
   }
+  const last = run.steps.length + 1;
+  rowOf.set(last, rows.length);
   let current;
   const draw = (index) => {
+    if (index === rows.length) return outcomeTick(run, flagsAt(last), index === current, () => select(last));
     const { step, depth, outer } = rows[index];
     const span = axis.timed || !outer ? axis.span(step) : null;
     const href = outer && source.link?.(outer.child, step.number);
@@ -44,7 +47,7 @@ export function timeline(run, flagsAt, select, source) {
     );
   };
   const scroller = h("div.ticks", !rows.length && h("p.absent", "This run has no steps."));
-  const list = windowed(scroller, rows.length, draw, ROW_HEIGHT, 20);
+  const list = windowed(scroller, rows.length + 1, draw, ROW_HEIGHT, 20);
   const lanes = Map.groupBy(run.steps, (step) => step.lane);
   const note = axis.timed
     ? dotted(lanes.size > 1 && count(lanes.size, "lane"), took(axis))
@@ -61,7 +64,16 @@ export function timeline(run, flagsAt, select, source) {
     if (current != null) list.reveal(current);
     list.item(current)?.setAttribute("aria-current", "step");
   };
+  // What loads below it takes some of its height.
+  new ResizeObserver(() => current != null && list.reveal(current)).observe(scroller);
   return { element, mark };
+}
+
+function outcomeTick(run, flags, isCurrent, onclick) {
+  const tone = run.failed ? "bad" : run.status === "incomplete" ? "warn" : toneOf(flags);
+  const text = run.error ?? flags[0]?.evidence ?? (run.status === "incomplete" ? "Not ended" : "Outcome");
+  const marks = { onclick, "data-kind": "edge", "data-tone": tone, "aria-current": isCurrent && "step" };
+  return h("a.tick", marks, h("span.number"), h("span.name", h("i.dot"), text.slice(0, 200)));
 }
 
 /** `span` gives a step's two ends in percent, or null if only the others have times. */

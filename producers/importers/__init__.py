@@ -23,7 +23,7 @@ from runreel.producers.importers import (
 from runreel.producers.importers.documents import Document, Fault, read_documents
 from runreel.producers.importers.fields import BadRecord, unwrapped
 from runreel.producers.importers.gathering import Gathered, Gatherer
-from runreel.producers.importers.transcript import to_events
+from runreel.producers.importers.transcript import check_length, to_events
 from runreel.schemas import run_files
 from runreel.schemas.messages import Batch
 from runreel.settings import Settings
@@ -120,8 +120,9 @@ def _whole(record: Any, settings: Settings) -> list[Batch]:
         return exported.batches(file, settings)
     if atif.recognises(record):
         return atif.runs(record, settings)
-    if isinstance(record, dict) and isinstance(record.get("messages"), str):  # as tables keep it
-        record = record | {"messages": unwrapped(record["messages"])}
+    if isinstance(record, dict) and "messages" in record:
+        record = record | {"messages": unwrapped(record["messages"])}  # a table keeps them as text
+        check_length(record["messages"], settings)
     for reader in _TRANSCRIPTS:
         if reader.recognises(record):
             return [to_events(reader.transcript(record), settings)]

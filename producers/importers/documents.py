@@ -138,13 +138,13 @@ class _Scanner:
 
     def _next_mark(self) -> str:
         """The next character that is not filler, or "" at the end of the file."""
+        if self._text.startswith("\n{", self._at):  # as between most records
+            self._at, self._line, self._indent = self._at + 1, self._line + 1, ""
+            return "{"
         split = False
         while True:
             filler = _FILLER.match(self._text, self._at)
             assert filler
-            if filler[0] == "\n" and filler.end() < len(self._text):  # as between most records
-                self._at, self._line, self._indent = self._at + 1, self._line + 1, ""
-                break
             _, newline, indent = filler[0].rpartition("\n")
             if newline:
                 self._indent = indent
@@ -181,7 +181,8 @@ class _Scanner:
                 if not self._text.isascii() and _NOT_UTF8.search(self._text, self._at, end):
                     return self._fault("not UTF-8; save the file as UTF-8 or UTF-16")
                 document = Document(value, self._line, end - self._at)
-                self._move(end)
+                self._line += self._text.count("\n", self._at, end)
+                self._at, self._indent = end, None
                 return document
 
     def _fits(self) -> bool:

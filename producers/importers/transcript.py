@@ -90,6 +90,11 @@ def to_events(transcript: Transcript, settings: Settings) -> Batch:
     return building.batch(run_id, transcript.format, outline, steps, settings)
 
 
+def check_length(messages: Any, settings: Settings) -> None:
+    if isinstance(messages, list) and len(messages) > settings.max_steps:
+        raise BadRecord(f"it has more than max_steps ({settings.max_steps:,}) messages")
+
+
 def _said(role: str, among: Sequence[Any]) -> Any:
     return next((m["content"] for m in among if m["role"] == role and m.get("content")), None)
 
@@ -107,8 +112,7 @@ def _with_totals(transcript: Transcript) -> dict[int, Note]:
 def _checked(messages: Any, settings: Settings) -> list[dict[str, Any]]:
     if not isinstance(messages, list) or not messages:
         raise BadRecord("the conversation must be a list of at least one message")
-    if len(messages) > settings.max_steps:
-        raise BadRecord(f"it has more than max_steps ({settings.max_steps:,}) messages")
+    check_length(messages, settings)
     if problem := encode(messages, settings).inexact:
         raise BadRecord(problem)
     for number, message in enumerate(messages, 1):

@@ -49,6 +49,7 @@ def measure(bench: Bench) -> Iterator[Result]:
                 began, used = time.perf_counter(), _cpu(server)
                 tab.open(address + path)
                 waited.append(time.perf_counter() - began)
+                tab.page.wait_for_load_state("networkidle")  # a run's page also finds the next run
                 worked.append(_cpu(server) - used)
                 assert not tab.faults and not tab.texts(".problem"), tab.text()
             pairs = (f"{wall:.2f} ({cpu:.2f})" for wall, cpu in zip(waited, worked, strict=True))

@@ -27,21 +27,30 @@ _LAG_SECONDS = 3.0
 
 def rates(warehouse: Warehouse, query: Query) -> Row:
     """Times are milliseconds since 1970."""
-    chosen = f"FROM runs WHERE {filters.where(query)}"
-    (span,) = warehouse.rows(
-        f"SELECT epoch_ms(min({WHEN})) AS first, epoch_ms(max({WHEN})) AS last {chosen}"
-    )
-    if span["first"] is None:
+    where = filters.where(query)
+    # A version's age goes by its first run of all, which may lie before the chosen period.
+    versions = warehouse.rows(f"""
+        SELECT service, version, min(moment) FILTER (chosen) AS first,
+               max(moment) FILTER (chosen) AS last
+        FROM (
+            SELECT service, version, epoch_us({WHEN}) // 1000 AS moment, {where} AS chosen
+            FROM runs WHERE forked_from IS NULL OR chosen
+        ) GROUP BY service, version HAVING first IS NOT NULL ORDER BY min(moment), version
+    """)
+    if not versions:
         return {"runs": 0, "services": []}
-    least = (span["last"] - span["first"]) // _BARS
+    first = min(each["first"] for each in versions)
+    least = (max(each["last"] for each in versions) - first) // _BARS
     width = next((each for each in _WIDTHS if each > least), least + 1)
-    start = span["first"] // width * width
+    start = first // width * width
     bars = warehouse.rows(f"""
         SELECT service, version, (epoch_ms({WHEN}) - {start}) // {width} AS slot, count(*) AS runs,
                count(*) FILTER (failed) AS failures, sum(cost_usd) AS cost,
-               count(cost_usd) AS priced, epoch_ms(min({WHEN})) AS first
-        {chosen} GROUP BY ALL ORDER BY first, version
+               count(cost_usd) AS priced
+        FROM runs WHERE {where} GROUP BY ALL ORDER BY slot
     """)
+    ages = {(each["service"], each["version"]): age for age, each in enumerate(versions)}
+    bars.sort(key=lambda bar: ages.get((bar["service"], bar["version"]), len(ages)))
     services = [_service(name, own) for name, own in _grouped(bars, "service").items()]
     services.sort(key=lambda each: (-each["failures"], -each["runs"], each["service"] or ""))
     return _totals(bars) | {

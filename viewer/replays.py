@@ -15,7 +15,8 @@ def overview(warehouse: Warehouse, replay_id: str | None) -> Row:
     latest = warehouse.rows(f"""
         SELECT replay_id, max(replayed_at) AS replayed_at, left(max(cohort), 2000) AS cohort,
                max(agent) AS agent, max(code_version) AS code_version, count(*) AS runs,
-               histogram(verdict) AS verdicts, sum(cost_usd) AS cost
+               histogram(verdict) AS verdicts, sum(cost_usd) AS cost,
+               count(DISTINCT [verdict, cause]) AS group_count
         FROM replays GROUP BY replay_id
         ORDER BY {chosen} DESC, replayed_at DESC LIMIT {_PASSES}
     """)
@@ -30,7 +31,7 @@ def overview(warehouse: Warehouse, replay_id: str | None) -> Row:
                min_by({{
                    'run_id': run_id, 'reason': left(reason, 2000), 'error': left(error, 2000),
                    'output': left(output, 500), 'divergence': left(divergence, 4000)
-               }}, run_id) AS sample, count(*) OVER () AS groups
+               }}, run_id) AS sample
         FROM replays WHERE {own} GROUP BY verdict, cause
         ORDER BY runs DESC, verdict, cause LIMIT {_GROUPS}
     """)
@@ -42,7 +43,6 @@ def overview(warehouse: Warehouse, replay_id: str | None) -> Row:
         "shown": shown,
         "wheres": [[v, _runs(own, equals("verdict", v))] for v in shown["verdicts"] or ()],
         "groups": sorted(groups, key=lambda group: group["passed"]),
-        "group_count": groups[0]["groups"] if groups else 0,
     }
 
 

@@ -55,10 +55,11 @@ class Confined(Warehouse):
             except duckdb.OutOfMemoryException:
                 limit = f"{self._megabytes:,} MB (runreel ui --query-megabytes)"
                 raise RunreelError(f"the query needs more than {limit}") from None
-            except (duckdb.InternalException, duckdb.FatalException):
+            except (duckdb.InternalException, duckdb.FatalException) as error:
                 with self._lock:
                     self._database = None  # DuckDB would refuse every later query
-                raise
+                cause = str(error).partition("\n")[0]
+                raise RunreelError(f"DuckDB failed; try again ({cause})") from error
             finally:
                 alarm.cancel()
                 alarm.join()

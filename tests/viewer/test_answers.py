@@ -120,6 +120,21 @@ def test_a_replay_that_forked_is_compared_by_its_fork_which_the_fleet_leaves_out
     assert "b" not in site.answer("compare", {"a": "a"})
 
 
+def test_verdicts_are_grouped_by_cause_with_those_that_passed_last(site):
+    found = [("fixed", None)] * 3 + [("diverged", "x")] * 2 + [("diverged", "y")]
+    store({"a": order(0, "Hi")}, [{"run_id": "a", "verdict": v, "cause": c} for v, c in found])
+    answer = site.answer("replays", {})
+    assert [(g["cause"], g["runs"]) for g in answer["groups"]] == [("x", 2), ("y", 1), (None, 3)]
+    assert answer["shown"]["group_count"] == 3
+
+
+def test_the_newest_version_is_the_same_in_any_period(site):
+    store({f"r{n}": order(n, "Hi", version=version) for n, version in enumerate("baab")})
+    for query in ({}, {"since": "2023-11-14T22:15Z"}):
+        (service,) = site.answer("fleet", query)["services"]
+        assert (service["release"]["after"]["version"], service["runs"]) == ("a", 2 if query else 4)
+
+
 def test_a_cause_is_not_new_if_the_old_version_meets_it_during_a_rollout(site):
     store({"a": order(0, "Hi", version="1"), "b": order(1, "Hi", fails=True, version="2")})
     assert len(site.answer("clusters", {})["debuts"]) == 1

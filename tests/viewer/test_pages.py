@@ -83,6 +83,9 @@ def test_a_long_run_opens_at_its_flag_with_little_of_it_in_the_page(tab, address
     assert len(tab.texts(".lanes svg")) == 4
     tab.page.click(f"{CURRENT} .more")
     tab.page.wait_for_selector(f"{CURRENT} pre:has-text('long END')")
+    tab.page.eval_on_selector(".conversation", "pane => pane.scrollTop = 0")
+    tab.page.wait_for_selector(".card[data-step='1']")
+    assert len(tab.texts(".card")) < 20 and "long END" in tab.text(CURRENT)
     tab.page.keyboard.press("End")
     assert "Outcome" in tab.text(CURRENT) and in_view(tab, CURRENT)
     assert tab.text(".tick[aria-current]") == "OSError: the disk is full"

@@ -108,7 +108,7 @@ function serviceRow(own, fleet, measure, runs) {
     const style = { ...colour(bar.version), "--height": `${most ? (100 * measure.of(bar)) / most : 0}%` };
     return h("a.bar", { href: runs({ service, version: bar.version, since, until, outcome }), title, style });
   };
-  const slots = [...Map.groupBy(own.bars, (bar) => bar.slot)].map(([slot, bars]) =>
+  const slots = [...Map.groupBy(own.bars, (bar) => bar.slot)].sort(([a], [b]) => a - b).map(([slot, bars]) =>
     h("div", { style: { "grid-column": slot + 1 } }, bars.map(draw)),
   );
   const legend = newest.slice(0, IN_LEGEND).map(({ version, failures, runs: total }) =>

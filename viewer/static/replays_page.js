@@ -17,7 +17,7 @@ export async function replaysPage(query) {
   const runsOf = (verdict) => address("runs", { where: wheres.get(verdict) });
   const tally = ([verdict, runs]) =>
     h("a", { href: runsOf(verdict) }, h("strong", count(runs)), verdictPill(verdict));
-  const left = found.group_count - groups.length;
+  const left = shown.group_count - groups.length;
   const about = dotted(shown.code_version, `${moment(shown.replayed_at)} UTC`, shown.cost != null && `live calls cost ${dollars(shown.cost)}`);
   const element = h(
     "div.page",

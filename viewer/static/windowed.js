@@ -3,6 +3,7 @@
 import { fill, h } from "./dom.js";
 
 const WHOLE_UP_TO = 200; // so that the browser's own search finds everything in a usual run
+const AHEAD = 500; // pixels
 
 /** `draw(index)` makes an item, of about `height` pixels. They come and go `size` at a time. */
 export function windowed(scroller, length, draw, height, size) {
@@ -11,27 +12,41 @@ export function windowed(scroller, length, draw, height, size) {
     const chunk = h("div.chunk", { style: { height: `${items * height}px` } });
     return Object.assign(chunk, { first: at * size, items });
   });
+  const mounted = new Set();
   const mount = (chunk) => {
-    if (!chunk || chunk.firstChild) return;
+    if (!chunk || mounted.has(chunk)) return;
+    mounted.add(chunk);
     fill(chunk, Array.from({ length: chunk.items }, (_, at) => draw(chunk.first + at)));
     chunk.style.height = "";
   };
-  const watch = (entries) => {
-    for (const { target, isIntersecting, boundingClientRect } of entries) {
-      if (isIntersecting) mount(target);
-      else if (target.firstChild && !target.touched) {
-        target.style.height = `${boundingClientRect.height}px`;
-        fill(target);
-      }
+  /** By bisection: an IntersectionObserver would measure every chunk in every frame. */
+  const firstBelow = (y) => {
+    let low = 0, high = chunks.length - 1;
+    while (low < high) {
+      const middle = (low + high) >> 1;
+      if (chunks[middle].getBoundingClientRect().bottom > y) high = middle;
+      else low = middle + 1;
     }
+    return low;
+  };
+  const follow = () => {
+    const { top, bottom } = scroller.getBoundingClientRect();
+    const near = chunks.slice(firstBelow(top - AHEAD), firstBelow(bottom + AHEAD) + 1);
+    const far = [...mounted].filter((chunk) => !near.includes(chunk) && !chunk.touched);
+    for (const [chunk, box] of far.map((each) => [each, each.getBoundingClientRect()])) {
+      fill(chunk).style.height = `${box.height}px`;
+      mounted.delete(chunk);
+    }
+    // Items that are shorter than expected bring more into view.
+    if (near.some((chunk) => !mounted.has(chunk))) requestAnimationFrame(follow);
+    near.forEach(mount);
   };
   if (length <= WHOLE_UP_TO) chunks.forEach(mount);
   else {
-    const observer = new IntersectionObserver(watch, { root: scroller, rootMargin: "500px 0px" });
-    for (const chunk of chunks) {
-      observer.observe(chunk);
-      chunk.addEventListener("click", () => (chunk.touched = true)); // what was opened stays open
-    }
+    scroller.addEventListener("scroll", follow);
+    new ResizeObserver(follow).observe(scroller);
+    // What was opened stays open.
+    for (const chunk of chunks) chunk.addEventListener("click", () => (chunk.touched = true));
   }
   scroller.append(...chunks);
 
@@ -40,8 +55,9 @@ export function windowed(scroller, length, draw, height, size) {
   const reveal = (index) => {
     for (const near of [-1, 0, 1]) mount(chunks[Math.floor(index / size) + near]);
     const box = item(index).getBoundingClientRect(), frame = scroller.getBoundingClientRect();
-    if (box.top < frame.top || box.bottom > frame.bottom) {
-      const margin = Math.max((frame.height - box.height) / 2, 8);
+    const bottom = Math.min(frame.bottom, innerHeight); // on a narrow screen it runs off the page
+    if (box.top < frame.top || box.bottom > bottom) {
+      const margin = Math.max((bottom - frame.top - box.height) / 2, 8);
       scroller.scrollTop += box.top - frame.top - margin;
     }
   };

@@ -20,9 +20,14 @@ from runreel.settings import Settings
 from runreel.stream import derive
 from runreel.warehouse import clusters
 from runreel.warehouse.reader import Warehouse
-from tests.kit.browser import Tab, chromium
+from tests.kit.browser import SETTLED, Tab, chromium
 
 _RUNS, _STEPS, _VERDICTS, _FRAMES = 1_000_000, 10_000, 10_000, 120
+# Playwright's own wait looks only twice a second.
+_DRAWN = """async (selector) => {
+    while (!document.querySelector(selector)) await new Promise((go) => setTimeout(go, 15));
+    await new Promise(requestAnimationFrame);
+}"""
 _SCROLL = """async ([selector, frames]) => {
     const pane = document.querySelector(selector), times = [];
     const frame = () => new Promise(requestAnimationFrame);
@@ -47,7 +52,8 @@ def measure(bench: Bench) -> Iterator[Result]:
             waited, worked = [], []
             for _ in range(bench.repeats):
                 began, used = time.perf_counter(), _cpu(server)
-                tab.open(address + path)
+                tab.page.goto(address + path)
+                tab.page.evaluate(_DRAWN, SETTLED)
                 waited.append(time.perf_counter() - began)
                 tab.page.wait_for_load_state("networkidle")  # a run's page also finds the next run
                 worked.append(_cpu(server) - used)

@@ -10,6 +10,7 @@ FLAGS = (
     *("--disable-component-update", "--disable-sync"),
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
+SETTLED = "main:not([aria-busy]):not(:has(.loading)) > div"
 
 
 @contextmanager
@@ -40,7 +41,7 @@ class Tab:
         return self.settled()
 
     def settled(self):
-        self.page.wait_for_selector("main:not([aria-busy]):not(:has(.loading)) > div")
+        self.page.wait_for_selector(SETTLED)
         return self
 
     def text(self, selector="main"):

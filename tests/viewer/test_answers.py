@@ -168,8 +168,10 @@ def test_it_reads_s3_and_sends_labels_to_kafka_while_the_jobs_are_down(pipeline)
         assert site.answer("runs", {"where": "run_id IN (SELECT run_id FROM steps)"})["count"] == 1
         site.label("a", False)
         assert site.answer("run", {"id": "a"})["failed"]
-        behind = {"job": "stream", "messages": 1, "workers": 0}
-        eventually(lambda: site.answer("pipeline", {})["jobs"][0], behind)
+        # A new broker takes a while to tell, and until then the answer is that it is unknown.
+        behind = [{"job": "stream", "messages": 1}, {"job": "sink", "messages": 0}]
+        expected = {"jobs": [each | {"workers": 0} for each in behind]}
+        eventually(lambda: site.answer("pipeline", {}), expected)
     cursor = Confined(settings.load(), 30, 200).cursor(["runs"])
     known = cursor.sql("FROM duckdb_settings()").fetchall()
     known += cursor.sql("FROM duckdb_secrets()").fetchall()

@@ -6,7 +6,8 @@ from tests.kit.runs import ended, started, step
 from tests.viewer.scenes import order, shop, store
 
 CURRENT = ".card[aria-current]"
-MARK_IS_SEEN = """() => {
+MARK_IS_SEEN = """async () => {
+    for (const _ of [1, 2, 3]) await new Promise(requestAnimationFrame);
     const bottom = (selector) => document.querySelector(selector)?.getBoundingClientRect().bottom;
     return bottom(".tick[aria-current]") <= bottom(".ticks") + 1;
 }"""
@@ -90,7 +91,7 @@ def test_a_long_run_opens_at_its_flag_with_little_of_it_in_the_page(tab, address
     assert "Outcome" in tab.text(CURRENT) and in_view(tab, CURRENT)
     assert tab.text(".tick[aria-current]") == "OSError: the disk is full"
     tab.page.set_viewport_size({"width": 390, "height": 800})
-    tab.page.wait_for_function(MARK_IS_SEEN)
+    assert tab.page.evaluate(MARK_IS_SEEN)
     assert tab.page.eval_on_selector("main", "main => main.scrollWidth") == 390
 
 

@@ -8,9 +8,10 @@ import { address, ask, command, go, runLine, toast, verdictPill } from "./site.j
 const HINTS = [["g b", "label good or bad, then next"], ["n p", "next or previous run"], ["[ ]", "turn"], ["c", "compare"]];
 
 export async function runPage(query) {
+  const relatives = ask("relatives", { id: query.id });
+  relatives.catch(() => {}); // it is reported in its place, unless the run is missing too
   const run = await ask("run", { id: query.id });
   const id = run.run_id, cohort = Object.fromEntries(new URLSearchParams(query.in ?? ""));
-  const relatives = ask("relatives", { id });
   const neighbours = relatives.catch(() => {}).then(() => ask("neighbours", { ...cohort, id }));
   neighbours.catch(() => {}); // it is reported when someone asks to move
   const source = {

@@ -42,6 +42,7 @@ def tell(embedded: bool) -> None:
         example = warehouse.cohort(f"{ours} AND failed AND service = 'support'", 1)[0][-12:]
     say(f"""
 Try next:
+  runreel ui
   runreel runs --where failed
   runreel show {example}
   runreel failures --by service,signature

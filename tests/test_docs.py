@@ -42,7 +42,7 @@ def pages_with(find):
 def shop(monkeypatch):
     """The README's agent with some runs, and the names that the manual gives its parts."""
     check = "\n\ndef is_good(output):\n    return 'days' in output\n"
-    Path("shop.py").write_text(blocks("README.md", "python")[0] + check)
+    Path("shop.py").write_text(blocks("README.md", "python")[-1] + check)
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.delitem(sys.modules, "shop", raising=False)
     module = __import__("shop")
@@ -61,13 +61,18 @@ def shop(monkeypatch):
 
 
 def test_the_readmes_agent_and_commands_do_what_it_says():
-    Path("shop.py").write_text("import random; random.seed(1)\n" + blocks("README.md", "python")[0])
+    Path("shop.py").write_text(
+        "import random; random.seed(1)\n" + blocks("README.md", "python")[-1]
+    )
+    Path("short.py").write_text(blocks("README.md", "python")[0] + "handle('A-1')")
     assert spawn(sys.executable, "shop.py").status == 0
     for line in blocks("README.md", "sh")[-1].splitlines()[1:]:
         arguments = shlex.split(line, comments=True)[1:]
         if arguments[0] not in ONLY_PARSED:
             run = runreel_process if arguments[0] == "replay" else cli
             assert (line.partition("# ")[2] or "shop") in run(*arguments).out
+    assert spawn(sys.executable, "short.py").status == 0
+    assert "support" in cli("runs").out
 
 
 @pages_with(commands)

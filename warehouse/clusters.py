@@ -1,8 +1,12 @@
 """Clusters: the failed runs of one service that share a signature."""
 
 import re
-from dataclasses import fields
+import time
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import get_args
+
+import numpy as np
 
 from runreel.errors import RunreelError
 from runreel.sinks.rows import Row
@@ -12,28 +16,14 @@ from runreel.warehouse.trends import History, Trend, trend
 _DIGITS = 8
 _ID = f"left(sha256(concat(service, chr(31), signature)), {_DIGITS})"
 _URGENCY = (*get_args(Trend), None)
+_DAY_US = 86_400_000_000
 
-# Recent is the warehouse's last day, and at most the newer half of a service's runs, so that a
-# young warehouse has something to compare with.
-_HISTORIES = f"""
-    WITH timed AS (
-        SELECT service, started_at, CASE WHEN failed THEN {_ID} END AS cluster,
-               started_at > least(max(started_at) OVER (), now()) - INTERVAL 24 HOUR AS lately,
-               count(*) OVER (PARTITION BY service) AS traffic,
-               rank() OVER in_time - 1 AS behind,
-               traffic - count(*) OVER in_time AS ahead
-        FROM runs WHERE forked_from IS NULL AND started_at IS NOT NULL
-        WINDOW in_time AS (PARTITION BY service ORDER BY started_at)
-    ), split AS (
-        SELECT *, lately AND behind >= traffic // 2 AS recent,
-               count(*) FILTER (recent) OVER (PARTITION BY service) AS recent_traffic
-        FROM timed
+# Window functions over every run would say the same, in minutes for a million.
+_STARTS = f"""
+    SELECT service, CASE WHEN failed THEN {_ID} END AS cluster, starts FROM (
+        SELECT service, failed, signature, list(epoch_us(started_at)) AS starts
+        FROM runs WHERE forked_from IS NULL AND started_at IS NOT NULL GROUP BY ALL
     )
-    SELECT cluster, count(*) AS runs, count(*) FILTER (recent) AS recent_runs,
-           max(traffic) AS traffic, max(recent_traffic) AS recent_traffic,
-           min(behind) AS traffic_before, min(ahead) AS traffic_after,
-           bool_and(lately) AS began_lately
-    FROM split WHERE cluster IS NOT NULL GROUP BY cluster
 """
 
 
@@ -57,12 +47,37 @@ def find(warehouse: reader.Warehouse, where: str | None = None) -> list[Row]:
         FROM (FROM runs WHERE failed AND forked_from IS NULL AND {reader.condition(where)})
         GROUP BY service, signature
     """)
-    trends = {
-        row["cluster"]: trend(History(*(row[field.name] for field in fields(History))))
-        for row in (warehouse.rows(_HISTORIES) if found else ())
-    }
+    trends = {cluster: trend(each) for cluster, each in _histories(warehouse)} if found else {}
     for row in found:
         row["versions"] = [each for each in dict.fromkeys(row["versions"]) if each is not None]
         row["trend"] = trends.get(row["cluster"])
     found.sort(key=lambda row: (_URGENCY.index(row["trend"]), -row["runs"], row["cluster"]))
     return found
+
+
+def _histories(warehouse: reader.Warehouse) -> Iterator[tuple[str, History]]:
+    """Recent is the warehouse's last day, and at most the newer half of a service's runs, so that
+    a young warehouse has something to compare with."""
+    services = defaultdict(list)
+    for batch in warehouse.arrow(_STARTS):
+        for service, cluster, starts in zip(*batch.columns, strict=True):
+            services[service.as_py()].append((cluster.as_py(), starts.values.to_numpy()))
+    latest = max((own.max() for groups in services.values() for _, own in groups), default=0)
+    lately = min(latest, time.time_ns() // 1000) - _DAY_US
+    for groups in services.values():
+        traffic = np.sort(np.concatenate([own for _, own in groups]))
+        half = len(traffic) // 2
+        recent = max(lately, traffic[half - 1]) if half else lately
+        recent_traffic = int((traffic > recent).sum())
+        for cluster, own in groups:
+            if cluster is not None:
+                history = History(
+                    runs=len(own),
+                    recent_runs=int((own > recent).sum()),
+                    traffic=len(traffic),
+                    recent_traffic=recent_traffic,
+                    traffic_before=int(traffic.searchsorted(own.min())),
+                    traffic_after=len(traffic) - int(traffic.searchsorted(own.max(), "right")),
+                    began_lately=bool(own.min() > lately),
+                )
+                yield cluster, history

@@ -75,8 +75,7 @@ class Kept:
         self, files: Mapping[str, Sequence[str]], sql: str, parameters: Sequence[Any]
     ) -> duckdb.DuckDBPyConnection | None:
         """A connection with the result. None if the SQL does more than select from the tables."""
-        kinds = [statement.type for statement in self._database.extract_statements(sql)]
-        if kinds != [duckdb.StatementType.SELECT]:
+        if not _only_selects(self._database, sql):
             return None
         try:
             for name, paths in files.items():
@@ -100,6 +99,25 @@ def explained() -> Iterator[None]:
     except (duckdb.Error, OSError, OverflowError) as error:
         cause = str(error).partition("\n\nLINE ")[0].strip()
         raise RunreelError(f"the query failed: {cause}") from error
+
+
+@contextmanager
+def true_cause(
+    database: duckdb.DuckDBPyConnection, sql: str, parameters: Sequence[Any]
+) -> Iterator[None]:
+    """When one of DuckDB's threads fails in a streamed result, the reader may hear only that it
+    was interrupted. The same query, run with its rows thrown away, raises the real error."""
+    try:
+        yield
+    except (duckdb.Error, OSError) as error:
+        if str(error).startswith("INTERRUPT") and _only_selects(database, sql):
+            database.execute(f"EXPLAIN ANALYZE {sql}", parameters)
+        raise
+
+
+def _only_selects(database: duckdb.DuckDBPyConnection, sql: str) -> bool:
+    kinds = [statement.type for statement in database.extract_statements(sql)]
+    return kinds == [duckdb.StatementType.SELECT]
 
 
 def _unglobbed(path: str) -> str:

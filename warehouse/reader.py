@@ -45,9 +45,16 @@ class Warehouse:
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> tuple[list[str], Iterator[Row]]:
         """The result's column names, and its rows as they are fetched."""
+        from runreel.warehouse import duck
+
+        def found() -> Iterator[Row]:
+            for batch in batches:
+                with duck.explained():  # such as a date that Python cannot hold
+                    rows = batch.to_pylist(maps_as_pydicts="lossy")
+                yield from rows
+
         batches = self.arrow(sql, parameters)
-        found = (row for batch in batches for row in batch.to_pylist(maps_as_pydicts="lossy"))
-        return batches.schema.names, found
+        return batches.schema.names, found()
 
     def arrow(self, sql: str, parameters: Sequence[Any] = ()) -> pa.RecordBatchReader:
         """The result as it is fetched. No two of its columns have one name."""
@@ -77,7 +84,7 @@ class Warehouse:
         schema = pa.schema(map(pa.Field.with_name, batches.schema, columns))
 
         def fetch() -> Iterator[pa.RecordBatch]:
-            with duck.explained(), database:
+            with duck.explained(), database, duck.true_cause(database, sql, parameters):
                 yield from (batch.rename_columns(columns) for batch in batches)
 
         return pa.RecordBatchReader.from_batches(schema, fetch())

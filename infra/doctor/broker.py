@@ -1,5 +1,6 @@
 """Checks Kafka: the topics' settings, the jobs' groups and the dead letters."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -72,7 +73,8 @@ def examine(settings: Settings, timeout: float) -> Iterator[Finding]:
 
 def of_security(settings: Settings) -> Iterator[Finding]:
     """The stream job has another Kafka client, which knows fewer ways to log in."""
-    if not settings.kafka_properties or not find_spec("faust"):
+    # Once imported, Faust has replaced its module with one that `find_spec` rejects.
+    if not settings.kafka_properties or not ("faust" in sys.modules or find_spec("faust")):
         return
     from runreel.stream import security
 

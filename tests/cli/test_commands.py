@@ -88,7 +88,7 @@ def test_recorded_text_cannot_drive_the_terminal():
     ("arguments", "cause"),
     [
         (["import", "missing.json"], "missing.json: cannot read it"),
-        (["import", "."], "*.run.json"),
+        (["import", "."], "empty.json: it holds no runs"),
         (["import", "empty.json"], "holds no runs"),
         (["sql", "selec 1"], "syntax error"),
         (["sql", ""], "empty"),

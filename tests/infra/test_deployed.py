@@ -167,6 +167,7 @@ def test_two_sinks_share_a_postgres_catalog_behind_sasl_over_tls(
         assert "of-kafka" not in said and "of-postgres" not in said
 
 
+@pytest.mark.long
 def test_one_sink_writes_to_a_rest_catalog_behind_mutual_tls(broker, rest, monkeypatch):
     monkeypatch.setenv("RUNREEL_SINK_MAINTAINS", "false")  # that would be a second writer
     with on_rest(broker, rest, monkeypatch)[0] as pipeline:

@@ -9,6 +9,7 @@ from runreel.errors import RunreelError
 from runreel.sinks import footers, objects, tables
 from runreel.sinks.files import Files
 from runreel.sinks.lake import Lake
+from runreel.warehouse import duck
 from runreel.warehouse.reader import Warehouse
 from tests.sinks.test_writer import new_writer, runs
 
@@ -37,6 +38,12 @@ def test_an_error_in_the_middle_of_a_result_is_explained():
     sql = "select if(range < 900000, 1, error('late')) from range(1000000)"
     with pytest.raises(RunreelError, match="late"):
         Warehouse(settings.load()).arrow(sql).read_all()
+
+
+def test_and_so_is_one_that_duckdb_reports_as_an_interruption():
+    database, sql = duck.connect({}, {}), "select error(?) from range(9)"
+    with pytest.raises(Exception, match="late"), duck.true_cause(database, sql, ["late"]):
+        raise OSError("INTERRUPT Error: Interrupted!")
 
 
 def test_a_random_id_is_sought_in_its_own_shard_and_read_from_one_file(monkeypatch):

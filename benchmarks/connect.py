@@ -32,6 +32,7 @@ _JARS = {  # resolved apart, since Hadoop would bring in an older Jetty than Con
             for p in ("kafka-connect", "parquet", "orc")
         ),
         *(f"org.apache.hadoop:hadoop-client-{part}:3.4.3" for part in ("api", "runtime")),
+        "org.apache.avro:avro:1.12.2",
     ),
 }
 
@@ -89,6 +90,7 @@ def _worker(bench: Bench, settings: Settings) -> Iterator[psutil.Process]:
             "value.converter": "org.apache.kafka.connect.json.JsonConverter",
             "value.converter.schemas.enable": "false",
             "offset.storage.file.filename": "offsets",
+            "offset.flush.interval.ms": 1000,  # an idle task answers a commit only this often
             "plugin.discovery": "service_load",
         },
         "sink.properties": {

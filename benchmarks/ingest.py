@@ -12,7 +12,7 @@ from dataclasses import replace
 import fastavro
 import psutil
 
-from benchmarks import jobs, traffic
+from benchmarks import connect, jobs, traffic
 from benchmarks.bench import Bench, Result
 from runreel.producers import kafka
 from runreel.producers.ids import new_run_id
@@ -36,6 +36,7 @@ def measure(bench: Bench) -> Iterator[Result]:
         single = [load.rate(new_run_id, 1)[0] for _ in range(bench.repeats)]
         shares = load.shares
     peers = {size: _peers(bench, runs, size) for size in (_BATCHED, 1)}
+    peers[1]["Kafka Connect sink"] = connect.rates(bench, runs)
     for name, ours in rates.items():
         title = f"Kafka to table, {name} ids"
         yield Result(title, "events a CPU s", ours, peers[_BATCHED], True, target=10_000)

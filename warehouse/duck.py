@@ -65,10 +65,13 @@ class Kept:
             self._database.execute(f"SET GLOBAL {name} = ?", [value])
 
     def serves(self, s3: Mapping[str, str]) -> bool:
-        """Not once the keys are renewed, nor when it has grown large."""
+        """Not once the keys are renewed, nor when it has grown large or broken down."""
         if self._s3 != s3:
             return False
-        ((used,),) = self._database.sql(_MEMORY_USED).fetchall()
+        try:
+            ((used,),) = self._database.sql(_MEMORY_USED).fetchall()
+        except duckdb.Error:  # after an internal error DuckDB refuses every query
+            return False
         return bool(used < _KEPT_BYTES and self._replaced < _KEPT_FILES)
 
     def select(

@@ -204,7 +204,8 @@ def test_spark_gets_the_same_counts_and_its_commits_keep_the_offsets(
         before = offsets()
         assert before["runs"]
         rewrite = (
-            "call system.rewrite_data_files('runreel.{}', options => map('rewrite-all', 'true'))"
+            "call system.rewrite_data_files("
+            "'runreel.runreel.{}', options => map('rewrite-all', 'true'))"
         )
         counts, *rewritten, _, after = spark_sql(
             in_spark,

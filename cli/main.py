@@ -1,6 +1,8 @@
 """Parses the command line, and turns errors into one message and an exit status."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -47,6 +49,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # Imports and jobs make many objects and few cycles, so the usual collections are mostly waste,
+    # as is the last one.
+    gc.set_threshold(50_000, 5, 10)
+    atexit.register(gc.freeze)
     try:
         with needs_extra(f"`runreel {options.command}`"):
             status: int = options.run(options) or 0

@@ -55,9 +55,7 @@ def job() -> Iterator["Settings"]:
 
     loaded = settings.load()
     monitoring.log_to_stderr(loaded.log_format)
-    # A job holds many objects and makes few cycles, so the usual collections are mostly waste.
     gc.freeze()
-    gc.set_threshold(50_000, 5, 10)
     try:
         yield loaded
     except Exception as error:

@@ -1,7 +1,7 @@
 """Connects to an Iceberg catalog that other machines may be opening at the same moment."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, cast
 
@@ -12,6 +12,7 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.serializers import FromInputFile
 from pyiceberg.table import Table
 from pyiceberg.table.metadata import TableMetadata
+from sqlalchemy import bindparam, select
 from sqlalchemy.exc import IntegrityError, ProgrammingError
 
 from runreel.errors import RunreelError, first_line, needs_extra
@@ -78,8 +79,32 @@ def _thrifty(catalog: Any) -> Any:
 
     catalog._load_file_io = file_io
     if convert:  # a SQL catalog
+        catalog.load_table = _loader(catalog, table)
         catalog._convert_orm_to_iceberg = table
     return catalog
+
+
+def _loader(catalog: Any, table: Callable[[Any], Table]) -> Callable[[Any], Table]:
+    """`load_table` with its statement built once, since building it costs more than running it."""
+    from pyiceberg.catalog.sql import IcebergTables as Row
+
+    usual: Callable[[Any], Table] = catalog.load_table
+    kind = catalog._iceberg_type_filter()
+    statement = select(Row.table_namespace, Row.table_name, Row.metadata_location).where(
+        Row.catalog_name == catalog.name,
+        Row.table_namespace == bindparam("namespace"),
+        Row.table_name == bindparam("name"),
+        *([] if kind is None else [kind]),
+    )
+
+    def load(identifier: Any) -> Table:
+        namespace = Catalog.namespace_to_string(Catalog.namespace_from(identifier))
+        wanted = {"namespace": namespace, "name": Catalog.table_name_from(identifier)}
+        with catalog.engine.connect() as connection:
+            row = connection.execute(statement, wanted).first()
+        return table(row) if row and row.metadata_location else usual(identifier)
+
+    return load
 
 
 def _for_postgres(given: Mapping[str, str]) -> dict[str, str]:

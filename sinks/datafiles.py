@@ -18,7 +18,7 @@ from runreel.sinks import footers, names, objects, tables
 QUICK, TIGHT, FINAL = 3, 9, 12
 """Levels of zstd: for a commit that someone waits for, for a merge, and for a file that stays."""
 # A row group is compressed on its own and read whole, so its size trades storage for look-up time.
-_GROUP_BYTES = {"steps": 4 << 20}
+_GROUP_BYTES = {"steps": 2 << 20}
 _USUAL_GROUP_BYTES = 3 << 20
 _GUESSED_RATIO = 10
 _BOUNDED = ("run_id", "shard", "started_at", "stored_at", "failed", "steps_deleted")

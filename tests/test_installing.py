@@ -107,6 +107,7 @@ def test_an_exported_cohort_fails_and_then_passes_in_a_project_with_no_warehouse
 
 
 @pytest.mark.servers
+@pytest.mark.long
 def test_the_demo_runs_from_a_git_url(repository):
     install(f"runreel[all] @ git+file://{repository}")
     assert "through Kafka" in succeed("env/bin/runreel", "demo")

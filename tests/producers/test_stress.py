@@ -172,6 +172,7 @@ def test_with_the_disk_stuck_the_agent_goes_on_in_bounded_memory():
     assert not runreel.flush()
     faults = runreel.faults()
     assert (faults.dropped_events > 0, faults.dropped_payloads > 0) == (True, True)
+    outbox.write()  # a run is forgotten by the write after the one that took its start
     assert not outbox._runs, "a run whose end was dropped would get heartbeats for ever"
 
 

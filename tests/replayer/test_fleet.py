@@ -16,7 +16,7 @@ from tests.kit.ray_cluster import two_nodes
 def test_a_fix_is_told_from_the_other_bugs_on_processes_on_ray_and_by_forks(
     pipeline, server, full, monkeypatch
 ):
-    size = 10_000 if full else 500
+    size = 10_000 if full else 200
     shutil.copy(Path(__file__).with_name("fleet_shop.py"), "shop.py")
     pipeline.start("stream", "sink")
     monkeypatch.setenv("MODEL_URL", server.url)

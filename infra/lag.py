@@ -1,9 +1,11 @@
 """How far the stream job and the sink are behind, as Kafka's consumer groups tell it."""
 
+import warnings
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass
 
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from runreel.errors import RunreelError
@@ -38,33 +40,38 @@ def read(settings: Settings, timeout: float = kafka.TIMEOUT_SECONDS) -> list[Lag
 
 def held(admin: AdminClient, topic: str, timeout: float) -> dict[int, range]:
     """The offsets that each partition holds now."""
-    described = admin.list_topics(timeout=timeout).topics.get(topic)
-    if described is None:
-        raise RunreelError(f"the topic {topic} does not exist; `runreel stream` creates it")
+    numbers = _numbers(admin, topic, timeout)
     first, end = (
-        _offsets(admin, topic, described.partitions, spec, timeout)
+        _offsets(admin, topic, numbers, spec, timeout)
         for spec in (OffsetSpec.earliest(), OffsetSpec.latest())  # type: ignore[no-untyped-call]
     )
     return {number: range(first[number], end[number]) for number in sorted(first)}
 
 
 def _of_job(admin: AdminClient, settings: Settings, job: str, timeout: float) -> Lag:
+    """The admin client's newer calls for a group's offsets and members are avoided: librdkafka
+    takes the whole process down if the group's coordinator is slow or not yet ready."""
     group, topic = settings.topic(job), settings.topic(TOPIC_OF[job])
-    asked = admin.list_consumer_group_offsets(
-        [ConsumerGroupTopicPartitions(group)], request_timeout=timeout
-    )
-    committed = {
-        each.partition: each.offset
-        for each in asked[group].result().topic_partitions
-        if each.topic == topic and each.offset >= 0
-    }
+    partitions = [TopicPartition(topic, number) for number in _numbers(admin, topic, timeout)]
+    own = {"group.id": group, "enable.auto.commit": False}
+    with closing(Consumer(kafka.client_properties(settings) | own)) as consumer:
+        asked = consumer.committed(partitions, timeout)
+    committed = {each.partition: each.offset for each in asked if each.offset >= 0}
     waiting, expired = {}, 0
     for number, offsets in held(admin, topic, timeout).items():  # after the commits, so never less
         reached = committed.get(number, offsets.start)
         waiting[number] = max(0, offsets.stop - max(reached, offsets.start))
         expired += max(0, offsets.start - reached)
-    described = admin.describe_consumer_groups([group], request_timeout=timeout)[group].result()
-    return Lag(job, topic, len(described.members), waiting, expired)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        members = sum(len(each.members) for each in admin.list_groups(group, timeout=timeout))
+    return Lag(job, topic, members, waiting, expired)
+
+
+def _numbers(admin: AdminClient, topic: str, timeout: float) -> list[int]:
+    described = admin.list_topics(timeout=timeout).topics.get(topic)
+    if described is None:
+        raise RunreelError(f"the topic {topic} does not exist; `runreel stream` creates it")
+    return list(described.partitions)
 
 
 def _offsets(

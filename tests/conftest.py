@@ -30,6 +30,7 @@ os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LANGSMITH_TRACING": "false",
+    "PYTEST_ADDOPTS": "-p no:langsmith_plugin",  # a second's import in each pytest that tests run
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "AWS_CONFIG_FILE": os.devnull,
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,

@@ -48,6 +48,7 @@ def test_importing_gives_the_known_counts_and_again_changes_nothing(tau_bench):
 
 
 @pytest.mark.servers
+@pytest.mark.long
 def test_importing_through_kafka_gives_the_same(tau_bench, pipeline):
     _, sink = pipeline.start("stream", "sink")
     cli("import", tau_bench)

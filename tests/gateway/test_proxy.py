@@ -61,6 +61,7 @@ def message(answer):
     return json.loads(answer.body)["error"]["message"]
 
 
+@pytest.mark.long
 def test_a_node_agent_is_recorded_and_replayed_with_its_upstream_stopped(server):
     folder = settings.load().cache / f"node-{OPENAI}"
     with locked(folder.parent / "fetch.lock"):

@@ -18,7 +18,7 @@ from runreel.infra import lag
 from runreel.infra.doctor import broker, disk, setup, warehouse
 from runreel.producers import kafka, spool
 from runreel.sinks.lake import Lake
-from tests.kit.commands import cli, eventually, runreel_process, sql, unused_address
+from tests.kit.commands import cli, eventually, runreel_process, script, spawn, sql, unused_address
 from tests.kit.runs import record
 
 
@@ -254,3 +254,20 @@ def test_the_bucket_is_tried_and_left_as_it_was(pipeline, monkeypatch):
     assert "Contents" not in lake.s3_client().list_objects_v2(Bucket=bucket)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     assert storage() == "fault"
+
+
+@pytest.mark.servers
+def test_asking_for_the_lag_with_too_little_time_does_not_end_the_process(pipeline):
+    source = """
+        import contextlib, runreel
+        from runreel import settings
+        from runreel.infra import lag
+        from runreel.producers import kafka
+
+        kafka.ensure_topics(ours := settings.load())
+        for microseconds in range(1000, 30_000, 500):
+            with contextlib.suppress(runreel.RunreelError):
+                lag.read(ours, microseconds / 1e6)
+    """
+    done = spawn(*script("asking.py", source))
+    assert done.status == 0, done.err

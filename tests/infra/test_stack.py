@@ -27,6 +27,7 @@ def processes_in(folder):
 
 
 @pytest.mark.servers
+@pytest.mark.long
 def test_the_stack_stays_on_loopback_and_keeps_its_data_and_spool_across_down_and_up(
     home, monkeypatch
 ):

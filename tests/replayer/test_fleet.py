@@ -34,12 +34,12 @@ def test_a_fix_is_told_from_the_other_bugs_on_processes_on_ray_and_by_forks(
     }
     server.requests.clear()
     ask = "replay", "--agent", "shop:handle_fixed", "--json"
-    local = runreel_process(*ask, "--where", "true")
-    with two_nodes() as variables:
-        on_ray = runreel_process(
-            *ask, "--where", "true", "--engine", "ray", env=os.environ | variables
-        )
-    for done in (local, on_ray):
+    replays = [runreel_process(*ask, "--where", "true")]
+    if full:  # a cluster takes a minute to start
+        with two_nodes() as variables:
+            on_ray = "--where", "true", "--engine", "ray"
+            replays.append(runreel_process(*ask, *on_ray, env=os.environ | variables))
+    for done in replays:
         assert len(done.rows) == size, done.err
         assert {row["run_id"]: row["verdict"] for row in done.rows} == expected
     differing = "select count(distinct (run_id, verdict, cause, output, error)) from replays"

@@ -30,7 +30,7 @@ def timer_fired(run):
 
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")  # by a replay that stopped
 def test_racing_runs_reproduce_and_no_edit_goes_unnoticed(server, monkeypatch, full):
-    count = 1000 if full else 150
+    count = 1000 if full else 60
     monkeypatch.setenv("MODEL_URL", server.url)
     racing.model.cache_clear()
     runreel.init()

@@ -108,6 +108,7 @@ def test_the_jobs_count_their_work_log_json_and_commit_on_sigterm(pipeline):
 
 
 @pytest.mark.servers
+@pytest.mark.long
 def test_a_backlog_ten_times_the_buffer_passes_a_slow_rule_in_bounded_memory(pipeline):
     count, size, chance = 2600, 40_000, random.Random(1)  # Faust's buffer holds 256 messages
     backlog = [

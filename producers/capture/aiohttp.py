@@ -78,6 +78,7 @@ async def _middleware(
         pairs = [p for p in pairs if p[0].lower() not in ("content-encoding", "content-length")]
     open_step.respond(response.status, http.response_headers(pairs), response.reason)
     with http.tapping(open_step):
+        http.note_version(open_step, *(response.version or (1, 1)))
         _tap(response.content, open_step)
     return response
 
@@ -141,7 +142,7 @@ async def _replayed(
         session=request._session,
         **extra,
     )
-    response.version, response.status = aiohttp.HttpVersion11, head.status
+    response.version, response.status = aiohttp.HttpVersion(*http.version(step)), head.status
     response.reason = http.reason(step)
     response._headers = CIMultiDictProxy(CIMultiDict(head.header_pairs))
     response._raw_headers = tuple(

@@ -15,8 +15,11 @@ from runreel.producers.scope import Call, Player, Scope
 from runreel.producers.tools import outcome, outcome_async
 from runreel.schemas.events import REDACTED, Ending, Http, Step, clean
 
+Pieces = Iterator[tuple[bytes, int | None]]
 _PHRASES: dict[int | None, str] = {status.value: status.phrase for status in HTTPStatus}
 _MOST_NAMES = 1000
+VERSION = "http_version"
+"""A step's attribute, such as "HTTP/2". Clients act on it, so replay must give the same."""
 _unremarkable: set[str | bytes] = set()
 """Names of request headers, as clients spell them, that need no second look."""
 
@@ -143,6 +146,16 @@ def reason(step: Step) -> str:
     )
 
 
+def note_version(step: OpenStep, major: int, minor: int) -> None:
+    if (major, minor) != (1, 1):
+        step.attributes[VERSION] = f"HTTP/{major}.{minor}"
+
+
+def version(step: Step) -> tuple[int, int]:
+    found = re.fullmatch(r"HTTP/(\d)(?:\.(\d))?", step.attributes.get(VERSION, ""))
+    return (int(found[1]), int(found[2] or 0)) if found else (1, 1)
+
+
 def head(step: Step, player: Player) -> Http:
     """The recorded status and headers. Raises what the call raised if it never got them."""
     if step.http is None or step.http.status is None:
@@ -160,16 +173,18 @@ async def head_async(step: Step, player: Player) -> Http:
     return step.http
 
 
-def body(step: Step, player: Player) -> Iterator[bytes]:
-    """The recorded pieces, and then whatever broke the stream."""
-    for piece, at_us in step.timed_pieces():
+def body(step: Step, player: Player, left: Pieces | None = None) -> Iterator[bytes]:
+    """The recorded pieces, or those that are `left`, and then whatever broke the stream."""
+    for piece, at_us in left or step.timed_pieces():
         player.clock.block_until(at_us)
         yield piece
     outcome(step, player, None)
 
 
-async def body_async(step: Step, player: Player) -> AsyncIterator[bytes]:
-    for piece, at_us in step.timed_pieces():
+async def body_async(
+    step: Step, player: Player, left: Pieces | None = None
+) -> AsyncIterator[bytes]:
+    for piece, at_us in left or step.timed_pieces():
         await player.clock.until(at_us)
         yield piece
     await outcome_async(step, player, None)

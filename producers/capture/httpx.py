@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import AsyncIterator, Iterator
+from dataclasses import replace
 from operator import itemgetter
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -129,6 +130,9 @@ class _Transport:
         phrase = response.extensions.get("reason_phrase")
         usual = phrase == b"OK" or (phrase is None and response.status_code == 200)
         step.respond(response.status_code, headers, None if usual else response.reason_phrase)
+        version = response.extensions.get("http_version", b"HTTP/1.1")
+        if isinstance(version, bytes):
+            step.attributes[http.VERSION] = version.decode("ascii", "ignore")
         if read:
             step.finish(response.content)
         else:
@@ -142,6 +146,8 @@ class _Transport:
     def _replayed(self, head: Http, step: Step, player: Player) -> Any:
         headers = [(k.encode("latin-1"), v.encode("latin-1")) for k, v in head.header_pairs]
         extensions = {"reason_phrase": http.reason(step).encode("ascii", "ignore")}
+        if version := step.attributes.get(http.VERSION):
+            extensions["http_version"] = version.encode("ascii", "ignore")
         stream = self._played(step, player)
         return self._httpx.Response(
             head.status, headers=headers, stream=stream, extensions=extensions
@@ -200,11 +206,28 @@ class _Tapped:
 
 
 class _Played:
+    """As on a connection, a second reader goes on from where the first has got to."""
+
     def __init__(self, step: Step, player: Player) -> None:
         self._step, self._player = step, player
+        self._left = iter(step.timed_pieces())
+        self._begun = False
 
     def __iter__(self) -> Iterator[bytes]:
-        return http.body(self._step, self._player)
+        return http.body(self._step, self._player, self._left)
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return http.body_async(self._step, self._player)
+        step = self._step
+        if self._begun and _may_have_skipped_draining(step):
+            step = replace(step, ending="finished")
+        self._begun = True
+        return http.body_async(step, self._player, self._left)
+
+
+def _may_have_skipped_draining(step: Step) -> bool:
+    """After `[DONE]`, AsyncOpenAI discards the rest with a second reader, but only on HTTP/1.1.
+
+    A step that has no version is played as HTTP/1.1, whatever it was.
+    """
+    unknown = step.ending == "cut_short" and http.VERSION not in step.attributes
+    return unknown and (step.response or b"")[-20:].rstrip().endswith(b"[DONE]")

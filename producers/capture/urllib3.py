@@ -14,6 +14,8 @@ from runreel.producers.recording import OpenStep
 from runreel.producers.scope import Player, active, unrecorded
 from runreel.schemas.events import Step
 
+UNREPEATABLE = "its request body is a stream that cannot be read twice"
+
 
 def patch(urllib3: ModuleType) -> None:
     original = urllib3.HTTPConnectionPool._make_request
@@ -30,11 +32,11 @@ def patch(urllib3: ModuleType) -> None:
         if scope is None or shared.is_ignored(address):
             return original(pool, conn, method, url, **options)
         headers, body = options.get("headers") or {}, options.get("body")
-        content = _content(body)
+        content = content_of(body)
         timeout = getattr(options.get("timeout"), "_read", None)
         call = shared.call(method, address, headers.items(), content, timeout)
         if body is not None and content is None:
-            call = call._replace(inexact="its request body is a stream that cannot be read twice")
+            call = call._replace(inexact=UNREPEATABLE)
         scope, call = scope.routed(call)
         if call.model:
             url, options["body"] = shared.with_model(call.model, url, content)
@@ -62,7 +64,10 @@ def patch(urllib3: ModuleType) -> None:
                 open_step.fail(error)
                 raise
             with shared.tapping(open_step):
-                _tap(response, open_step)
+                shared.note_version(open_step, *divmod(response.version or 11, 10))
+                pairs = shared.response_headers(response.headers.iteritems())
+                open_step.respond(response.status, pairs, response.reason)
+                tap(response, open_step)
         if preload:
             response._body = response.read(decode_content=options.get("decode_content", True))
         return response
@@ -70,7 +75,8 @@ def patch(urllib3: ModuleType) -> None:
     urllib3.HTTPConnectionPool._make_request = make_request
 
 
-def _content(body: Any) -> bytes | None:
+def content_of(body: Any) -> bytes | None:
+    """None for no body, and for one that could not be read again."""
     if isinstance(body, str):
         return body.encode(errors="replace")
     if isinstance(body, bytes | bytearray | memoryview):
@@ -78,11 +84,8 @@ def _content(body: Any) -> bytes | None:
     return body.getvalue()[body.tell() :] if isinstance(body, io.BytesIO) else None
 
 
-def _tap(response: Any, step: OpenStep) -> None:
+def tap(response: Any, step: OpenStep) -> None:
     """Below the decoder, at the two places where urllib3 takes bytes from the connection."""
-    step.respond(
-        response.status, shared.response_headers(response.headers.iteritems()), response.reason
-    )
     if response.length_remaining == 0:
         step.finish()
         return
@@ -93,10 +96,11 @@ def _tap(response: Any, step: OpenStep) -> None:
         response.close,
     )
 
-    def read(*args: Any, **kwargs: Any) -> Any:
-        if piece := raw_read(*args, **kwargs):
+    def read(amt: int | None = None, **options: Any) -> Any:
+        if piece := raw_read(amt, **options):
             step.add(piece)
-        if response._fp is None or response._fp.isclosed():
+        everything = amt is None and not options.get("read1")  # which leaves a file open
+        if everything or response._fp is None or response.isclosed():
             step.finish()
         return piece
 
@@ -149,14 +153,15 @@ def _replayed(
             yield b"%x\r\n%s\r\n" % (len(piece), piece) if chunked else piece
         yield b"0\r\n\r\n" * chunked
 
-    connection: Any = SimpleNamespace(makefile=lambda mode: io.BufferedReader(_Wire(wire())))
+    connection: Any = SimpleNamespace(makefile=lambda mode: io.BufferedReader(Wire(wire())))
     parsed = http.client.HTTPResponse(connection, method=method)
     parsed.begin()
+    major, minor = shared.version(step)
     return urllib3.HTTPResponse(
         body=parsed,
         headers=urllib3.HTTPHeaderDict(head.header_pairs),
         status=parsed.status,
-        version=parsed.version,
+        version=10 * major + minor,
         reason=parsed.reason,
         preload_content=False,
         decode_content=options.get("decode_content", True),
@@ -167,7 +172,9 @@ def _replayed(
     )
 
 
-class _Wire(io.RawIOBase):
+class Wire(io.RawIOBase):
+    """A file of these pieces, none of which may be empty. A read takes from one piece only."""
+
     def __init__(self, pieces: Iterator[bytes]) -> None:
         self._pieces, self._rest = pieces, memoryview(b"")
 

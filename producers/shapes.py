@@ -15,6 +15,13 @@ Begin = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Function, Watch | None
 """Given the arguments, says what to call with them and who watches."""
 
 
+class GeneratorWatch(Watch):
+    """Also hears of the errors that are raised inside a generator from outside it."""
+
+    def thrown(self, error: BaseException) -> None:
+        """By `throw` or `close`, or by the block of a `with`. The generator has yet to see it."""
+
+
 def shape_of(function: Function) -> str:
     if type(function) is FunctionType and not (
         function.__code__.co_flags & _SHAPED or vars(function)
@@ -132,6 +139,7 @@ def _generator(turn: _Turn, inner: Generator[Any, Any, Any]) -> Generator[Any, A
                 turn.watch.received()
         except BaseException as error:
             resume, sent = inner.throw, error
+            _thrown(turn.watch, error)
 
 
 async def _async_generator(
@@ -154,6 +162,12 @@ async def _async_generator(
                 turn.watch.received()
         except BaseException as error:
             resume, sent = inner.athrow, error
+            _thrown(turn.watch, error)
+
+
+def _thrown(watch: Watch, error: BaseException) -> None:
+    if isinstance(watch, GeneratorWatch):
+        watch.thrown(error)
 
 
 def _stopped(watch: Watch, sent: object, value: object) -> None:

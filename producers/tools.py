@@ -1,19 +1,24 @@
 """`tool` and `value`: calls that are recorded whole, and answered in replay without running."""
 
+import json
 import os
+import re
 from collections.abc import AsyncIterator, Callable, Collection, Generator
 from dataclasses import replace
-from typing import Any, TypeVar, overload
+from typing import Any, NamedTuple, NoReturn, TypeVar, overload
 
 from runreel.errors import RunreelError
 from runreel.producers import process, shapes
 from runreel.producers.recording import OpenStep, encode
 from runreel.producers.scope import REPLAYING, Call, Player, Scope, Watch, active, current, replays
 from runreel.producers.shapes import Function
-from runreel.schemas.events import Step
+from runreel.schemas.events import REDACTED, Step, clean
 
 F = TypeVar("F", bound=Function)
 T = TypeVar("T")
+_MOST_THROWS = 100
+_LONGEST_MESSAGE = 100_000  # characters
+_ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 
 
 @overload
@@ -101,7 +106,42 @@ def _scope_for(name: str) -> Scope | None:
     return scope
 
 
-class StepWatch(Watch):
+class _Throw(NamedTuple):
+    """An error that was raised inside a generator tool from outside: an input, like an argument.
+
+    A step has the first three fields of each in its attribute `thrown`, which a generator's always
+    has unless it was recorded before there was one. The messages are in `progress`, to be redacted.
+    """
+
+    after: int
+    """How many items the tool had yielded."""
+    type: str
+    passed: bool
+    """The tool let this very error out again."""
+    message: str
+
+    @staticmethod
+    def of(error: BaseException, after: int) -> "_Throw":
+        try:  # a cancellation's message names tasks, and says nothing to a tool
+            message = str(error)[:_LONGEST_MESSAGE] if isinstance(error, Exception) else ""
+        except Exception:
+            message = ""
+        return _Throw(after, clean(type(error).__qualname__), False, clean(message))
+
+    def fits(self, other: "_Throw") -> bool:
+        """Whether the other is the same error, apart from addresses and what redaction hid."""
+        first, *others = _ADDRESS.sub("", self.message).split(REDACTED)
+        pattern = re.escape(first) + "".join(f"(?>.+?{re.escape(each)})" for each in others[:-1])
+        pattern += "".join(f".+{re.escape(last)}" for last in others[-1:])
+        same = re.fullmatch(pattern, _ADDRESS.sub("", other.message), re.DOTALL)
+        return self.type == other.type and bool(same)
+
+
+class StepWatch(shapes.GeneratorWatch):
+    _items = 0
+    _throws: tuple[_Throw, ...] = ()
+    _handling: BaseException | None = None
+
     def __init__(self, step: OpenStep, scope: Scope) -> None:
         self.step = step
         lane = scope.lane.inside(step.seq)
@@ -111,14 +151,26 @@ class StepWatch(Watch):
         self.step.attributes["shape"] = shape
         if shape != shapes.COROUTINE:
             self.step.form, self.step.answered = "values", True
+            self.step.attributes["thrown"] = "[]"
+
+    def thrown(self, error: BaseException) -> None:
+        if self.step.recording.over:  # the step has been sent, or is about to be
+            return
+        if len(self._throws) == _MOST_THROWS:
+            self.step.inexact = f"more than {_MOST_THROWS} errors were thrown into it"
+            return
+        self._handling = error
+        self._keep(*self._throws, _Throw.of(error, self._items))
 
     def yielded(self, item: object) -> None:
+        self._items, self._handling = self._items + 1, None
         self.step.add(self._encode(item) + b"\n")
 
     def received(self) -> None:
         self.step.inexact = "values were sent into it"
 
     def returned(self, value: object) -> None:
+        self._handling = None
         if self.step.form == "value":
             self.step.finish(self._encode(value))
             return
@@ -127,7 +179,18 @@ class StepWatch(Watch):
         self.step.finish()
 
     def raised(self, error: BaseException) -> None:
+        thrown, self._handling = self._handling, None
+        # Python turns these two into a RuntimeError as they leave a generator.
+        stops = isinstance(thrown, StopIteration | StopAsyncIteration)
+        if error is thrown or (stops and type(error) is RuntimeError and error.__cause__ is thrown):
+            self._keep(*self._throws[:-1], self._throws[-1]._replace(passed=True))
         self.step.fail(error)
+
+    def _keep(self, *throws: _Throw) -> None:
+        self._throws = throws
+        self.step.attributes["thrown"] = json.dumps([each[:3] for each in throws])
+        if any(messages := [each.message for each in throws]):
+            self.step.attributes["progress"] = json.dumps(messages, ensure_ascii=False)
 
     def _encode(self, value: object) -> bytes:
         """At once, because the agent may go on to change it."""
@@ -162,17 +225,79 @@ class _Answer:
         return await outcome_async(step, self._player, self._near)
 
     def _generator(self, step: Step) -> Generator[Any, Any, Any]:
-        for piece, at_us in step.timed_pieces():
-            self._player.clock.block_until(at_us)
-            yield self._player.value(piece, self._near)
+        throws, clock = _Throws(step, self._player), self._player.clock
+        for count, (piece, at_us) in enumerate(step.timed_pieces(), 1):
+            clock.block_until(at_us)
+            item = self._player.value(piece, self._near)
+            try:
+                yield item
+            except BaseException as error:
+                if not throws.passes(error, count):
+                    continue
+                if isinstance(error, Exception) and throws.known:
+                    clock.block_until(step.ended_us)
+                raise
+            if call := throws.missed(count):
+                self._player.answer(call, self._scope)
         return outcome(step, self._player, self._near)
 
     async def _async_generator(self, step: Step | None) -> AsyncIterator[Any]:
         step = step or await self._player.answer_async(self._call, self._scope)
-        for piece, at_us in step.timed_pieces():
-            await self._player.clock.until(at_us)
-            yield self._player.value(piece, self._near)
+        throws, clock = _Throws(step, self._player), self._player.clock
+        for count, (piece, at_us) in enumerate(step.timed_pieces(), 1):
+            await clock.until(at_us)
+            item = self._player.value(piece, self._near)
+            try:
+                yield item
+            except BaseException as error:
+                if not throws.passes(error, count):
+                    continue
+                if isinstance(error, Exception) and throws.known:
+                    await clock.until(step.ended_us)
+                raise
+            if call := throws.missed(count):
+                await self._player.answer_async(call, self._scope)
         await outcome_async(step, self._player, self._near)
+
+
+class _Throws:
+    """Holds replayed code to the errors that the recorded run threw into one generator tool."""
+
+    def __init__(self, step: Step, player: Player) -> None:
+        self._step, self._player = step, player
+        self.known = "thrown" in step.attributes
+        rows = json.loads(step.attributes.get("thrown", "[]"))
+        messages = json.loads(step.attributes.get("progress", "[]")) or [""] * len(rows)
+        self._recorded = {
+            after: _Throw(after, kind, passed, str(message))
+            for (after, kind, passed), message in zip(rows, messages, strict=False)
+        }
+
+    def passes(self, error: BaseException, after: int) -> bool:
+        """Whether the tool lets this error out again. Diverges if the recording does not show."""
+        recorded, thrown = self._recorded.get(after), _Throw.of(error, after)
+        if recorded and recorded.fits(thrown):
+            unfinished = self._step.ending != "finished" and after == len(self._step.pieces)
+            return recorded.passed or (unfinished and not isinstance(error, Exception))
+        if self.known and isinstance(error, Exception):
+            self._unanswered(thrown, recorded)
+        return True  # it is being closed or cancelled, or the replay has stopped
+
+    def missed(self, after: int) -> Call | None:
+        """For a tool that goes on where it was thrown an error, a call that no step can answer.
+
+        It is a new call like any other, so a failure that no longer happens can be `cleared`.
+        """
+        recorded = self._recorded.get(after)
+        if recorded is None or (recorded.passed and self._step.ending != "finished"):
+            return None  # closed or cancelled here, which the step's own ending says
+        return Call("tool", f"{self._step.name} going on with no {recorded.type}", None)
+
+    def _unanswered(self, thrown: _Throw, recorded: _Throw | None) -> NoReturn:
+        had = f"a different {recorded.type}" if recorded and recorded.type == thrown.type else None
+        had = had or (recorded.type if recorded else "no error")
+        reason = f"{thrown.type} was thrown into it, where the recorded run threw {had}"
+        self._player.overran(replace(self._step, ending="cut_short", inexact=reason))
 
 
 def outcome(step: Step, player: Player, near: object) -> Any:

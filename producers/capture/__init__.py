@@ -17,6 +17,7 @@ _CALLS = {
     "aiohttp": "aiohttp",
     "httpx": "httpx",
     "httpx2": "httpx",
+    "requests.sessions": "requests",
     "urllib3": "urllib3",
     "agents.tool": "openai_agents",
     "langchain_core.tools.base": "langchain",

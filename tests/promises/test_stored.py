@@ -119,7 +119,7 @@ def reading(user, address, recipes, chosen):
         "trajectories": user.trajectories(ids(user, f"{old} and service = 'shop'")),
         "runs": by("run_id", user.rows("runs")),
         "runs as text": named(user.command("runs", "--where", "failed")),
-        "show": [user.rows("show", run_id) for run_id in (crash, fork)],
+        "show": {run_id: user.rows("show", run_id)[0] for run_id in (crash, fork)},
         "show as text": [named(user.command("show", crash, how)) for how in ("--full", "--html")],
         "failures": by("version", user.rows("failures", "--by", "version")),
         "clusters": by("cluster", user.rows("clusters")),
@@ -220,6 +220,10 @@ def test_a_releases_warehouse_spool_run_files_and_detector_carry_on(release, pro
 
             def read_alike():
                 expected = reading(old, old_viewer, recipes, chosen)
+                # A release's `show` also passes on later columns, which it never promised.
+                later = expected["tables"]["runs"][chosen["good"]].keys()
+                later -= stored["runs"][chosen["good"]].keys()
+                expected["show"] = without(expected["show"], *later)
                 assert lost(expected, reading(new, new_viewer, recipes, chosen)) == []
                 return expected["tables"]
 

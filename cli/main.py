@@ -22,13 +22,14 @@ from runreel.cli import (
     replaying,
     services,
     terminal,
+    verify,
     viewing,
 )
 from runreel.errors import RunreelError, needs_extra
 
 _GROUPS = (
     *(services, receiving, checking, importing, exporting, viewing, reading, analysis, flagging),
-    *(learning, replaying, maintaining, recovering),
+    *(learning, replaying, verify, maintaining, recovering),
 )
 
 

@@ -1,6 +1,7 @@
 """`replay`."""
 
 import argparse
+import math
 import os
 import sys
 from collections.abc import Generator, Iterable, Mapping
@@ -36,10 +37,14 @@ def register(commands: Commands) -> None:
     add("--good", type=count, default=0, metavar="N", help="also N good runs, to show regressions")
     add("--code-version", help="stored with the verdicts (default: the version)")
 
+    add = parser.add_argument_group("evidence").add_argument
+    add("--baseline", metavar="M:F|REVISION", help="the old code, which must reproduce each run")
+    add("--changed", metavar="WHAT", help="the fix lies outside the code, such as in this setting")
+    add("--strict", action="store_true", help="fail on `cleared` and on skipped runs too")
+    add_seal_options(parser)
+
     add = parser.add_argument_group("cohorts").add_argument
-    add("--workers", type=count, metavar="N", help="default: one a core; 0: in this process")
     add("--engine", choices=("local", "ray"), default="local")
-    add("--timeout", type=_positive, metavar="SECONDS", help="for one run (default: 60)")
     add("--resume", nargs="?", const="", metavar="REPLAY_ID", help="go on with the last replay")
     add("--all", action="store_true", help="print every run, not one of each cause")
     add("--junit", type=Path, metavar="FILE", help="also write a JUnit report")
@@ -62,6 +67,21 @@ def register(commands: Commands) -> None:
     )
     add("--max-cost", type=float, metavar="USD", help="for all forks together (default: 1)")
     add("--max-calls", type=count, metavar="N", help="live calls in one fork (default: 100)")
+
+
+def add_seal_options(parser: argparse.ArgumentParser) -> None:
+    """Where the code runs, and what it may touch."""
+    add = parser.add_argument_group("workers and the seal").add_argument
+    add("--workers", type=count, metavar="N", help="default: one a core; 0: in this process")
+    add("--isolate", action="store_true", help="give each run a new process")
+    add("--timeout", type=_positive, metavar="SECONDS", help="for one run (default: 60)")
+    add(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="let a host[:port], path or program through the seal, or `all`",
+    )
 
 
 def replay(options: Options) -> int:
@@ -91,14 +111,24 @@ def _replay(options: Options, bisecting: bool) -> int:
         raise RunreelError(
             "give one of: run ids, --where (such as --where failed), --cluster, --from"
         )
-    plan = Plan(settings.load(), options.agent, options.check, options.timeout or TIMEOUT_SECONDS)
     engine = _engine(options)
+    # A fork waits for a real model, and whoever replays one run at a terminal can stop it.
+    is_attended = engine.fork or (len(options.run_ids) == 1 and not options.good and os.isatty(0))
+    plan = Plan(
+        settings.load(),
+        options.agent,
+        options.check,
+        options.timeout or (math.inf if is_attended else TIMEOUT_SECONDS),
+        baseline=options.baseline,
+        changed=options.changed,
+    ).allowing(options.allow)
     left, earlier, results = (_of_files if options.paths else _of_warehouse)(options, plan, engine)
-    printer = Printer(left * (engine.fork.times if engine.fork else 1), options.json, options.all)
+    expected = left * (engine.fork.times if engine.fork else 1)
+    printer = Printer(expected, options.json, options.all, options.strict)
     with ExitStack() as stack:
-        report = (
-            stack.enter_context(closing(junit.Report(options.junit))) if options.junit else None
-        )
+        report = None
+        if options.junit:
+            report = stack.enter_context(closing(junit.Report(options.junit, options.strict)))
         for row in earlier:
             printer.recall(row)
             if report:
@@ -129,10 +159,14 @@ def _engine(options: Options) -> "Engine":
     fork = ForkPlan(**asked) if asked or options.fork else None
     if options.engine == "ray" and (fork or options.paths):
         raise RunreelError("Ray replays stored runs; forks and --from run on this machine")
-    # One run at a terminal stays in this process, where a breakpoint works.
-    debugging = len(options.run_ids) == 1 and not (options.good or options.timeout) and os.isatty(0)
-    workers = 0 if debugging and options.workers is None else options.workers
-    return Engine(workers, ray=options.engine == "ray", fork=fork)
+    stays = options.workers is None and not options.isolate and _under_a_debugger()
+    workers = 0 if stays else options.workers
+    return Engine(workers, options.engine == "ray", fork, options.isolate)
+
+
+def _under_a_debugger() -> bool:
+    """pdb, or the one in VS Code and PyCharm, whose breakpoints a worker would not have."""
+    return "pydevd" in sys.modules or getattr(sys.gettrace(), "__module__", None) == "bdb"
 
 
 def _of_warehouse(options: Options, plan: "Plan", engine: "Engine") -> Started:

@@ -34,6 +34,8 @@ def lines(run: Row, steps: Sequence[Row], full: bool) -> Iterator[str]:
     }
     for label, text in about.items():
         yield from _field("", label, text or None, width, full)
+    for crossing in run["uncaptured"] or ():
+        yield from _field("", "missed", f"not captured: {crossing}", width, full)
     for flag in run["flag_details"]:
         place = f" at step {flag['step']}" if flag["step"] else ""
         text = f"{flag['rule']} ({flag['severity']}){place}: {flag['evidence']}"

@@ -8,6 +8,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from runreel.cli import terminal
+from runreel.replayer.rows import remarks
 from runreel.replayer.tally import Tally
 
 _SHOWN = 200  # characters of an output
@@ -15,9 +16,9 @@ _FEW_RUNS, _SHOWN_CAUSES = 20, 20
 
 
 class Printer:
-    def __init__(self, expected: int, json: bool, every: bool) -> None:
+    def __init__(self, expected: int, json: bool, every: bool, strict: bool = False) -> None:
         self._expected, self._json, self._every = expected, json, every
-        self._tally, self._done = Tally(), 0
+        self._tally, self._done = Tally(strict), 0
         self._out, self._redraws = sys.stdout, sys.stderr.isatty() and not (json or every)
         self._began = self._told_at = time.monotonic()
 
@@ -49,6 +50,8 @@ class Printer:
             terminal.say(f"and {len(groups) - _SHOWN_CAUSES} more causes; --all prints every run")
         cost = self._tally.cost_usd
         spent = "" if cost is None else f"; live calls cost ${cost:.3g}"
+        for caveat in self._tally.caveats():
+            terminal.note(f"runreel: {caveat}")
         terminal.note(tally(self._tally.verdicts) + spent)
         return self._tally
 
@@ -81,6 +84,7 @@ def describe(row: Mapping[str, Any]) -> str:
         if text is not None and not (reason and text in reason):
             cut = "…" if len(text) > _SHOWN else ""
             lines.append(f"  {label}: {terminal.cell(text[:_SHOWN])}{cut}")
+    lines += [f"  {terminal.cell(line)}" for line in remarks(row)]
     if row["fork_run_id"]:
         lines.append(f"  fork: {row['fork_run_id']}")
     return "\n".join(lines)

@@ -5,20 +5,23 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from runreel.producers import credentials, packing
+from runreel.producers import credentials, endings, packing
 from runreel.producers.backlog import Parcel
 from runreel.producers.ids import now_us
 from runreel.producers.scope import unrecorded
 from runreel.producers.storing import Store
 from runreel.producers.tally import Tally, carrying
+from runreel.producers.watch.tool_results import UnrecordedTools
+from runreel.producers.watch.uncaptured import Uncaptured
 from runreel.schemas.events import Event, Heartbeat, Label, RunEnded, RunStarted, Step
 from runreel.settings import MIB, Settings
 
 log = logging.getLogger("runreel")
 _WRITE_SECONDS = 0.2
 _PORTION_BYTES = 4 * MIB  # packing copies what it packs, so a long queue goes a little at a time
+_NO_ROOM = "there is no room in the spool, nor within max_buffer_bytes"
 _Queued = Event | Callable[[], Step]
 
 
@@ -26,6 +29,8 @@ _Queued = Event | Callable[[], Step]
 class _OpenRun:
     packer: packing.Packer
     heard_at: float
+    tools: UnrecordedTools = field(default_factory=UnrecordedTools)
+    unrecorded_tools: list[str] = field(default_factory=list)
 
 
 class Outbox:
@@ -43,6 +48,7 @@ class Outbox:
         self._lost = False
         self._unended: set[str] = set()
         self._runs: dict[str, _OpenRun] = {}
+        self._uncaptured: dict[str, Uncaptured] = {}
         self._store = Store(settings, self.tally)
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._work, name="runreel-spool", daemon=True)
@@ -61,6 +67,7 @@ class Outbox:
             event = self._fitted(event)
         if self._queued_bytes > 2 * limit:
             self._drop(1, "the disk is not keeping up")
+            self._uncaptured.pop(run_id, None)
         else:
             size = packing.payload_size(event)
             with self._counting:
@@ -88,6 +95,17 @@ class Outbox:
         self._queue.append((run_id, step, size))
         if self._stopped.is_set():
             self._write_quietly()
+
+    def put_ended(self, run_id: str, ended: RunEnded, uncaptured: Uncaptured) -> None:
+        """Leaves it to the writing thread to add the run's crossings and code."""
+        self._uncaptured[run_id] = uncaptured
+        self.put(run_id, ended)
+
+    def put_packed(self, parcel: Parcel) -> None:
+        """Store messages that were redacted and packed elsewhere. It waits for the disk."""
+        with self.writing, unrecorded():
+            if not self._store.add(parcel):
+                self._drop(parcel.events, _NO_ROOM)
 
     def fault(self, what: str, events: int = 0, payloads: int = 0) -> None:
         self.tally.add(what, events, payloads)
@@ -172,7 +190,7 @@ class Outbox:
             else:
                 count += _counted(events)
                 reported += report
-        reason = "there is no room in the spool, nor within max_buffer_bytes"
+        reason = _NO_ROOM
         try:
             if not messages or self._store.add(Parcel(messages, count)):
                 return
@@ -193,13 +211,26 @@ class Outbox:
         elif any(isinstance(event, RunStarted) for event in events):
             self._runs[run_id] = run
         ready = run.packer.prepared(events)
+        for event in ready if self.settings.watch else ():
+            if isinstance(event, Step):
+                run.unrecorded_tools += run.tools.see(event)
         while run.packer.refusals:
             self.fault(f"an event lost its payload: {run.packer.refusals.pop()}", payloads=1)
         for at, event in enumerate(ready):
             if isinstance(event, RunEnded) and not report:
                 report += self.tally.take_report()
-                ready[at] = carrying(event, report)
+                ready[at] = carrying(self._completed(run_id, run, event), report)
         return run.packer.messages(ready)
+
+    def _completed(self, run_id: str, run: _OpenRun, ended: RunEnded) -> RunEnded:
+        uncaptured = self._uncaptured.pop(run_id, None)
+        if uncaptured is None:
+            return ended
+        try:
+            return endings.completed(ended, uncaptured, run.packer.redactor, run.unrecorded_tools)
+        except Exception as error:
+            self.fault(f"a run's crossings and code were not recorded: {type(error).__name__}")
+            return ended
 
     def _drop_packed(self, by_run: dict[str, list[Event]], report: Counter[str], why: str) -> None:
         self.tally.put_back(report)

@@ -55,7 +55,7 @@ class Packer:
     def __init__(self, run_id: str, settings: Settings, secrets: Sequence[str] = ()) -> None:
         self.run_id, self._settings = run_id, settings
         self._deltas: defaultdict[str, DeltaWriter] = defaultdict(DeltaWriter)  # by source
-        self._redactor = Redactor(settings, secrets)
+        self.redactor = Redactor(settings, secrets)
         self.refusals: list[str] = []
 
     def pack(self, events: Iterable[Event]) -> list[tuple[bytes, bytes]]:
@@ -65,9 +65,9 @@ class Packer:
     def prepared(self, events: Iterable[Event]) -> list[Event]:
         """Within the limits and redacted. `refusals` gains a reason for each lost payload."""
         events = [self._within_limit(event) for event in events]
-        for event in events if self._redactor.learns else ():
+        for event in events if self.redactor.learns else ():
             with suppress(Exception):  # so that a value is also hidden in the events before its own
-                scrubbing.scrubbed(event, self._redactor)
+                scrubbing.scrubbed(event, self.redactor)
         return [self._scrubbed(event) for event in events]
 
     def forget_requests(self) -> None:
@@ -100,7 +100,7 @@ class Packer:
 
     def _scrubbed(self, event: Event) -> Event:
         try:
-            return scrubbing.scrubbed(event, self._redactor)
+            return scrubbing.scrubbed(event, self.redactor)
         except Exception as error:  # its message may quote the very data
             self.refusals.append(f"redaction raised {type(error).__name__}")
             return scrubbing.emptied(event, self.refusals[-1])

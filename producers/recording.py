@@ -12,7 +12,10 @@ from typing import Protocol
 
 from runreel.producers import capture, ids, packing
 from runreel.producers.scope import Call, Opening, Scope
+from runreel.producers.watch import entry_points
+from runreel.producers.watch.uncaptured import Uncaptured
 from runreel.schemas import values
+from runreel.schemas.crossings import Crossing
 from runreel.schemas.events import (
     Ending,
     Error,
@@ -81,6 +84,9 @@ class Destination(Protocol):
     def put_later(self, run_id: str, step: Callable[[], Step], size: int) -> None:
         """`step()` may be called in any thread. `size` is about what it keeps alive."""
 
+    def put_ended(self, run_id: str, ended: RunEnded, uncaptured: Uncaptured) -> None:
+        """The event is still to be completed with the run's crossings and code."""
+
     def fault(self, what: str, events: int = 0, payloads: int = 0) -> None: ...
 
 
@@ -104,6 +110,11 @@ class Recording:
         self.unfinished: set[str] = set()
         """The lanes that have not run to their end."""
         self.attributes: dict[str, str] = {}
+        is_watched = settings.watch and entry_points.is_installed()
+        self.package = opening.entry.package
+        self.uncaptured = Uncaptured(opening.entry, outbox.fault, is_watched)
+        if opening.call.inexact:
+            self.unreplayable(f"the input of {opening.call.name}", opening.call.inexact)
         started = RunStarted(
             source=self.source,
             at_us=ids.now_us(),
@@ -157,10 +168,16 @@ class Recording:
             self._objects[id(thing)] = known
         return known[1]
 
-    def spoil(self, reason: str, events: int = 0, payloads: int = 0) -> None:
+    def spoil(self, reason: str, events: int = 0) -> None:
         """The run cannot be replayed exactly."""
         self._inexact = self._inexact or reason
-        self.outbox.fault(f"a run cannot be replayed exactly: {reason}", events, payloads)
+        self.outbox.fault(f"a run cannot be replayed exactly: {reason}", events)
+
+    def unreplayable(self, what: str, reason: str, site: str | None = None, lost: int = 0) -> None:
+        """Name a value that could not be kept, and its line, which by default is the agent's."""
+        site = site or self.uncaptured.entry.site
+        self.uncaptured.keep(Crossing("value", f"{what} ({reason})", site))
+        self.outbox.fault(f"{what} cannot be replayed exactly: {reason} ({site})", 0, lost)
 
     def claim(self, step: "OpenStep") -> bool:
         """True once for each step, for whoever is to send it."""
@@ -174,7 +191,8 @@ class Recording:
         for step in list(self._open.values()):  # a dropped stream, a thread left running
             step.finish(ending="cut_short" if step.answered else "cancelled")
         if output and output.inexact:
-            self.spoil(f"its output: {output.inexact}", payloads=packing.is_refusal(output.inexact))
+            self._inexact = self._inexact or f"its output: {output.inexact}"
+            self.unreplayable("its output", output.inexact, lost=packing.is_refusal(output.inexact))
         ended = RunEnded(
             source=self.source,
             seq=next(self._seqs),
@@ -187,7 +205,7 @@ class Recording:
             inexact=self._inexact,
             attributes=self.attributes,
         )
-        self.outbox.put(self.run_id, ended)
+        self.outbox.put_ended(self.run_id, ended, self.uncaptured)
         self._reads, self._objects = [], {}
 
     def _notes(self) -> bytes | None:
@@ -243,7 +261,9 @@ class OpenStep:
         if not recording.claim(self):
             return
         ended_us, pieces, inexact = ids.now_ns() // 1000, self._pieces[:], self.inexact
-        if inexact:
+        if inexact and self._scope.parent_seq is None:
+            recording.unreplayable(self._call.name, inexact, self._scope.origin().site)
+        elif inexact:
             recording.outbox.fault(f"{self._call.name} cannot be replayed exactly: {inexact}")
         step = partial(self._step, ended_us, pieces, response, error, ending, inexact)
         if error:

@@ -1,9 +1,10 @@
 """`agent` and `run`: where a run starts and ends."""
 
+import sys
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar, overload
 
-from runreel.producers import capture, links, process, shapes
+from runreel.producers import capture, code, links, process, shapes
 from runreel.producers.recording import (
     Recording,
     describe,
@@ -44,10 +45,11 @@ def agent(
         return lambda function: agent(function, name=name, tags=tags, ignore=ignore)  # type: ignore[call-overload]
     known_as = name or shapes.name_of(function)
     arguments = shapes.Arguments(function, ignore, defaults=False)
+    entry = code.entry_of(function)
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Function, Watch]:
         linked = links.links_for(None, None, tags)
-        return function, _open(known_as, arguments.of(args, kwargs)[0], linked, block=False)
+        return function, _open(known_as, arguments.of(args, kwargs)[0], linked, entry, block=False)
 
     return shapes.wrap(function, begin)
 
@@ -68,7 +70,8 @@ class run:
         self._links = traceparent, conversation, tags
 
     def __enter__(self) -> Run:
-        self._watch = _open(str(self._name), self._input, links.links_for(*self._links), block=True)
+        linked, entry = links.links_for(*self._links), code.entry_at(sys._getframe(1))
+        self._watch = _open(str(self._name), self._input, linked, entry, block=True)
         self._outer = current.get()
         current.set(self._watch.scope)
         self._run = self._watch.scope.run if self._watch.scope else Run("")
@@ -95,14 +98,14 @@ def current_run() -> Run | None:
     return scope.run if scope else None
 
 
-def _open(name: str, input: object, linked: links.Links, block: bool) -> Watch:
+def _open(name: str, input: object, linked: links.Links, entry: code.Entry, block: bool) -> Watch:
     request = encode(input, process.settings())
     call = Call("tool", name, request.data, None, request.inexact)
     outer, scope, conversation = current.get(), active(), linked.conversation
     if conversation is None and outer and outer.recording:
         conversation = outer.recording.conversation
     opening = Opening(
-        call, linked.tags, None if conversation is None else as_text(conversation), block
+        call, linked.tags, None if conversation is None else as_text(conversation), block, entry
     )
     if scope and scope.player:
         return scope.player.open_run(opening, scope)

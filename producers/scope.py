@@ -12,10 +12,13 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol
 
 from runreel.producers import callers, links
+from runreel.producers.code import UNKNOWN, Entry
+from runreel.producers.watch.origins import Origin, origin
 from runreel.schemas.events import ROOT_LANE, Error, Http, Kind, Step
 
 if TYPE_CHECKING:
     from runreel.producers.recording import Recording
+    from runreel.schemas.trajectory import Trajectory
 
 _MAX_LANE = 200  # characters; tasks that start their own successors would grow it without end
 
@@ -32,6 +35,15 @@ class Call(NamedTuple):
     """How long an HTTP client would wait for the next bytes."""
     model: str | None = None
     """From a fork: ask this model in place of the one that the request names."""
+
+
+class Act(NamedTuple):
+    """What the agent is about to do to the world, or read from it, without being captured."""
+
+    kind: str
+    """That of a Crossing, or `lookup` for asking whether a file exists."""
+    target: str
+    """A path is absolute, with its links followed."""
 
 
 class Lane:
@@ -106,6 +118,7 @@ class Opening(NamedTuple):
     conversation: str | None
     block: bool
     """It is a `with` block, so its input is not the arguments of a function."""
+    entry: Entry = UNKNOWN
 
 
 class ReplayStopped(BaseException):
@@ -138,6 +151,16 @@ class Clock(Protocol):
         """The same, until this future is done."""
 
 
+class Guard(Protocol):
+    """Keeps replayed code from the world."""
+
+    def crossing(self, act: Act, scope: "Scope | None") -> None:
+        """Raises unless the act may happen. Without a scope its thread belongs to no run."""
+
+    def check_wait(self, in_vain: bool) -> None:
+        """Raises if the code waits for a thread that has been stopped."""
+
+
 class Player(Protocol):
     """Answers calls from a recording. Its methods raise ReplayStopped to stop the replay."""
 
@@ -145,7 +168,17 @@ class Player(Protocol):
     def clock(self) -> Clock: ...
 
     @property
+    def guard(self) -> Guard: ...
+
+    @property
+    def run(self) -> "Trajectory": ...
+
+    @property
     def ended_us(self) -> int: ...
+
+    @property
+    def package(self) -> str:
+        """That of the agent."""
 
     @property
     def recording(self) -> "Recording | None":
@@ -191,11 +224,29 @@ class Scope:
     parent_seq: int | None = None
     framework_tool: str | None = None
     """The tool that a framework has already made a step of, which needs no second one."""
+    spawned_from: Origin | None = None
+    """The user's line that led to this lane, for a lane that runs only a library's code."""
+
+    @property
+    def package(self) -> str:
+        """That of the agent, whose code is the user's even where it is installed."""
+        owner = self.recording or self.player
+        return owner.package if owner else ""
+
+    def origin(self) -> Origin:
+        """The user's line behind the current call."""
+        came, before = origin(self.package), self.spawned_from
+        return (
+            came._replace(site=before.site, function=before.function)
+            if before and not came.site
+            else came
+        )
 
     def spawn(self, library: str | None = None) -> "Scope":
         lane = self.lane.spawn(callers.responsible()[0] if library is None else library)
+        came = self.origin() if self.parent_seq is None else None
         child = Scope(
-            self.run, self.recording, self.player, lane, self.parent_seq, self.framework_tool
+            self.run, self.recording, self.player, lane, self.parent_seq, self.framework_tool, came
         )
         if self.recording and self.parent_seq is None:
             self.recording.unfinished.add(lane.name)

@@ -5,6 +5,7 @@ from typing import Any
 from runreel.producers import capture, ids, packing, process
 from runreel.producers.scope import active, unrecorded
 from runreel.producers.tally import Faults
+from runreel.producers.watch import entry_points
 from runreel.schemas.events import Label, as_text
 
 
@@ -17,6 +18,8 @@ def init(service: str | None = None, version: str | None = None, **settings: Any
     if not (scope and scope.player):
         process.configure({"service": service, "version": version, **settings})
     capture.install(chance=process.settings().capture_chance)
+    if process.settings().watch:
+        entry_points.install()
 
 
 def label(run_id: str, name: str, value: object) -> None:

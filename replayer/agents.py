@@ -11,11 +11,6 @@ class Mismatch(Exception):
     """The agent cannot take the recorded input."""
 
 
-def package_of(agent: Function) -> str:
-    module: str = getattr(getattr(agent, "func", agent), "__module__", None) or "__main__"
-    return module if module.startswith("runreel.") else module.partition(".")[0]
-
-
 def arguments(
     agent: Function, recorded: Any, block: bool
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -101,7 +101,7 @@ class CohortReplay:
             return engines.replay(warehouse.packed(run_ids), plan, warehouse.fetch, engine)
         with needs_extra("--engine ray"):
             from runreel.replayer import on_ray
-        return on_ray.replay(warehouse, run_ids, plan, engine.workers)
+        return on_ray.replay(warehouse, run_ids, plan, engine)
 
     def _left(self, columns: str, ending: str) -> Iterator[Row]:
         sql, parameters = self._cohort.query()

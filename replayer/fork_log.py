@@ -5,9 +5,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from runreel.producers import process
+from runreel.producers import credentials, endings, process
+from runreel.producers.backlog import Parcel
+from runreel.producers.code import Entry
+from runreel.producers.packing import Packer
 from runreel.producers.recording import Recording
 from runreel.producers.scope import Call, Opening, Scope
+from runreel.producers.watch.uncaptured import Uncaptured
 from runreel.schemas.events import Event, RunEnded, RunStarted, Step
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.settings import Settings
@@ -19,6 +23,7 @@ class ForkLog:
     def __init__(
         self,
         origin: Trajectory,
+        entry: Entry,
         settings: Settings,
         parent_run_id: str | None,
         on_step: Callable[[Step], None],
@@ -28,7 +33,7 @@ class ForkLog:
         self._events: list[Event] = []
         self._played: list[Step] = []
         self._recalled: list[list[Any]] = []
-        opening = Opening(Call("tool", "", None), {}, None, block=False)
+        opening = Opening(Call("tool", "", None), {}, None, block=False, entry=entry)
         self.recording = Recording(self, opening, parent_run_id)
 
     def put(self, run_id: str, event: Event) -> None:
@@ -38,6 +43,20 @@ class ForkLog:
 
     def put_later(self, run_id: str, step: Callable[[], Step], size: int) -> None:
         self.put(run_id, step())
+
+    def put_ended(self, run_id: str, ended: RunEnded, uncaptured: Uncaptured) -> None:
+        self.put(run_id, ended)
+
+    def packed(self, shift_us: int) -> Parcel:
+        """Its messages, redacted by the rules and secrets that only this process knows."""
+        packer = Packer(self.recording.run_id, self.settings, credentials.in_environment())
+        events = [
+            endings.completed(event, self.recording.uncaptured, packer.redactor)
+            if isinstance(event, RunEnded)
+            else event
+            for event in packer.prepared(self.events(shift_us))
+        ]
+        return Parcel(packer.messages(events), len(events))
 
     def fault(self, what: str, events: int = 0, payloads: int = 0) -> None:
         process.outbox().fault(what, events, payloads)

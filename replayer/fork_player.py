@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from runreel.producers import ids, process
+from runreel.producers.code import Entry
 from runreel.producers.scope import Call, Opening, ReplayStopped, Scope, Watch, unrecorded
 from runreel.replayer import timeouts
 from runreel.replayer.fork_log import ForkLog
@@ -13,6 +14,7 @@ from runreel.replayer.fork_plan import MAX_CALLS, ForkPlan
 from runreel.replayer.player import Load, Outcome, Replay
 from runreel.replayer.purse import Purse
 from runreel.replayer.results import Divergence
+from runreel.replayer.sealing import kernel
 from runreel.schemas import values
 from runreel.schemas.deltas import BrokenDelta
 from runreel.schemas.events import Ending, Error, RunEnded, Step
@@ -41,15 +43,15 @@ class Fork(Replay):
         run: Trajectory,
         settings: Settings,
         load: Load,
-        package: str,
+        entry: Entry,
         plan: ForkPlan,
         shared: Shared,
         outer: "Fork | None" = None,
     ) -> None:
-        super().__init__(run, settings, load, package, outer)
+        super().__init__(run, settings, load, entry, outer)
         self._plan, self._shared, self._outer, self._lock = plan, shared, outer, shared.lock
         parent = outer.log.recording.run_id if outer else None
-        self.log: ForkLog = ForkLog(run, process.settings(), parent, self._finished)
+        self.log: ForkLog = ForkLog(run, entry, process.settings(), parent, self._finished)
         self.recording = self.log.recording
         self._routed: dict[int, tuple[Call, RecordedStep]] = {}
         self._estimates: list[float] = []
@@ -81,6 +83,10 @@ class Fork(Replay):
             if dialect:
                 self._pay(call, asked)
             self._shared.calls += 1
+            if call.http:
+                self.guard.model_is_live = True
+            elif kernel.in_force:
+                kernel.in_force.count_live_tools(+1)
             return call._replace(model=self._plan.model if dialect else None)
 
     def recall(self, scope: Scope, what: str, caller: str, near: float | None = None) -> Any:
@@ -100,8 +106,8 @@ class Fork(Replay):
         super().end(output, error, ending)
         if divergence := self._playback.divergence:
             output, error = None, Error(type="ForkStopped", message=divergence.reason)
-        if self.run.ended:
-            self.log.recording.attributes.update(self.run.ended.attributes)
+        if self.run.ended and "yielded" in self.run.ended.attributes:
+            self.log.recording.attributes["yielded"] = "true"
         self.log.recording.end(output, error, ending)
 
     def _match(self, call: Call, scope: Scope) -> RecordedStep | None:
@@ -157,6 +163,9 @@ class Fork(Replay):
 
     def _finished(self, step: Step) -> None:
         with self._lock, unrecorded():
+            is_tool = not (step.http or "child_run_id" in step.attributes)
+            if kernel.in_force and is_tool and step.parent_seq is None:
+                kernel.in_force.count_live_tools(-1)
             owed = self._estimates
             if owed and step.parent_seq is None and dialect_of(step, lambda: step.request or b""):
                 self._shared.purse.settle(step, owed.pop(0), self._settings)
@@ -177,7 +186,7 @@ class Fork(Replay):
             plan = self._plan
             if plan.from_step or plan.results:  # those numbers are of the outer run's steps
                 plan = replace(plan, from_step=len(run.steps) + 1, results={})
-            child = Fork(run, self._settings, self._load, self._package, plan, self._shared, self)
+            child = Fork(run, self._settings, self._load, opening.entry, plan, self._shared, self)
             place = self.log.recording.begin(opening.call._replace(inexact=None), scope)
             place.attributes["child_run_id"] = child.log.recording.run_id
 

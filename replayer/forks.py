@@ -1,14 +1,14 @@
 """Runs forks, stores them, and judges each against the run that it came from."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 
-from runreel.producers import bodies, ids, process, sdk
-from runreel.replayer import agents, runner, verdicts
+from runreel.producers import bodies, code, ids
+from runreel.producers.backlog import Parcel
+from runreel.replayer import runner, verdicts
 from runreel.replayer.fork_plan import ForkPlan
 from runreel.replayer.fork_player import Fork, Shared
 from runreel.replayer.plans import Fetch, Item, Plan
-from runreel.replayer.player import Load
 from runreel.replayer.purse import Purse
 from runreel.replayer.results import Result
 from runreel.schemas import values
@@ -19,49 +19,42 @@ from runreel.stream import derive
 from runreel.stream.signatures import signature
 
 
-def fork_all(
-    items: Iterable[Item], plan: Plan, wanted: ForkPlan, fetch: Fetch
-) -> Generator[Result, None, None]:
-    """One after another in this process, so that one cap holds them all."""
-    purse = Purse(wanted.max_cost, plan.settings.prices)
-    try:
-        for item in items:
-            run, load = plan.open(item, fetch)
-            if reason := run.unreplayable or wanted.obstacle(run):
-                yield runner.unreplayable(run, reason)
-                continue
-            for _ in range(wanted.times):
-                result = _fork(run, load, plan, wanted, purse)
-                yield plan.signed(run, result)
-                if result.fork_run_id is None:  # nothing was live, so it would be the same again
-                    break
-    finally:
-        sdk.flush()
-
-
-def _fork(run: Trajectory, load: Load, plan: Plan, wanted: ForkPlan, purse: Purse) -> Result:
+def fork_once(
+    item: Item,
+    plan: Plan,
+    wanted: ForkPlan,
+    fetch: Fetch,
+    purse: Purse,
+    keep: Callable[[Parcel], None],
+) -> Result:
+    """`keep` stores the fork's messages. The verdict is still to be controlled."""
+    run, load = plan.open(item, fetch)
+    if reason := run.unreplayable or wanted.obstacle(run):
+        return runner.unreplayable(run, reason)
     agent, check = plan.code_for(run)
     shared, spent = Shared(purse), purse.spent
-    fork = Fork(run, plan.settings, load, agents.package_of(agent), wanted, shared)
+    fork = Fork(run, plan.settings, load, code.entry_of(agent), wanted, shared)
     played = runner.play(fork, agent, plan.settings)
     fork.end(None, None, "finished")  # if the code never got to end its run
     playback = fork.playback()
     if playback.inexact or not (shared.shift_us is not None or wanted.results):
-        return runner.conclude(fork, played, check)
+        return plan.signed(run, runner.conclude(fork, played, check))
 
     shift_us = ids.now_us() - fork.clock.now_us if shared.shift_us is None else shared.shift_us
     fork_run_id = None
     if shared.calls or not playback.divergence:
         fork_run_id = fork.log.recording.run_id
         for log in shared.logs:
-            for event in log.events(shift_us):
-                process.outbox().put(log.recording.run_id, event)
+            keep(log.packed(shift_us))
     events = [_readable(event, plan.settings) for event in fork.log.events(shift_us)]
     new = derive.flagged(derive.trajectory(fork.log.recording.run_id, events), plan.settings)
     result = runner.conclude(
         fork, played, check, lambda accepted: _judge(run, new, playback, accepted, plan.settings)
     )
-    return replace(result, unused=(), fork_run_id=fork_run_id, cost_usd=purse.spent - spent)
+    if result.changes is not None and (wanted.from_step or wanted.model or wanted.results):
+        result = replace(result, changes=(*result.changes, "the fork's options"))
+    result = replace(result, unused=(), fork_run_id=fork_run_id, cost_usd=purse.spent - spent)
+    return plan.signed(run, result)
 
 
 def _judge(

@@ -19,7 +19,8 @@ _KINDS = {"unreplayable": "skipped", "hung": "error", "crashed": "error"}
 class Report:
     """Cases wait in a temporary file, since their counts come first."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, strict: bool = False) -> None:
+        self._strict, self._kinds = strict, _KINDS | ({"unreplayable": "failure"} if strict else {})
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = path.open("wb")
@@ -32,7 +33,11 @@ class Report:
         verdict, seconds = row["verdict"], f"{row['duration_ms'] / 1000:.3f}"
         name = " ".join(filter(None, [row["run_id"], row["fork_run_id"]]))
         case = ElementTree.Element("testcase", classname="runreel", name=_text(name), time=seconds)
-        kind = None if passes(verdict, row["failed"]) else _KINDS.get(verdict, "failure")
+        kind = (
+            None
+            if passes(verdict, row["failed"], self._strict)
+            else self._kinds.get(verdict, "failure")
+        )
         if kind:
             why = row["reason"] or row["error"] or row["cause"] or "the check rejects it"
             detail = ElementTree.SubElement(case, kind, message=_text(f"{verdict}: {why}"[:500]))

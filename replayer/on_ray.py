@@ -12,9 +12,9 @@ from typing import Any
 import ray
 
 from runreel.errors import RunreelError, first_line
+from runreel.replayer.engines import Engine, Pool
 from runreel.replayer.plans import Plan
 from runreel.replayer.results import Result
-from runreel.replayer.workers import Pool
 from runreel.sinks.pinned import PinnedLake, Pins, pin
 from runreel.warehouse.reader import Warehouse
 
@@ -24,9 +24,9 @@ _RUNS_A_TASK = 100
 class Replayer:
     """An actor. Its pool of one isolates a run exactly as on a single machine."""
 
-    def __init__(self, plan: Plan, pins: Pins) -> None:
+    def __init__(self, plan: Plan, pins: Pins, isolate: bool) -> None:
         self._warehouse = Warehouse(plan.settings, PinnedLake(plan.settings, pins))
-        self._pool = Pool(plan, self._warehouse.fetch, 1)
+        self._pool = Pool(plan, self._warehouse.fetch, Engine(1, isolate=isolate))
 
     def replay(self, run_ids: list[str]) -> list[Result] | RunreelError:
         try:
@@ -36,9 +36,11 @@ class Replayer:
 
 
 def replay(
-    warehouse: Warehouse, run_ids: Iterable[str], plan: Plan, actors: int | None
+    warehouse: Warehouse, run_ids: Iterable[str], plan: Plan, engine: Engine
 ) -> Generator[Result, None, None]:
     """Joins the cluster that RAY_ADDRESS names, or the one on this machine. It never starts one."""
+    if plan.revision:
+        raise RunreelError("Ray's nodes have no git history, so give --baseline as module:function")
     plan = plan.portable()
     settings = replace(plan.settings, warehouse=warehouse.lake.location)
     arguments = replace(plan, settings=settings), pin(warehouse.lake, ("runs", "steps"))
@@ -47,8 +49,8 @@ def replay(
             _join(settings.home)
             cleanup.callback(ray.shutdown)
         remote: Any = ray.remote(num_cpus=1, max_restarts=-1, max_task_retries=3)(Replayer)
-        count = actors or max(int(ray.cluster_resources().get("CPU", 1)), 1)
-        started = [remote.remote(*arguments) for _ in range(count)]
+        count = engine.workers or max(int(ray.cluster_resources().get("CPU", 1)), 1)
+        started = [remote.remote(*arguments, engine.isolate) for _ in range(count)]
         for actor in started:
             cleanup.callback(ray.kill, actor)
         try:

@@ -1,7 +1,7 @@
 """What to do with each run of a cohort, in whichever process that happens."""
 
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,20 +16,17 @@ from runreel.replayer.agents import Function
 from runreel.replayer.player import Load
 from runreel.replayer.results import Result
 from runreel.replayer.runner import replay_run, unreplayable
+from runreel.replayer.sealing.allowances import Allowances
 from runreel.schemas.trajectory import Trajectory
 from runreel.settings import Settings
 from runreel.warehouse.packed import Packed
 
-Item = Packed | Path
-"""A stored run, or an exported one."""
+Item = Packed | Path | Trajectory
+"""A stored run, an exported one, or one in memory."""
 Fetch = Callable[[str], Packed]
 """Gives the stored run of a nested agent, or raises UnknownRun."""
 TIMEOUT_SECONDS = 60.0
 _NO_AGENT = "name the agent to replay: --agent module:function, or the setting `agent`"
-
-
-class Breakpoint:
-    """A worker's word that the run needs a debugger, and so the terminal."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +38,11 @@ class Plan:
     timeout: float = TIMEOUT_SECONDS
     arguments: Mapping[str, Any] = field(default_factory=dict)
     """What the caller gave to `init`, which a worker starts with."""
+    baseline: Function | str | None = None
+    """The old code, which must reproduce a run for it to be fixed: a function or a git revision."""
+    changed: str | None = None
+    """The user's word for a fix that lies outside the code."""
+    checks: bool = True
 
     def __post_init__(self) -> None:
         if not any(agent for agent, _ in self._choices()):
@@ -50,13 +52,25 @@ class Plan:
         """For another process, which imports each function by its name."""
         arguments = {k: _named(v) if callable(v) else v for k, v in process.arguments().items()}
         settings = replace(self.settings, redact_function=None)
-        return Plan(
-            settings,
-            _named(self.agent),
-            _named(self.check),
-            self.timeout,
-            arguments or self.arguments,
+        return replace(
+            self,
+            settings=settings,
+            agent=_named(self.agent),
+            check=_named(self.check),
+            arguments=arguments or self.arguments,
+            baseline=_named(self.baseline),
         )
+
+    @property
+    def revision(self) -> str | None:
+        """The baseline, if it is a git revision."""
+        is_revision = isinstance(self.baseline, str) and ":" not in self.baseline
+        return str(self.baseline) if is_revision else None
+
+    def for_baseline(self) -> "Plan":
+        """At a revision the agent has the same name as today."""
+        agent = self.agent if self.revision else self.baseline
+        return replace(self, agent=agent, check=None, baseline=None, checks=False)
 
     def load(self) -> None:
         """Import the user's code. Raises RunreelError if it cannot be."""
@@ -73,19 +87,30 @@ class Plan:
     def open(self, item: Item, fetch: Fetch) -> tuple[Trajectory, Load]:
         if isinstance(item, Path):
             return exported.read(item, self.settings)
-        return item.opened(), lambda run_id: fetch(run_id).opened()
+        run = item if isinstance(item, Trajectory) else item.opened()
+        return run, lambda run_id: fetch(run_id).opened()
 
-    def replay(self, item: Item, fetch: Fetch) -> Result:
+    def replay(
+        self, item: Item, fetch: Fetch, on_stop: Callable[[Result], None] | None = None
+    ) -> Result:
+        """The verdict is still to be controlled. `on_stop` is as for `replay_run`."""
         run, load = self.open(item, fetch)
         if run.unreplayable:
             return unreplayable(run, run.unreplayable)
         agent, check = self.code_for(run)
-        return self.signed(run, replay_run(run, agent, self.settings, load, check))
+        return self.signed(run, replay_run(run, agent, self.settings, load, check, on_stop))
 
     def packed(self, result: Result) -> Result:
         """For another process: `output` becomes the encoded pair of the output and exception."""
         pair = encode([result.output, result.exception], self.settings)
         return replace(result, output=pair.data, exception=None)
+
+    def allowing(self, names: Sequence[str]) -> "Plan":
+        """With these let through the seal, beside those in the settings."""
+        given = (names,) if isinstance(names, str) else tuple(map(str, names))
+        settings = replace(self.settings, allow=(*self.settings.allow, *given))
+        Allowances(settings.allow)  # so that a bad one is refused before any run
+        return replace(self, settings=settings)
 
     def signed(self, run: Trajectory, result: Result) -> Result:
         agent = self._choice(run.service)[0]
@@ -95,7 +120,7 @@ class Plan:
 
     def _choice(self, service: str | None) -> tuple[Function | str | None, Function | str | None]:
         own = self.settings.for_service(service)
-        return self.agent or own.agent, self.check or own.check
+        return self.agent or own.agent, (self.check or own.check) if self.checks else None
 
     def _choices(self) -> list[tuple[Function | str | None, Function | str | None]]:
         return [self._choice(service) for service in (None, *self.settings.services)]

@@ -7,17 +7,21 @@ from typing import Any, NoReturn, cast
 
 from runreel.errors import UnknownRun
 from runreel.producers import credentials, process, scrubbing
+from runreel.producers.code import Entry
 from runreel.producers.recording import Recording
 from runreel.producers.redaction import Redactor
 from runreel.producers.runs import RunWatch
 from runreel.producers.scope import Call, Opening, ReplayStopped, Run, Scope, Watch, unrecorded
+from runreel.producers.watch.origins import origin
 from runreel.replayer import timeouts, verdicts
 from runreel.replayer.clock import VirtualClock
 from runreel.replayer.matching import Matcher
 from runreel.replayer.notes import Notes
 from runreel.replayer.results import Divergence
-from runreel.replayer.sites import call_site
+from runreel.replayer.sealing.allowances import Allowances, flag_for
+from runreel.replayer.sealing.guard import Guard
 from runreel.schemas import values
+from runreel.schemas.crossings import Crossing
 from runreel.schemas.deltas import BrokenDelta
 from runreel.schemas.events import Ending, Error, RunEnded, Step
 from runreel.schemas.trajectory import RecordedStep, Trajectory
@@ -37,11 +41,23 @@ class Replay:
         run: Trajectory,
         settings: Settings,
         load: Load,
-        package: str,
+        entry: Entry,
         outer: "Replay | None" = None,
     ) -> None:
         assert run.started and run.ended
-        self.run, self._settings, self._load, self._package = run, settings, load, package
+        self.run, self._settings, self._load = run, settings, load
+        self.entry = entry
+        """The function that stands for the recorded one."""
+        self.has_other_input = False
+        """Whether code around that function has changed its arguments."""
+        self.package: str = outer.package if outer else entry.package
+        self.guard: Guard = (
+            outer.guard if outer else Guard(self.package, Allowances(settings.allow), self._sealed)
+        )
+        self.family: list[Replay] = outer.family if outer else []
+        """The outermost replay, and those of all its nested agents so far."""
+        self.family.append(self)
+        self.on_stop: Callable[[], None] = lambda: None
         self.scope = Scope(Run(run.run_id, replaying=True), player=self)
         self.entered = outer is not None
         """Whether the code has opened the run that stands for the recorded one."""
@@ -140,7 +156,9 @@ class Replay:
         children = {s.name for s in self._matcher.steps if "child_run_id" in s.event.attributes}
         same_name = started is not None and started.agent == name
         if not self.entered and (same_name or not (name in children or self._matcher.used)):
-            self.entered = True
+            self.entered, self.entry = True, opening.entry
+            if started and started.input and not opening.block:
+                self.has_other_input = not verdicts.is_among(started.input, [opening.call.request])
             return Outcome(self._settings, replace(scope), self.end)
         return self._open_child(opening, scope)
 
@@ -167,7 +185,17 @@ class Replay:
         raise ReplayStopped(f"run {self.run.run_id} diverged {self._playback.divergence}")
 
     def site(self) -> str | None:
-        return call_site(self._package)
+        return origin(self.package).site
+
+    def _sealed(self, attempt: Crossing) -> None:
+        """Whatever the code does next, and whatever it did before, it has not cleared a failure."""
+        reason = (
+            f"the seal stopped it; {attempt.remedy}, or let it through with {flag_for(attempt)}"
+        )
+        with self._lock:
+            self._note(Divergence(None, attempt.what, attempt.site, reason), may_clear=False)
+            self._playback.may_clear = False
+        self.on_stop()
 
     @property
     def _stopped(self) -> bool:
@@ -212,10 +240,13 @@ class Replay:
 
     def _overrun(self, step: Step) -> Divergence:
         recorded = next(each for each in self.run.steps if _is(each.event, step))
-        reason = {
-            "cancelled": "the recorded run stopped waiting for this call, so it has no answer",
-            "cut_short": "the recorded run stopped reading this stream here",
-        }[step.ending]
+        reason = (
+            step.inexact
+            or {
+                "cancelled": "the recorded run stopped waiting for this call, so it has no answer",
+                "cut_short": "the recorded run stopped reading this stream here",
+            }[step.ending]
+        )
         return Divergence(recorded.number, f"{recorded.kind} {recorded.name}", self.site(), reason)
 
     def _stuck(self) -> None:
@@ -246,7 +277,7 @@ class Replay:
         step = self._take(opening.call, scope)
         if isinstance(step, Divergence):
             self._hold_back(step)
-        child = Replay(self._nested_run(step), self._settings, self._load, self._package, self)
+        child = Replay(self._nested_run(step), self._settings, self._load, opening.entry, self)
 
         def ended(output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
             child.end(output, error, ending)

@@ -1,6 +1,6 @@
 """Keeps forks within what the user will spend on them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from runreel.producers import bodies
@@ -21,6 +21,8 @@ class Purse:
     cap: float
     prices: Mapping[str, str] = field(default_factory=dict)
     spent: float = 0.0
+    tell: Callable[[float], None] = lambda spent: None
+    """Hears each new total, so that it outlives a worker that dies."""
 
     def estimate(self, call: Step, model: str) -> float | None:
         """None if the model has no price."""
@@ -33,13 +35,13 @@ class Purse:
         """False if that would pass the cap."""
         if self.spent + estimate > self.cap:
             return False
-        self.spent += estimate
+        self._add(estimate)
         return True
 
     def settle(self, step: Step, estimate: float, settings: Settings) -> None:
         """The estimate stands for a reply that reports no usage."""
         if step.http and (step.http.status or 0) >= 400:
-            self.spent -= estimate
+            self._add(-estimate)
             return
         try:
             step = bodies.decoded(step, settings.max_payload_bytes)
@@ -47,4 +49,8 @@ class Purse:
             return
         (reading,) = read_steps(derive.trajectory("", [step]), self.prices)
         if reading.usage and reading.usage.cost_usd is not None:
-            self.spent += reading.usage.cost_usd - estimate
+            self._add(reading.usage.cost_usd - estimate)
+
+    def _add(self, amount: float) -> None:
+        self.spent += amount
+        self.tell(self.spent)

@@ -10,26 +10,40 @@ import os
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
-from runreel.errors import RunreelError, needs_extra
+from runreel.errors import RunreelError, UnknownRun, needs_extra
 
 if TYPE_CHECKING:
+    from runreel.replayer.engines import Pool
+    from runreel.replayer.plans import Plan
     from runreel.replayer.results import Result
     from runreel.schemas.trajectory import Trajectory
+    from runreel.settings import Settings
 
 VERDICT = "runreel_verdict"
 """The property that carries a test's verdict, to the summary and to JUnit."""
+_CAVEAT = "runreel_caveat"
 _SUFFIX = ".run.json"
-_FUNCTIONS = {
-    "agent": "the agent that run files are replayed through",
-    "check": "a function that says whether a replayed run's output is good",
+_TEXTS = {
+    "agent": ("MODULE:FUNCTION", "the agent that run files are replayed through"),
+    "check": ("MODULE:FUNCTION", "a function that says whether a replayed run's output is good"),
+    "baseline": ("M:F|REVISION", "the old code, which must reproduce a run for it to be fixed"),
+    "changed": ("WHAT", "the fix lies outside the code, such as in this setting"),
 }
+_SWITCHES = {
+    "workers": "replay in a worker process, which the kernel seals",
+    "isolate": "replay each run in a new worker process",
+    "strict": "fail a run that is only cleared, or that would be skipped",
+}
+_ALLOW = "let a host[:port], path or program through the seal, or `all`"
+_POOLS = pytest.StashKey[dict[object, "Pool"]]()
 _SHOWN = 500  # characters of a line
 _FRAMES = 10
 _MACHINERY = ("runreel.replayer.", "runreel.producers.", "runreel.schemas.", "asyncio.")
@@ -37,13 +51,23 @@ _MACHINERY = ("runreel.replayer.", "runreel.producers.", "runreel.schemas.", "as
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("runreel", "replaying exported runs")
-    for name, text in _FUNCTIONS.items():
-        group.addoption(f"--runreel-{name}", metavar="MODULE:FUNCTION", help=text)
-        parser.addini(f"runreel_{name}", f"{text}, as module:function")
+    for name, (form, text) in _TEXTS.items():
+        group.addoption(f"--runreel-{name}", metavar=form, help=text)
+        parser.addini(f"runreel_{name}", text)
+    for name, text in _SWITCHES.items():
+        group.addoption(f"--runreel-{name}", action="store_true", help=text)
+        parser.addini(f"runreel_{name}", text, type="bool", default=False)
+    group.addoption("--runreel-allow", action="append", default=[], metavar="NAME", help=_ALLOW)
+    parser.addini("runreel_allow", _ALLOW, type="linelist")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "runreel: the replay of an exported run")
+
+
+def pytest_unconfigure(config: pytest.Config) -> None:
+    for pool in config.stash.get(_POOLS, {}).values():
+        pool.close()
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -54,13 +78,17 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     """A pass can be `reproduced`, `fixed` or only `cleared`, which a row of dots does not show."""
-    verdicts = Counter(
-        value
+    properties = [
+        pair
         for outcome in ("passed", "failed", "skipped")
         for report in terminalreporter.stats.get(outcome, ())
-        for name, value in getattr(report, "user_properties", ())
-        if name == VERDICT
-    )
+        for pair in getattr(report, "user_properties", ())
+    ]
+    verdicts = Counter(value for name, value in properties if name == VERDICT)
+    for caveat, runs in Counter(value for name, value in properties if name == _CAVEAT).items():
+        terminalreporter.write_line(
+            _printable([f"runreel: {runs} run{'s' * (runs != 1)} {caveat}"])
+        )
     if verdicts:
         counts = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.most_common())
         terminalreporter.write_line(f"runreel: {counts}")
@@ -82,30 +110,68 @@ class RunTest(pytest.Item):
     def runtest(self) -> None:
         with needs_extra("replaying a run file", "replay"), _in_project(self.config.rootpath):
             from runreel import settings
-            from runreel.producers import process
-            from runreel.replayer import exported, runner
+            from runreel.replayer import exported, rows, tally
 
             configured = settings.load()
             run, load = exported.read(self.path, configured)
             if run.unreplayable:
                 self._skip(run.unreplayable)
-            own = configured.for_service(run.service)
-            agent, check = self._function("agent", own.agent), self._function("check", own.check)
-            if agent is None:
-                raise RunreelError(
-                    f"name the agent for the service {run.service!r}: --runreel-agent "
-                    "module:function, runreel_agent in pytest's ini file, or `agent` in "
-                    "runreel.toml"
-                )
-            # Importing the agent may have called `runreel.init` with more settings.
-            configured = settings.load(**process.arguments())
-            result = runner.replay_run(run, agent, configured, load, check)
+            result = self._replay(self._plan(configured, run))
             # Otherwise the code is what does not fit, as when a parameter or a class is gone.
             if result.verdict == "unreplayable" and exported.lacks_nested(run, load):
                 self._skip(result.reason or "")
+        row = rows.as_row(result)
         self.user_properties.append((VERDICT, result.verdict))
-        if not result.passed:
-            raise ReplayFailed(_printable([*_explanation(result, run), f"file: {self._shown}"]))
+        self.user_properties += [(_CAVEAT, caveat) for caveat in tally.caveats_of(row)]
+        if not result.passed or (self._option("strict") and result.verdict == "cleared"):
+            lines = [*_explanation(result, run), *rows.remarks(row), f"file: {self._shown}"]
+            raise ReplayFailed(_printable(lines))
+
+    def _plan(self, configured: Settings, run: Trajectory) -> Plan:
+        from runreel import settings
+        from runreel.producers import process
+        from runreel.replayer.plans import Plan
+
+        own = configured.for_service(run.service)
+        agent, check = self._reference("agent", own.agent), self._reference("check", own.check)
+        if agent is None:
+            raise RunreelError(
+                f"name the agent for the service {run.service!r}: --runreel-agent "
+                "module:function, runreel_agent in pytest's ini file, or `agent` in "
+                "runreel.toml"
+            )
+        baseline, changed = self._reference("baseline", None), self._option("changed") or None
+        plan = Plan(
+            configured, agent, check, baseline=baseline, changed=changed, checks=bool(check)
+        )
+        if not self._in_a_worker:
+            plan.code_for(run)  # importing the agent may call `runreel.init` with more settings
+            plan = replace(plan, settings=settings.load(**process.arguments()))
+        return plan.allowing(
+            [*self.config.getini("runreel_allow"), *self.config.option.runreel_allow]
+        )
+
+    def _replay(self, plan: Plan) -> Result:
+        """A pool outlives its test, since a worker is slow to start."""
+        from runreel.replayer.engines import Engine, Pool
+
+        pools, key = self.config.stash.setdefault(_POOLS, {}), (plan.agent, plan.check)
+        if key not in pools:
+            engine = Engine(int(self._in_a_worker), isolate=bool(self._option("isolate")))
+            pools[key] = Pool(plan, _no_stored_run, engine)
+        try:
+            (result,) = pools[key].replay([self.path])
+        except BaseException:
+            pools.pop(key).close()
+            raise
+        return result
+
+    @property
+    def _in_a_worker(self) -> bool:
+        return bool(self._option("workers") or self._option("isolate"))
+
+    def _option(self, name: str) -> Any:
+        return self.config.getoption(f"runreel_{name}") or self.config.getini(f"runreel_{name}")
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, ReplayFailed):
@@ -124,23 +190,25 @@ class RunTest(pytest.Item):
 
     def _skip(self, reason: str) -> None:
         self.user_properties.append((VERDICT, "unreplayable"))
+        if self._option("strict"):
+            raise ReplayFailed(_printable([f"unreplayable: {reason}", f"file: {self._shown}"]))
         # The private flag makes pytest report the run file as the place, and not this line.
         raise pytest.skip.Exception(
             _printable([f"unreplayable: {reason}"]), _use_item_location=True
         )
 
-    def _function(self, name: str, setting: str | None) -> Callable[..., Any] | None:
+    def _reference(self, name: str, setting: str | None) -> str | None:
         """A path on the command line starts where it was typed, and any other at the root."""
-        from runreel import references
-
-        typed = self.config.getoption(f"runreel_{name}")
-        reference: str | None = typed or self.config.getini(f"runreel_{name}") or setting
-        if not reference:
-            return None
-        if reference.rpartition(":")[0].endswith(".py"):
+        reference: str | None = self._option(name) or setting
+        if reference and reference.rpartition(":")[0].endswith(".py"):
+            typed = self.config.getoption(f"runreel_{name}")
             start = self.config.invocation_params.dir if typed else self.config.rootpath
-            reference = str(start / reference)
-        return references.load(reference)
+            return str(start / reference)
+        return reference or None
+
+
+def _no_stored_run(run_id: str) -> NoReturn:
+    raise UnknownRun(run_id)  # a file holds its nested runs itself
 
 
 @contextmanager

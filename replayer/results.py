@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from runreel.schemas.crossings import Crossing
+
 Verdict = Literal[
     "reproduced",
     "fixed",
@@ -14,6 +16,8 @@ Verdict = Literal[
     "hung",
     "crashed",
 ]
+Seal = Literal["kernel", "python", "off"]
+Control = Literal["code changed", "declared", "baseline", "uncontrolled"]
 
 
 @dataclass(frozen=True)
@@ -64,12 +68,31 @@ class Result:
     """The stored run that went on live from this one."""
     cost_usd: float | None = field(default=None, repr=False)
     """What a fork's live calls cost."""
+    seal: Seal | None = field(default=None, repr=False, compare=False)
+    """What kept the code from the world. None if it never ran."""
+    allowed: tuple[str, ...] = field(default=(), repr=False)
+    """What was to be let through the seal."""
+    stopped: tuple[Crossing, ...] = field(default=(), repr=False)
+    """What the code tried, and the seal stopped."""
+    live_reads: tuple[Crossing, ...] = field(default=(), repr=False)
+    """What it read from today's world, or was let through to, other than code and prompts."""
+    changes: tuple[str, ...] | None = field(default=None, repr=False, compare=False)
+    """How the code differs from the recorded run's. None if the recording does not say."""
+    control: Control | None = field(default=None, repr=False, compare=False)
+    """For `fixed` and `cleared`: what shows that a change made the difference."""
+    checked: bool | None = field(default=None, repr=False, compare=False)
+    """Whether the check ran, which it does only on an output. None if there is no check."""
 
     @property
     def passed(self) -> bool:
         return passes(self.verdict, self.failed)
 
 
-def passes(verdict: str, failed: bool) -> bool:
-    """The code shows no failure, and no difference other than a failure's going away."""
-    return verdict in ("reproduced", "fixed", "cleared") and not failed
+def passes(verdict: str, failed: bool, strict: bool = False) -> bool:
+    """The code shows no failure, and no difference other than a failure's going away.
+
+    With `strict` the run must also have got to its end.
+    """
+    return not failed and (
+        verdict in ("reproduced", "fixed") or (verdict == "cleared" and not strict)
+    )

@@ -8,17 +8,18 @@ import os
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, aclosing, closing, contextmanager
+from contextlib import ExitStack, aclosing, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 from runreel.errors import RunreelError
-from runreel.producers import capture, shapes
+from runreel.producers import capture, code, shapes
 from runreel.producers.scope import REPLAYING, ReplayStopped, current, replays
-from runreel.replayer import agents, clock, network
+from runreel.replayer import agents, clock, evidence
 from runreel.replayer.agents import Function
 from runreel.replayer.player import Load, Replay, outcome_watch
 from runreel.replayer.results import Result
+from runreel.replayer.sealing import kernel
 from runreel.replayer.verdicts import Judgement
 from runreel.schemas import values
 from runreel.schemas.trajectory import Trajectory
@@ -27,12 +28,23 @@ from runreel.stream.signatures import masked
 
 
 def replay_run(
-    run: Trajectory, agent: Function, settings: Settings, load: Load, check: Function | None = None
+    run: Trajectory,
+    agent: Function,
+    settings: Settings,
+    load: Load,
+    check: Function | None = None,
+    on_stop: Callable[[Result], None] | None = None,
 ) -> Result:
-    """Runs in the calling thread, so a debugger works. `load` fetches nested agents' runs."""
+    """Runs in the calling thread, so a debugger works. The verdict is still to be controlled.
+
+    `load` fetches nested agents' runs. `on_stop` gets the result as soon as the seal has stopped
+    an attempt, since the code may never return from that.
+    """
     if run.unreplayable:
         return unreplayable(run, run.unreplayable)
-    replay = Replay(run, settings, load, agents.package_of(agent))
+    replay = Replay(run, settings, load, code.entry_of(agent))
+    if on_stop:
+        replay.on_stop = lambda: on_stop(conclude(replay, Played(None, None, 0.0), check))
     return conclude(replay, play(replay, agent, settings), check)
 
 
@@ -47,7 +59,6 @@ def play(replay: Replay, agent: Function, settings: Settings) -> Played:
     capture.install()
     if reason := capture.unguarded_tools():
         raise RunreelError(f"{reason}, so a replay would execute its tools")
-    network.close()
     clock.install()
     began = time.perf_counter()
     output = exception = None
@@ -75,9 +86,12 @@ def conclude(
     run, playback = replay.run, replay.playback()
     ended = playback.ended
     finished = ended is not None and ended.error is None and playback.divergence is None
-    accepted = _ask(check, played.output, run) if check and finished else None
+    accepted = None
+    if check and finished:
+        with kernel.in_force.opened() if kernel.in_force else nullcontext():
+            accepted = _ask(check, played.output, run)
     judged = (judge or replay.judge)(accepted)
-    return Result(
+    result = Result(
         run_id=run.run_id,
         verdict=judged.verdict,
         failed=judged.failed,
@@ -91,7 +105,9 @@ def conclude(
         duration_ms=played.duration_ms,
         was_failed=run.failed,
         cause=judged.cause,
+        checked=finished if check else None,
     )
+    return evidence.attached(result, replay)
 
 
 def unreplayable(run: Trajectory, reason: str) -> Result:
@@ -102,15 +118,19 @@ def unreplayable(run: Trajectory, reason: str) -> Result:
 
 @contextmanager
 def _under_way(replay: Replay) -> Iterator[None]:
-    replays.append(replay)
-    os.environ[REPLAYING] = str(os.getpid())
-    try:
+    with ExitStack() as undo:
+        replays.append(replay)
+        os.environ[REPLAYING] = str(os.getpid())
+        undo.callback(_forget, replay)
+        undo.enter_context(replay.guard.in_force())
+        undo.callback(replay.clock.settle, replay.awaits_calls)
         yield
-    finally:
-        replay.clock.settle(replay.awaits_calls)
-        replays.remove(replay)
-        if not replays:
-            os.environ.pop(REPLAYING, None)
+
+
+def _forget(replay: Replay) -> None:
+    replays.remove(replay)
+    if not replays:
+        os.environ.pop(REPLAYING, None)
 
 
 def _execute(replay: Replay, agent: Function, settings: Settings) -> Any:

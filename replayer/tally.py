@@ -1,7 +1,7 @@
 """Counts a cohort's verdicts by cause, in memory that does not grow with the cohort. Pure."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,29 +21,39 @@ class Group:
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, strict: bool = False) -> None:
+        self._strict = strict
         self.verdicts: Counter[str] = Counter()
         self.passed = True
         self.cost_usd: float | None = None
         self._groups: dict[tuple[str, str | None], Group] = {}
         self._for_bisect: set[str] = set()
+        self._caveats: Counter[str] = Counter()
 
     def add(self, row: Mapping[str, Any]) -> None:
         verdict, cause = row["verdict"], row["cause"]
         self.verdicts[verdict] += 1
-        self.passed = self.passed and passes(verdict, row["failed"])
-        self._for_bisect.add(_for_bisect(row))
+        self.passed = self.passed and passes(verdict, row["failed"], self._strict)
+        self._for_bisect.add(_for_bisect(row, self._strict))
+        self._caveats.update(caveats_of(row))
         if row["cost_usd"] is not None:
             self.cost_usd = (self.cost_usd or 0) + row["cost_usd"]
         if (verdict, cause) not in self._groups and len(self._groups) >= _MAX_GROUPS:
             cause = "other causes"
         self._groups.setdefault((verdict, cause), Group(verdict, cause, row)).runs += 1
 
+    def caveats(self) -> list[str]:
+        """What the counts of verdicts do not show."""
+        return [
+            f"{runs:,} run{'s' * (runs != 1)} {caveat}" for caveat, runs in self._caveats.items()
+        ]
+
     def groups(self) -> list[Group]:
         """Those that need a look come first."""
 
         def rank(group: Group) -> tuple[bool, int, str]:
-            return passes(group.verdict, group.sample["failed"]), -group.runs, group.cause or ""
+            passed = passes(group.verdict, group.sample["failed"], self._strict)
+            return passed, -group.runs, group.cause or ""
 
         return sorted(self._groups.values(), key=rank)
 
@@ -53,10 +63,24 @@ class Tally:
         return 0 if self._for_bisect - {"ignored"} == {"good"} else SKIP
 
 
-def _for_bisect(row: Mapping[str, Any]) -> str:
+def caveats_of(row: Mapping[str, Any]) -> Iterator[str]:
+    """Each goes on a sentence that starts with a number of runs."""
+    if row["seal"] == "python":
+        yield "had only the Python guard, which cannot stop unknown native code"
+    if row["allowed"]:
+        yield f"had the seal open to: {', '.join(row['allowed'])}"
+    if row["control"] == "uncontrolled":
+        yield "passed uncontrolled, from recordings that do not say which code ran; try --baseline"
+    if row["checked"] is False and row["verdict"] == "cleared":
+        yield "cleared without an output, so the check did not run"
+    if row["live_reads"] and row["verdict"] != "unreplayable":
+        yield "read live data"
+
+
+def _for_bisect(row: Mapping[str, Any], strict: bool) -> str:
     """Any change to a good run is bad. A failed run that takes another path shows nothing."""
     if row["verdict"] == "unreplayable":
-        return "ignored"
-    if passes(row["verdict"], row["failed"]):
+        return "unknown" if strict else "ignored"
+    if passes(row["verdict"], row["failed"], strict):
         return "good"
     return "bad" if row["failed"] or not row["was_failed"] else "unknown"

@@ -138,7 +138,7 @@ def _differences(run: Trajectory, playback: Playback) -> list[str]:
     found = list(playback.notes)
     if not fits(_ADDRESS.sub("", str(old.error)), _ADDRESS.sub("", str(new.error))):
         found.append(f"it raised {new.error}" if new.error else "it no longer raises")
-    elif old.output is not None and not _same_output(old.output, [new.output, playback.raw_output]):
+    elif old.output is not None and not is_among(old.output, [new.output, playback.raw_output]):
         outputs = [values.plain(each or b"null") for each in (old.output, new.output)]
         shown = (
             diffs.lines(*outputs)[:2] if any(isinstance(o, dict | list) for o in outputs) else ()
@@ -156,7 +156,8 @@ def _differences(run: Trajectory, playback: Playback) -> list[str]:
     return found
 
 
-def _same_output(recorded: bytes, versions: list[bytes | None]) -> bool:
+def is_among(recorded: bytes, versions: list[bytes | None]) -> bool:
+    """Whether any of these typed values is the recorded one, allowing for redaction."""
     expected = values.canonical(recorded)
     return any(
         written == expected or (written and fits(json.loads(expected), json.loads(written)))

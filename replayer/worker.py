@@ -1,6 +1,6 @@
-"""The process in which runs are replayed, so that one which hangs or crashes takes no other along.
+"""The sealed process in which runs are replayed. One that hangs or crashes takes no other along.
 
-It is sent a run, may ask for nested ones, and answers with a Result or a RunreelError. The pickles
+It is sent a Job, may ask for nested runs, and answers with Done or a RunreelError. The pickles
 between it and its parent hold only runreel's own classes; the user's values travel encoded.
 """
 
@@ -15,14 +15,41 @@ from multiprocessing.connection import Connection
 
 from runreel.errors import RunreelError
 from runreel.producers import process
-from runreel.replayer.plans import Breakpoint, Plan
+from runreel.producers.capture.imports import when_imported
+from runreel.replayer import forks
+from runreel.replayer.jobs import DUMP, Breakpoint, Done, Job, Loaded, Spent, Stopped
+from runreel.replayer.plans import Plan
+from runreel.replayer.purse import Purse
+from runreel.replayer.results import Result
+from runreel.replayer.sealing import guard, kernel, temporary
+from runreel.replayer.sealing.allowances import Allowances
 from runreel.warehouse.packed import Packed
 
-DUMP = signal.SIGUSR2
-"""Makes it write where each thread is."""
+
+class _Parent:
+    """Any thread may speak to it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._speaking = connection, threading.RLock()
+
+    def tell(self, message: object) -> None:
+        with self._speaking:
+            self._connection.send(message)
+
+    def fetch(self, run_id: str) -> Packed:
+        with self._speaking:
+            self._connection.send(run_id)
+            answer: Packed | RunreelError = self._connection.recv()
+        if isinstance(answer, RunreelError):
+            raise answer
+        return answer
+
+    def hand_back(self, *_: object, **__: object) -> None:
+        self.tell(Breakpoint())
+        os._exit(0)
 
 
-def serve(connection: Connection, plan: Plan, dump: int) -> None:
+def serve(connection: Connection, supervisor: Connection, plan: Plan, dump: int) -> None:
     """Until the parent hangs up. `dump` is the descriptor that takes the stack of a fault."""
     faulthandler.enable(dump)
     faulthandler.register(DUMP, dump)
@@ -30,41 +57,56 @@ def serve(connection: Connection, plan: Plan, dump: int) -> None:
     os.dup2(2, 1)  # what the agent prints must not come between the lines that a script reads
     process.configure(dict(plan.arguments))
     sys.stdout = sys.stderr
-    asking = threading.Lock()
-
-    def fetch(run_id: str) -> Packed:
-        with asking:
-            connection.send(run_id)
-            answer: Packed | RunreelError = connection.recv()
-        if isinstance(answer, RunreelError):
-            raise answer
-        return answer
-
-    def hand_back(*_: object, **__: object) -> None:
-        with asking:
-            connection.send(Breakpoint())
-            os._exit(0)
-
+    parent = _Parent(connection)
     if os.environ.get("PYTHONBREAKPOINT") != "0":
-        sys.breakpointhook = hand_back
+        sys.breakpointhook = parent.hand_back
+    when_imported("pdb", "runreel.replayer.jobs")
     with suppress(EOFError, BrokenPipeError):
         try:
             plan.load()
-            connection.send(None)
+            _seal(plan, supervisor, own=(1, 2, connection.fileno(), supervisor.fileno()))
+            parent.tell(Loaded("kernel" if kernel.in_force else "python"))
             while True:
-                connection.send(plan.packed(plan.replay(connection.recv(), fetch)))
+                result = plan.packed(_do(connection.recv(), plan, parent))
+                is_tainted = kernel.in_force is not None and kernel.in_force.is_tainted
+                parent.tell(Done(result, is_tainted or guard.has_lost_a_thread()))
         except RunreelError as error:
-            connection.send(error)
+            parent.tell(error)
+
+
+def _seal(plan: Plan, supervisor: Connection, own: tuple[int, ...]) -> None:
+    allowances = Allowances(plan.settings.allow)
+    if allowances.everything:
+        return
+    os.environ["PYTHONDONTWRITEBYTECODE"], sys.dont_write_bytecode = "1", True
+    if sys.platform == "linux":
+        kernel.seal(supervisor, allowances, temporary.folder(), own)
+
+
+def _do(job: Job, plan: Plan, parent: _Parent) -> Result:
+    if job.fork is None:
+        return plan.replay(job.item, parent.fetch, lambda result: parent.tell(Stopped(result)))
+    purse = Purse(
+        job.fork.max_cost, plan.settings.prices, job.spent, lambda n: parent.tell(Spent(n))
+    )
+    return forks.fork_once(job.item, plan, job.fork, parent.fetch, purse, parent.tell)
 
 
 def _follow_parent(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(1)
-    os.killpg(os.getpid(), signal.SIGKILL)
+    os.kill(0, signal.SIGKILL)
+
+
+def _main(*descriptors: int) -> None:
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    connection: Connection = Connection(descriptors[0])
+    sys.path[:], private, plan = connection.recv()
+    if not Allowances(plan.settings.allow).everything:
+        temporary.adopt(private)
+    serve(connection, Connection(descriptors[1]), plan, descriptors[2])
 
 
 if __name__ == "__main__":
-    _connection = Connection(int(sys.argv[1]))
-    os.set_inheritable(_connection.fileno(), False)
-    sys.path[:], _plan = _connection.recv()
-    serve(_connection, _plan, int(sys.argv[2]))
+    _main(*map(int, sys.argv[1:]))

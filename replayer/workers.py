@@ -1,4 +1,4 @@
-"""Replays runs in worker processes, one run in each at a time."""
+"""Drives one worker process: starts it, gives it runs, and says how it hung or died."""
 
 import os
 import re
@@ -7,19 +7,28 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Generator, Iterable
-from contextlib import suppress
+from collections.abc import Generator
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from multiprocessing import Pipe
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from runreel.errors import RunreelError
+from runreel.producers import process
+from runreel.producers.backlog import Parcel
+from runreel.producers.watch.origins import is_installed, shown
 from runreel.references import Unloadable
-from runreel.replayer import worker
-from runreel.replayer.plans import Breakpoint, Fetch, Item, Plan
-from runreel.replayer.results import Result, Verdict
+from runreel.replayer.git import Checkout
+from runreel.replayer.jobs import DUMP, Breakpoint, Done, Job, Loaded, Spent, Stopped
+from runreel.replayer.plans import Fetch, Plan
+from runreel.replayer.purse import Purse
+from runreel.replayer.results import Result, Seal, Verdict
+from runreel.replayer.sealing import supervisor, temporary
+from runreel.schemas.trajectory import Trajectory
+from runreel.warehouse.packed import Packed
 
-_START_SECONDS = 120.0
+_START_SECONDS, _STOPPED_SECONDS = 120.0, 3.0
 _FRAME = re.compile(r'File "(.+)", line (\d+) in (.+)')
 
 
@@ -27,141 +36,145 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-class Pool:
-    """Workers are fresh processes: a copy of this one would lack the threads of its pools."""
+class Worker:
+    """A fresh process, since a copy of this one would lack the threads of its pools.
 
-    def __init__(self, plan: Plan, fetch: Fetch, size: int) -> None:
-        self._plan, self._fetch, self._size = plan.portable(), fetch, size
-        self._workers: list[_Worker] = []
+    With a checkout it runs that revision's code. It is of no use once it is closed.
+    """
 
-    def replay(self, items: Iterable[Item]) -> Generator[Result, None, None]:
-        """Packed results, in the order that they finish."""
-        remaining = iter(items)
-        while True:
-            while (free := self._free()) or len(self._workers) < self._size:
-                if (item := next(remaining, None)) is None:
-                    break
-                (free or self._start()).take(item)
-            busy = [each for each in self._workers if each.item]
-            if not busy:
-                return
-            # A child of the agent can hold the pipe open, so a death must also be looked for.
-            ready = wait([each.connection for each in busy], 0.25)
-            for each in busy:
-                if result := self._attend(each, each.connection in ready):
-                    yield result
+    def __init__(
+        self, plan: Plan, fetch: Fetch, checkout: Checkout | None = None, reads_input: bool = False
+    ) -> None:
+        self._plan, self._fetch = plan, fetch
+        self._seal: Seal | None = None
+        self._held = ExitStack()
+        self._dump = self._held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        private = self._held.enter_context(temporary.new())
+        moved = checkout.moved if checkout else str
+        (self._connection, theirs), (channel, their_channel) = Pipe(), Pipe()
+        with theirs, their_channel:
+            descriptors = theirs.fileno(), their_channel.fileno(), self._dump.fileno()
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "runreel.replayer.worker", *map(str, descriptors)],
+                stdin=None if reads_input else subprocess.DEVNULL,
+                cwd=moved(str(Path.cwd())),
+                pass_fds=descriptors,
+                start_new_session=True,
+            )
+        supervisor.supervise(channel, self._process.pid)
+        if isinstance(plan.agent, str) and ".py:" in plan.agent:
+            plan = replace(plan, agent=moved(plan.agent))
+        self._send(([moved(str(folder)) for folder in sys.path], private, plan))
 
-    def close(self) -> None:
-        while self._workers:
-            self._workers.pop().kill()
+    @property
+    def is_closed(self) -> bool:
+        return self._connection.closed
 
-    def _free(self) -> "_Worker | None":
-        return next((each for each in self._workers if each.item is None), None)
+    def do(
+        self, job: Job, purse: Purse | None = None
+    ) -> Generator[Connection, None, Result | None]:
+        """Yields what to wait on, and never for long. Returns a packed result.
 
-    def _start(self) -> "_Worker":
-        self._workers.append(_Worker(self._plan))
-        return self._workers[-1]
+        None means that the run has reached a breakpoint.
+        """
+        if isinstance(job.item, Trajectory):
+            job = replace(job, item=Packed.of(job.item))
+        elif isinstance(job.item, Path):
+            job = replace(job, item=job.item.absolute())
+        seconds = self._plan.timeout if self._seal else max(self._plan.timeout, _START_SECONDS)
+        deadline, stopped = time.monotonic() + seconds, None
+        if self._seal:
+            self._send(job)
+        while not isinstance(message := (yield from self._next(deadline)), Done):
+            if isinstance(message, RunreelError):
+                raise message
+            if isinstance(message, Breakpoint):
+                self.close()
+                return None
+            if isinstance(message, _Lost):
+                return self._lost(job, message.verdict, seconds, stopped)
+            if isinstance(message, Loaded):
+                self._seal, seconds = message.seal, self._plan.timeout
+                deadline = time.monotonic() + seconds
+                self._send(job)
+            elif isinstance(message, Stopped):
+                stopped = message.result
+                deadline = min(deadline, time.monotonic() + _STOPPED_SECONDS)
+            else:
+                self._serve(message, purse)
+        if message.is_used_up:
+            self.close()
+        return message.result
 
-    def _attend(self, each: "_Worker", has_spoken: bool) -> Result | None:
-        if not (has_spoken or each.connection.poll()):
-            if each.status() is not None:
-                return self._lost(each, "crashed")
-            return self._lost(each, "hung") if time.monotonic() > each.deadline else None
+    def close(self) -> int:
+        """End it, with whatever the agent started. Returns its exit status."""
+        if not self.is_closed:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._connection.close()
+        status = self._process.wait()
+        self._held.close()
+        return status
+
+    def _next(self, deadline: float) -> Generator[Connection, None, object]:
+        # A child of the agent can hold the pipe open, so a death must also be looked for.
+        while not self._connection.poll():
+            if self._process.poll() is not None and not self._connection.poll():
+                return _Lost("crashed")
+            if time.monotonic() > deadline:
+                return _Lost("hung")
+            yield self._connection
         try:
-            message = each.connection.recv()
+            return self._connection.recv()
         except (EOFError, OSError):
-            return self._lost(each, "crashed")
-        if isinstance(message, RunreelError):
-            raise message
-        if isinstance(message, Result):
-            each.item, each.fresh = None, False
-            return message
-        if isinstance(message, Breakpoint) and each.item:
-            self._workers.remove(each)
-            each.kill()
-            return self._plan.packed(self._plan.replay(each.item, self._fetch))
-        if message is None:
-            each.begin()
-            return None
-        try:
-            each.send(self._fetch(message))
-        except RunreelError as error:
-            each.send(error)
-        return None
+            return _Lost("crashed")
 
-    def _lost(self, each: "_Worker", verdict: Verdict) -> Result | None:
-        self._workers.remove(each)
-        place = each.place(ask=verdict == "hung")
-        status, item = each.kill(), each.item
-        assert item
+    def _serve(self, message: object, purse: Purse | None) -> None:
+        if isinstance(message, Spent) and purse:
+            purse.spent = message.dollars
+        elif isinstance(message, Parcel):
+            process.outbox().put_packed(message)
+        elif isinstance(message, str):
+            try:
+                self._send(self._fetch(message))
+            except RunreelError as error:
+                self._send(error)
+
+    def _lost(self, job: Job, verdict: Verdict, seconds: float, stopped: Result | None) -> Result:
+        place = self._place(ask=verdict == "hung" and not stopped)
+        status = self.close()
         if verdict == "hung":
-            seconds = self._plan.timeout if each.loaded else max(self._plan.timeout, _START_SECONDS)
             what = f"no end within {seconds:g} s"
         else:
             how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             what = f"the process died ({how})"
         reason = f"{what}, at {place}" if place else what
-        if not each.loaded:
+        if not self._seal:
             raise Unloadable(f"cannot load the agent: {reason}")
-        if not each.fresh:  # an earlier run may have left the process in a bad state
-            self._start().take(item)
-            return None
-        run, _ = self._plan.open(item, self._fetch)
+        run, _ = self._plan.open(job.item, self._fetch)
+        allowed = self._plan.settings.allow
         result = Result(run.run_id, verdict, True, reason, was_failed=run.failed, cause=reason)
-        return self._plan.signed(run, result)
+        result = replace(result, seal="off" if "all" in allowed else self._seal, allowed=allowed)
+        return self._plan.signed(run, stopped or result)
 
-
-class _Worker:
-    def __init__(self, plan: Plan) -> None:
-        self.item: Item | None = None
-        self.loaded, self.fresh = False, True
-        self.deadline = time.monotonic() + max(plan.timeout, _START_SECONDS)
-        self._timeout = plan.timeout
-        self._dump = tempfile.TemporaryFile()  # noqa: SIM115
-        self.connection, theirs = Pipe()
-        with theirs:
-            descriptors = theirs.fileno(), self._dump.fileno()
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", worker.__name__, *map(str, descriptors)],
-                stdin=subprocess.DEVNULL,
-                pass_fds=descriptors,
-                start_new_session=True,
-            )
-        self.send((sys.path, plan))
-
-    def take(self, item: Item) -> None:
-        self.item = item
-        if self.loaded:
-            self.begin()
-
-    def begin(self) -> None:
-        self.loaded, self.deadline = True, time.monotonic() + self._timeout
-        self.send(self.item)
-
-    def send(self, message: object) -> None:
+    def _send(self, message: object) -> None:
         with suppress(OSError):  # it has died, which the next read shows
-            self.connection.send(message)
+            self._connection.send(message)
 
-    def status(self) -> int | None:
-        return self._process.poll()
-
-    def place(self, ask: bool) -> str | None:
+    def _place(self, ask: bool) -> str | None:
         """The innermost line of the main thread that is in no library."""
         if ask:
-            self._process.send_signal(worker.DUMP)
+            self._process.send_signal(DUMP)
             time.sleep(0.2)
         self._dump.seek(0)
         main_thread = self._dump.read().decode(errors="replace").rpartition("hread 0x")[2]
-        ours = (str(Path(worker.__file__).parents[1]), str(Path(os.__file__).parent), "<")
+        ours = (str(Path(__file__).parents[1]), "<")
         for path, line, function in _FRAME.findall(main_thread):
-            if not path.startswith(ours) and "site-packages" not in path:
-                return f"{path.removeprefix(f'{Path.cwd()}/')}:{line} in {function}"
+            if not (path.startswith(ours) or is_installed(path)):
+                return f"{shown(path)}:{line} in {function}"
         return None
 
-    def kill(self) -> int:
-        """With whatever the agent started. Returns its exit status."""
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self.connection.close()
-        self._dump.close()
-        return self._process.wait()
+
+class _Lost:
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict = verdict

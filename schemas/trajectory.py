@@ -7,7 +7,8 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any, Literal
 
-from runreel.schemas import deltas, values
+from runreel.schemas import crossings, deltas, values
+from runreel.schemas.crossings import Crossing
 from runreel.schemas.events import (
     Error,
     Event,
@@ -214,6 +215,14 @@ class Trajectory:
     @property
     def failed(self) -> bool:
         return bool(self.failures) or self.labelled_bad
+
+    @property
+    def uncaptured(self) -> list[Crossing] | None:
+        """What the run did to the world, or read from it, that the recording does not hold.
+
+        None if it was not watched, as an imported run or one from an older release was not.
+        """
+        return crossings.found_in(self.ended.attributes) if self.ended else None
 
     @cached_property
     def unreplayable(self) -> str | None:

@@ -22,7 +22,7 @@ _USAGE = (*TOKEN_COLUMNS, "cost_usd")
 
 def to_rows(run: Trajectory, prices: Mapping[str, str] | None = None) -> tuple[Row, list[Row]]:
     """The `runs` row and the `steps` rows, less the columns that the writer adds."""
-    readings = read_steps(run, prices)
+    readings, crossings = read_steps(run, prices), run.uncaptured
     started, ended = run.started or RunStarted(source="", service=""), run.ended
     row = {
         "run_id": run.run_id,
@@ -45,6 +45,7 @@ def to_rows(run: Trajectory, prices: Mapping[str, str] | None = None) -> tuple[R
         "output": shortened(values.text(ended.output if ended else None)),
         "error": shortened(str(run.error)) if run.error else None,
         "unreplayable": run.unreplayable,
+        "uncaptured": None if crossings is None else [shortened(str(each)) for each in crossings],
         "flag_details": [vars(flag) for flag in run.flags.values()],
         "score": run.score,
         "forked_from": run.forked_from,

@@ -63,6 +63,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             "events": pa.large_list(_BYTES),
             "steps_deleted": pa.bool_(),
             **_KEPT,
+            "uncaptured": pa.large_list(_TEXT),
         }
     ),
     "steps": pa.schema(
@@ -111,6 +112,13 @@ SCHEMAS: dict[str, pa.Schema] = {
             "fork_run_id": _TEXT,
             "cost_usd": pa.float64(),
             **_KEPT,
+            "seal": _TEXT,
+            "allowed": pa.large_list(_TEXT),
+            "stopped": pa.large_list(_TEXT),
+            "live_reads": pa.large_list(_TEXT),
+            "control": _TEXT,
+            "changes": pa.large_list(_TEXT),
+            "checked": pa.bool_(),
         }
     ),
     "pending_labels": pa.schema({"run_id": _TEXT, "event": _BYTES, **_KEPT}),

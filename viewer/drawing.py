@@ -58,6 +58,7 @@ class Drawing:
             "labels": run.labels,
             "step_count": len(run.steps),
             "unreplayable": run.unreplayable,
+            "uncaptured": [str(crossing) for crossing in run.uncaptured or ()],
             "input": clipped(values.text(started.input), MAX_TEXT),
             "output": clipped(values.text(ended.output if ended else None), MAX_TEXT),
             "error": clipped(str(run.error), MAX_TEXT) if run.error else None,

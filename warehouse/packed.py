@@ -16,6 +16,11 @@ class Packed:
     flags: list[Flag]
     score: float | None
 
+    @classmethod
+    def of(cls, run: Trajectory) -> "Packed":
+        events = [codec.encode_event(event) for event in run.events]
+        return cls(run.run_id, events, list(run.flags.values()), run.score)
+
     def opened(self) -> Trajectory:
         try:
             events = [codec.decode_event(event) for event in self.events]

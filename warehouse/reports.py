@@ -31,7 +31,8 @@ def one_run(warehouse: Warehouse, part: str) -> tuple[Row, list[Row]]:
     """The run's row and its steps' rows, without the columns that only runreel reads."""
     run_id = warehouse.resolve(part)
     run = warehouse.stored("runs", [run_id])[run_id][0]
-    error = derive.trajectory(run_id, events_of(run, ())).error
+    ends = derive.trajectory(run_id, events_of(run, ()))
+    error, run["uncaptured"] = ends.error, ends.uncaptured and list(map(str, ends.uncaptured))
     del run["events"], run["shard"]
     run |= {"tags": dict(run["tags"]), "labels": dict(run["labels"])}
     columns = [name for name in SCHEMAS["steps"].names if name not in ("event", "shard")]

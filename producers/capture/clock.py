@@ -1,8 +1,6 @@
 """Captures `time` and `datetime`."""
 
-import ctypes
 import datetime as dt
-import gc
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -10,7 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from runreel.producers.capture.reads import goes_unnoted, read
-from runreel.producers.capture.rebinding import Function, StandIn, rebind
+from runreel.producers.capture.rebinding import Function, StandIn, rebind, set_method
 from runreel.producers.scope import Player, current
 
 _PER_SECOND = {
@@ -95,8 +93,7 @@ def _naive_utc(seconds: float) -> dt.datetime:
 
 def _patch_class(owner: type, name: str, from_seconds: Function | None) -> None:
     """These classes are immutable, and putting a subclass in their place would break isinstance."""
-    (attributes,) = gc.get_referents(vars(owner))
-    original = attributes[name]
+    original = vars(owner)[name]
 
     def method(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         if current.get() is None:
@@ -119,5 +116,4 @@ def _patch_class(owner: type, name: str, from_seconds: Function | None) -> None:
 
     method.__name__, method.__qualname__ = name, f"{owner.__name__}.{name}"
     method.__doc__ = original.__doc__
-    attributes[name] = classmethod(method)
-    ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
+    set_method(owner, name, classmethod(method))

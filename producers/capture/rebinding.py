@@ -1,6 +1,7 @@
 """Replaces a library's function, also where `from library import function` has already run."""
 
 import functools
+import gc
 import sys
 from collections.abc import Callable, Mapping
 from types import ModuleType
@@ -37,6 +38,18 @@ def rebind(home: ModuleType, replacements: Mapping[str, Function], clients: bool
                 names.update({k: by_id[id(v)] for k, v in list(names.items()) if id(v) in by_id})
     for name, replacement in replacements.items():
         setattr(home, name, replacement)
+
+
+def set_method(owner: type, name: str, method: object) -> None:
+    """Also on a class written in C, where a subclass would miss the instances that exist."""
+    try:
+        setattr(owner, name, method)
+    except TypeError:
+        import ctypes
+
+        (attributes,) = gc.get_referents(vars(owner))
+        attributes[name] = method
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
 
 
 @functools.cache

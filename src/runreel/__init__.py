@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from runreel.producers.tools import tool, value
     from runreel.replayer.api import fork, replay, replay_cohort, replay_each
     from runreel.replayer.results import Divergence, Result
+    from runreel.schemas.crossings import Crossing
     from runreel.schemas.messages import Flag
     from runreel.schemas.trajectory import RecordedStep, Trajectory
     from runreel.warehouse.api import reproduce
     from runreel.warehouse.frames import to_arrow, to_pandas
 
 __all__ = [
+    "Crossing",
     "Divergence",
     "Faults",
     "Flag",
@@ -57,6 +59,7 @@ _HOMES = {
     "producers.tools": ("tool", "value"),
     "replayer.api": ("fork", "replay", "replay_cohort", "replay_each"),
     "replayer.results": ("Divergence", "Result"),
+    "schemas.crossings": ("Crossing",),
     "schemas.messages": ("Flag",),
     "schemas.trajectory": ("RecordedStep", "Trajectory"),
     "warehouse.api": ("reproduce",),

@@ -37,6 +37,7 @@ class Settings:
     version: str | None = None
     agent: str | None = None
     check: str | None = None
+    allow: tuple[str, ...] = ()
 
     kafka: str | None = None
     kafka_properties: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -53,6 +54,7 @@ class Settings:
     redact_function: Rewrite | None = None
     ignore_hosts: tuple[str, ...] = ()
     capture_chance: bool = True
+    watch: bool = True
     send_traceparent: bool = True
     prices: Mapping[str, str] = field(default_factory=dict)
 

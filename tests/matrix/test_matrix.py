@@ -41,6 +41,8 @@ def test_every_cell_replays_in_a_new_process_with_the_servers_stopped(server, mo
     answered = [run for run in runs if run["row"] != "MCP client" and run["col"] != "errors"]
     assert [run for run in answered if not (run["input_tokens"] and run["cost_usd"])] == []
     assert sql("select distinct name from steps where kind = 'http'") == []
+    assert sql("select distinct uncaptured from runs") == [([],)]
+    assert "not captured" not in recorded.err
 
     Path("executed").unlink()
     # Backwards, so that what a library does only on its first use falls in other runs.

@@ -66,7 +66,8 @@ def shop():
 
 
 def test_a_run_that_hangs_or_crashes_takes_no_other_along():
-    done = cli("replay", "--where", "true", "--agent", "shop:wild", "--timeout", 1, "--json")
+    ask = "replay", "--where", "true", "--agent", "shop:wild", "--allow", "./child"
+    done = cli(*ask, "--timeout", 1, "--json")
     found = {row["verdict"] for row in done.rows}, len(done.rows), done.status
     assert found == ({"fixed", "reproduced", "hung", "crashed"}, 30, 1)
     assert sql("select cause from replays where verdict in ('hung', 'crashed') order by 1") == [
@@ -117,6 +118,7 @@ def test_good_runs_beside_the_failures_show_a_regression_in_the_junit_report():
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_replay_leaves_no_worker_and_resumes_on_request(how):
     ask = ["replay", "--where", "true", "--agent", "shop:slow", "--workers", "1", "--json"]
+    ask += ["--allow", "./waiting"]
     assert "no earlier replay" in cli(*ask, "--resume").err
     with subprocess.Popen([sys.executable, "-m", "runreel", *ask], stdout=subprocess.PIPE) as job:
         eventually(lambda: Path("waiting").exists() and bool(Path("waiting").read_text()), True)
@@ -127,7 +129,10 @@ def test_a_stopped_replay_leaves_no_worker_and_resumes_on_request(how):
         ((stored,),) = sql("select count(*) from replays")
         done = cli(*ask, "--resume")
         assert 0 < stored < 30
-        assert (len(done.rows), done.err) == (30 - stored, "30 runs: 30 reproduced\n")
+        assert (len(done.rows), done.err.splitlines()[-1]) == (
+            30 - stored,
+            "30 runs: 30 reproduced",
+        )
         query = "select count(*), count(distinct run_id), count(distinct replay_id) from replays"
         assert sql(query) == [(30, 30, 1)]
         assert cli(*ask, "--resume").status == 1  # the failures from before still count

@@ -176,7 +176,7 @@ def test_a_call_that_was_never_captured_clears_nothing(server):
         find("A")
         return urllib.request.urlopen(server.url).missing
 
-    assert verdict(record(runreel.agent(uncaptured)), uncaptured).verdict == "diverged"
+    assert verdict(record(runreel.agent(uncaptured)), uncaptured).verdict == "unreplayable"
 
 
 def test_http_calls_that_were_recorded_without_init_are_unreplayable(server):
@@ -207,7 +207,8 @@ def test_the_older_thread_pool_is_followed_and_an_unknown_thread_executes_nothin
 
 def test_a_child_process_of_a_replay_executes_no_tool():
     child = script("child.py", "import runreel; runreel.tool(lambda: print('executed'))()")
-    result = verdict(record(runreel.agent(lambda: spawn(*child).out)), lambda: spawn(*child).out)
+    run = record(runreel.agent(lambda: spawn(*child).out))
+    result = verdict(run, lambda: spawn(*child).out, allow=[child[0]])
     assert (result.verdict, result.output) == ("changed", "")
 
 

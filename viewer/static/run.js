@@ -88,6 +88,7 @@ function facts(run, source) {
     ...Object.entries(run.tags),
     ...Object.entries(run.labels).map(([name, value]) => [`Label ${name}`, value]),
     ["No replay", run.unreplayable],
+    ...run.uncaptured.map((crossing) => ["Not captured", crossing]),
   ];
   const known = listed.filter(([, value]) => value);
   return h("dl.about", known.map(([name, value]) => h("div", h("dt", name), h("dd", value))));

@@ -1,0 +1,29 @@
+"""Completes a run's last event, behind the agent, with its crossings and its code."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from runreel.producers import code
+from runreel.producers.redaction import Redactor
+from runreel.producers.watch.uncaptured import Uncaptured
+from runreel.schemas import code as code_format
+from runreel.schemas import crossings
+from runreel.schemas.crossings import Crossing
+from runreel.schemas.events import RunEnded, clean
+
+
+def completed(
+    ended: RunEnded, uncaptured: Uncaptured, redactor: Redactor, tools: Iterable[str] = ()
+) -> RunEnded:
+    """`tools` are those that ran with no step. It reads the disk, and raises if redaction does."""
+    entry = uncaptured.entry
+    for name in tools:
+        uncaptured.add(Crossing("tool", name, code.definition_of(name, entry) or entry.site, name))
+    attributes = dict(ended.attributes)
+    found = [c._replace(target=clean(redactor.text(c.target))) for c in uncaptured.crossings]
+    if found or uncaptured.is_whole:
+        attributes[crossings.ATTRIBUTE] = crossings.written(found)
+    if running := code.running(entry, uncaptured.files.copy()):
+        files = {redactor.text(name): hashed for name, hashed in running.files.items()}
+        attributes[code_format.ATTRIBUTE] = code_format.written(running._replace(files=files))
+    return replace(ended, attributes=attributes)

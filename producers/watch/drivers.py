@@ -1,0 +1,121 @@
+"""Notices the common clients whose traffic never passes through Python's sockets."""
+
+import os
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from runreel.producers.capture.rebinding import rebind
+from runreel.producers.scope import Act
+from runreel.producers.watch.files import absolute
+from runreel.producers.watch.noticing import Describe, notice_methods, stand_in
+
+_QUERIES = ("execute", "executemany")
+
+
+def patch(module: ModuleType) -> None:
+    _DRIVERS[module.__name__](module)
+
+
+def _server(host: Any, port: Any) -> list[Act]:
+    return [Act("network", f"{host or 'localhost'}:{port}")]
+
+
+def _named(name: str) -> Describe:
+    return lambda *_, **__: [Act("network", name)]
+
+
+def _postgres(given: dict[str, Any]) -> list[Act]:
+    host = given.get("host") or given.get("hostaddr") or os.environ.get("PGHOST")
+    return _server(host, given.get("port") or os.environ.get("PGPORT") or 5432)
+
+
+def _used(connection: Any, *_: Any, **__: Any) -> list[Act]:
+    return _server(connection.info.host, connection.info.port)
+
+
+def _connecting(module: ModuleType, describe: Describe) -> None:
+    rebind(module, {"connect": stand_in(module.connect, describe, module.__name__)})
+
+
+def _psycopg(module: ModuleType) -> None:
+    def connect(_: type, conninfo: str = "", **options: Any) -> list[Act]:
+        return _postgres(module.conninfo.conninfo_to_dict(conninfo) | options)
+
+    for connection in (module.Connection, module.AsyncConnection):
+        notice_methods(connection, ["connect"], connect)
+        notice_methods(connection, ["wait"], _used)
+    rebind(module, {"connect": module.Connection.connect})
+
+
+def _psycopg2(module: ModuleType) -> None:
+    def connect(dsn: str | None = None, *_: Any, **options: Any) -> list[Act]:
+        return _postgres(module.extensions.parse_dsn(dsn or "") | options)
+
+    _connecting(module, connect)
+    methods = (*_QUERIES, "callproc", "copy_expert", "copy_from", "copy_to")
+    notice_methods(module.extensions.cursor, methods, lambda of, *_, **__: _used(of.connection))
+    notice_methods(module.extensions.connection, ["commit", "lobject"], _used)
+
+
+def _asyncpg(module: ModuleType) -> None:
+    """On uvloop it sends from C. Each of its queries first checks that the connection is open."""
+    notice_methods(module.Connection, ["_check_open"], lambda of: _postgres_at(of._addr))
+
+
+def _postgres_at(address: Any) -> list[Act]:
+    return _server(*address[:2]) if isinstance(address, tuple) else [Act("network", address)]
+
+
+def _mysqlclient(module: ModuleType) -> None:
+    def connect(_: Any, host: Any = None, *args: Any, **options: Any) -> list[Act]:
+        return _server(host, options.get("port") or 3306)
+
+    def used(connection: Any, *_: Any) -> list[Act]:
+        return _server(connection.get_host_info().partition(" ")[0], connection.port)
+
+    notice_methods(module.Connection, ["__init__"], connect)
+    notice_methods(module.Connection, ["query", "commit"], used)
+
+
+def _pyodbc(module: ModuleType) -> None:
+    _connecting(module, _named("odbc"))
+    for owner in (module.Connection, module.Cursor):
+        notice_methods(owner, [*_QUERIES, "commit"], _named("odbc"))
+
+
+def _duckdb(module: ModuleType) -> None:
+    def connect(database: Any = "", read_only: bool = False, *_: Any, **__: Any) -> list[Act]:
+        if str(database)[:1] in ("", ":"):
+            return []
+        return [Act("database" if read_only else "write", absolute(database))]
+
+    _connecting(module, connect)
+
+
+def _grpc(module: ModuleType) -> None:
+    def called(method: Any, *_: Any, **__: Any) -> list[Act]:
+        target = getattr(method, "_target", b"grpc").decode()
+        return [Act("network", target.rpartition("/")[2])]
+
+    for name, owner in vars(module).items():
+        if name.endswith("MultiCallable") and name.lstrip("_").startswith(("Unary", "Stream")):
+            notice_methods(owner, ["__call__", "future", "with_call"], called)
+
+
+def _confluent_kafka(module: ModuleType) -> None:
+    notice_methods(module.Producer, ["produce", "produce_batch"], _named("kafka"))
+    notice_methods(module.Consumer, ["commit", "consume", "poll"], _named("kafka"))
+
+
+_DRIVERS: dict[str, Callable[[ModuleType], None]] = {
+    "MySQLdb.connections": _mysqlclient,
+    "asyncpg": _asyncpg,
+    "confluent_kafka.cimpl": _confluent_kafka,
+    "duckdb": _duckdb,
+    "grpc._channel": _grpc,
+    "grpc.aio._channel": _grpc,
+    "psycopg": _psycopg,
+    "psycopg2": _psycopg2,
+    "pyodbc": _pyodbc,
+}

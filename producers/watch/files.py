@@ -1,0 +1,121 @@
+"""Notices reads of files and folders, and every change to them."""
+
+import builtins
+import io
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from runreel.producers.capture.rebinding import Function, rebind
+from runreel.producers.scope import Act
+from runreel.producers.watch import paths
+from runreel.producers.watch.noticing import Describe, stand_in
+
+_CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_SUPPORTS = ("dir_fd", "effective_ids", "fd", "follow_symlinks")
+
+
+def patch(module: ModuleType) -> None:
+    opening = stand_in(io.open, opened, "io")
+    if builtins.open is io.open:
+        builtins.open = opening
+    io.open = opening
+    replace_in_os(
+        {
+            "open": _opened_raw,
+            **dict.fromkeys(("listdir", "scandir"), _listed),
+            **dict.fromkeys(("mkdir", "mkfifo", "mknod"), _made),
+            **dict.fromkeys(("remove", "rmdir", "unlink"), _removed),
+            **dict.fromkeys(("link", "rename", "replace"), _moved),
+            "symlink": _linked,
+            **dict.fromkeys(("chmod", "chown", "removexattr", "setxattr"), _changed),
+            **dict.fromkeys(("truncate", "utime"), _changed),
+            **dict.fromkeys(("fchmod", "fchown", "ftruncate", "pwrite", "write"), written),
+        }
+    )
+
+
+def notice_lookups() -> None:
+    """Whether a file exists is live data too. Only replay looks, since `stat` is everywhere."""
+    replace_in_os(dict.fromkeys(("access", "stat"), _looked_up))
+
+
+def replace_in_os(described: dict[str, Describe]) -> None:
+    """Notice these functions of `os`, as far as this system has them."""
+    replacements: dict[str, Function] = {}
+    for name in filter(vars(os).__contains__, described):
+        original = getattr(os, name)
+        replacements[name] = stand_in(original, described[name], "os")
+        for supported in (getattr(os, f"supports_{what}") for what in _SUPPORTS):
+            if original in supported:
+                supported.add(replacements[name])
+    rebind(os, replacements)
+
+
+def absolute(path: Any, folder: int | None = None, entry: bool = False) -> str:
+    """Of a path or descriptor. `folder` is the descriptor that a relative path starts from."""
+    if isinstance(path, int):
+        return _behind(path)
+    name = os.fsdecode(path)
+    return paths.resolved(name if folder is None else str(Path(_behind(folder), name)), entry)
+
+
+def opened(file: Any, mode: str = "r", *args: Any, **options: Any) -> Iterator[Act]:
+    """A descriptor was judged when it was opened, and an opener is when it calls `os.open`."""
+    if not (isinstance(file, int) or options.get("opener")):
+        yield Act("read" if set(mode).isdisjoint("wax+") else "write", absolute(file))
+
+
+def _opened_raw(path: Any, flags: int, *_: Any, dir_fd: int | None = None, **__: Any) -> list[Act]:
+    target = absolute(path, dir_fd)
+    if Path(target).is_dir():  # to walk it, or to make a file with no name in it
+        return []
+    return [Act("write" if flags & _CHANGING else "read", target)]
+
+
+def _listed(path: Any = None) -> list[Act]:
+    return [Act("read", absolute("." if path is None else path))]
+
+
+def _looked_up(path: Any, *_: Any, dir_fd: int | None = None, **__: Any) -> list[Act]:
+    return [] if isinstance(path, int) else [Act("lookup", absolute(path, dir_fd))]
+
+
+def _made(path: Any, *_: Any, dir_fd: int | None = None, **__: Any) -> list[Act]:
+    target = absolute(path, dir_fd, entry=True)
+    return [] if os.path.lexists(target) else [Act("write", target)]
+
+
+def _removed(path: Any, *, dir_fd: int | None = None) -> list[Act]:
+    return [Act("write", absolute(path, dir_fd, entry=True))]
+
+
+def _moved(src: Any, dst: Any, **options: Any) -> list[Act]:
+    ends = ((dst, options.get("dst_dir_fd")), (src, options.get("src_dir_fd")))
+    return [Act("write", absolute(path, folder, entry=True)) for path, folder in ends]
+
+
+def _linked(src: Any, dst: Any, *_: Any, dir_fd: int | None = None, **__: Any) -> list[Act]:
+    return [Act("write", absolute(dst, dir_fd, entry=True))]
+
+
+def _changed(path: Any, *_: Any, dir_fd: int | None = None, **options: Any) -> list[Act]:
+    return [Act("write", absolute(path, dir_fd, entry=not options.get("follow_symlinks", True)))]
+
+
+def written(fd: int, *_: Any, **__: Any) -> list[Act]:
+    """Nothing for the terminal, a pipe, a socket or a file with no name."""
+    found = os.fstat(fd)
+    is_named_file = fd > 2 and stat.S_ISREG(found.st_mode) and found.st_nlink > 0
+    return [Act("write", _behind(fd))] if is_named_file else []
+
+
+def _behind(descriptor: int) -> str:
+    import fcntl
+
+    if asking := getattr(fcntl, "F_GETPATH", None):  # macOS
+        return os.fsdecode(fcntl.fcntl(descriptor, asking, bytes(1024)).rstrip(b"\0"))
+    return str(Path(f"/proc/self/fd/{descriptor}").readlink())

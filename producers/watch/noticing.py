@@ -1,0 +1,81 @@
+"""Wraps an entry point, and tells the calling code's recording or replay of each call to it."""
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from runreel.producers.capture.rebinding import Function, StandIn, set_method
+from runreel.producers.scope import Act, active, current, replays
+
+Describe = Callable[..., Iterable[Act]]
+"""Takes the entry point's arguments, and says what the call would do. It may raise."""
+
+
+class _Looking(threading.local):
+    """Looking at one call makes others, such as `stat`, which are our own."""
+
+    now = False
+
+
+looking = _Looking()
+
+
+def notice(describe: Describe, args: Any = (), kwargs: Any = None) -> None:
+    """Raises only in a replay, to stop the call."""
+    scope = active()
+    if looking.now or (scope.parent_seq is not None if scope else not replays):
+        return  # a tool is answered whole
+    player = scope.player if scope else next(reversed(replays), None)
+    looking.now = True
+    try:
+        acts: list[Act] = []
+        with suppress(Exception):  # arguments that make no sense, which the call itself will say
+            acts += describe(*args, **(kwargs or {}))
+            if scope and scope.recording:
+                scope.recording.uncaptured.notice(acts, scope)
+        if player:
+            for act in acts:
+                player.guard.crossing(act, scope)
+    finally:
+        looking.now = False
+
+
+def is_replay() -> bool:
+    """Whether the call that is being described is a replay's, which wants more detail."""
+    scope = current.get()
+    return scope is None or scope.recording is None
+
+
+def noticed(original: Function, describe: Describe) -> Function:
+    """A function that does the same, and notices each call first."""
+    scope = current.get
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if scope() is not None or replays:
+            notice(describe, args, kwargs)
+        return original(*args, **kwargs)
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        return await call(*args, **kwargs)
+
+    return functools.wraps(original)(call_async if inspect.iscoroutinefunction(original) else call)
+
+
+def stand_in(original: Function, describe: Describe, module: str) -> Function:
+    """The same for a built-in function, which pickle then finds in `module`."""
+    replacement = StandIn(original, noticed(original, describe))
+    replacement.__module__ = module
+    return replacement
+
+
+def notice_methods(owner: type, names: Iterable[str], describe: Describe) -> None:
+    """Those of these methods that this version of the class has."""
+    for name in names:
+        method = inspect.getattr_static(owner, name, None)
+        if isinstance(method, classmethod):
+            set_method(owner, name, classmethod(noticed(method.__func__, describe)))
+        elif method is not None:
+            set_method(owner, name, noticed(method, describe))

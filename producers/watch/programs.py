@@ -1,0 +1,68 @@
+"""Notices child processes, and signals to other processes."""
+
+import os
+from collections.abc import Sequence
+from pathlib import PurePath
+from types import ModuleType
+from typing import Any
+
+from runreel.producers.scope import Act
+from runreel.producers.watch.files import replace_in_os
+from runreel.producers.watch.noticing import notice_methods
+
+_SHELLS = ("sh", "bash", "dash", "zsh")
+
+
+def patch(module: ModuleType) -> None:
+    if module.__name__ == "subprocess":
+        notice_methods(module.Popen, ["__init__"], _opened)
+    elif module.__name__ == "multiprocessing.process":
+        notice_methods(module.BaseProcess, ["start"], _forked)
+    elif module.__name__ == "uvloop":
+        notice_methods(module.Loop, ["subprocess_exec", "subprocess_shell"], _on_a_loop)
+    else:
+        replace_in_os(
+            {
+                "system": lambda command: [Act("program", program_of(["sh", "-c", command]))],
+                **dict.fromkeys(("execv", "execve", "posix_spawn", "posix_spawnp"), _executed),
+                **dict.fromkeys(("fork", "forkpty"), _forked),
+                **dict.fromkeys(("kill", "killpg"), _signalled),
+            }
+        )
+
+
+def program_of(command: Sequence[Any]) -> str:
+    """Its name, or for a shell that of the first command. Arguments may hold secrets."""
+    words = [os.fsdecode(word) for word in command[:3]]
+    if PurePath(words[0]).name in _SHELLS and words[1:2] == ["-c"] and words[2:]:
+        first = words[2].lstrip("( ").split(maxsplit=1)[:1]
+        words = words if not first or "=" in first[0] else first
+    return PurePath(words[0].strip("'\"")).name
+
+
+def _opened(process: Any, args: Any, *_: Any, **options: Any) -> list[Act]:
+    command = [args] if isinstance(args, str | bytes | os.PathLike) else args
+    shell = ["sh", "-c"] if options.get("shell") else []
+    return [Act("program", program_of([*shell, *command[:3]]))]
+
+
+def _on_a_loop(loop: Any, protocol: Any, command: Any, *_: Any, **__: Any) -> list[Act]:
+    return [Act("program", program_of(["sh", "-c", command]))]
+
+
+def _executed(path: Any, argv: Any, *_: Any, **__: Any) -> list[Act]:
+    return [Act("program", program_of([path, *argv[1:3]]))]
+
+
+def _forked(*_: Any) -> list[Act]:
+    return [Act("program", "python")]
+
+
+def _signalled(pid: int, signal: int) -> list[Act]:
+    if not signal or pid == os.getpid():
+        return []
+    try:
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # only a child's works
+    except (OSError, AttributeError):
+        return [Act("signal", "another process")]
+    return []

@@ -1,0 +1,94 @@
+"""Asks git which files are code, and lays out an old revision beside today's data."""
+
+import os
+import subprocess
+import tempfile
+from functools import lru_cache
+from pathlib import Path
+
+from runreel.errors import RunreelError
+from runreel.producers.scope import unrecorded
+
+
+def tracks(path: Path) -> bool:
+    """False also with no git or no repository."""
+    return path.is_file() and path.name in _tracked_in(path.parent, path.stat().st_ctime_ns)
+
+
+class Checkout:
+    """A revision of the repository that holds the working folder, in a folder of its own.
+
+    What git does not track is linked in, so that the old code meets the same data as the new.
+    """
+
+    def __init__(self, revision: str) -> None:
+        try:
+            self._root = Path(_git(Path.cwd(), "rev-parse", "--show-toplevel")[0].strip())
+            asked = "--verify", "--end-of-options", f"{revision}^{{commit}}"
+            commit = _git(self._root, "rev-parse", *asked)[0].strip()
+        except OSError as error:
+            raise RunreelError(
+                f"the baseline {revision!r} is neither module:function nor a git revision ({error})"
+            ) from None
+        self._folder = tempfile.TemporaryDirectory(prefix="runreel-baseline-")
+        self._tree = Path(self._folder.name).resolve() / self._root.name
+        self._tree.mkdir()
+        index = {"GIT_INDEX_FILE": f"{self._folder.name}/.index"}
+        _git(self._root, "read-tree", commit, **index)
+        _git(self._root, "checkout-index", "--all", f"--prefix={self._tree}/", **index)
+        self.is_todays = not _git(self._root, "diff", "--name-only", "-z", commit, "--")
+        """Whether no tracked file differs from the working tree's."""
+        self._link_the_rest()
+
+    def moved(self, path: str) -> str:
+        """The same place in the old tree, if it is in the repository."""
+        place = Path(path).resolve()
+        if not (Path(path).is_absolute() and place.is_relative_to(self._root)):
+            return path
+        there = self._tree / place.relative_to(self._root)
+        return str(there.resolve())  # a virtual environment is a link, and so stays where it is
+
+    def close(self) -> None:
+        self._folder.cleanup()
+
+    def _link_the_rest(self) -> None:
+        staged = _git(self._root, "ls-files", "--stage", "-z")
+        submodules = [line.partition("\t")[2] for line in staged if line.startswith("160000")]
+        for name in (*_git(self._root, "ls-files", "--others", "--directory", "-z"), *submodules):
+            self._link(Path(name))
+
+    def _link(self, name: Path) -> None:
+        there = self._tree / name
+        if name.name == "__pycache__":
+            return
+        if there.is_dir() and not there.is_symlink():
+            for inner in (self._root / name).iterdir():
+                self._link(name / inner.name)
+        elif not os.path.lexists(there):
+            there.parent.mkdir(parents=True, exist_ok=True)
+            there.symlink_to(self._root / name)
+
+
+@lru_cache(256)
+def _tracked_in(folder: Path, changed_at: int) -> frozenset[str]:
+    """`changed_at` makes it ask again about a file that is new."""
+    try:
+        return frozenset(_git(folder, "ls-files", "-z", "--", ":(glob)*"))
+    except OSError:
+        return frozenset()
+
+
+def _git(folder: Path, *arguments: str, **variables: str) -> list[str]:
+    """The parts of its output. Raises OSError with what git said."""
+    variables |= {"GIT_OPTIONAL_LOCKS": "0"}
+    with unrecorded():
+        done = subprocess.run(
+            ["git", "-c", "core.fsmonitor=false", *arguments],
+            cwd=folder,
+            env=os.environ | variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+    if done.returncode:
+        raise OSError(f"git: {done.stderr.decode(errors='replace').strip()}")
+    return [part for part in os.fsdecode(done.stdout).split("\0") if part]

@@ -1,0 +1,232 @@
+"""The Python guard: stops one replay's uncaptured calls, and lists what it reads live."""
+
+import errno
+import io
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from runreel.producers import code
+from runreel.producers.scope import Act, ReplayStopped, Scope, replays
+from runreel.producers.watch import entry_points, files, noticing, paths, sockets
+from runreel.producers.watch.origins import Origin, origin, shown
+from runreel.producers.watch.uncaptured import is_for_a_client
+from runreel.replayer.results import Seal
+from runreel.replayer.sealing import kernel, other_threads, temporary
+from runreel.replayer.sealing.allowances import DNS_PORT, Allowances
+from runreel.schemas.crossings import Crossing
+
+_READS = ("read", "lookup", "database", "variable")
+_MOST = 20
+_TRANSPORTS = tuple(
+    f"runreel.producers.capture.{client}" for client in ("aiohttp", "httpx", "requests", "urllib3")
+)
+_stopped_threads: dict[threading.Thread, Crossing] = {}
+"""Those outside any run that a guard has raised in, and so may have ended."""
+
+
+class Guard:
+    """One for a replay and those of its nested agents. `on_stop` hears of each attempt."""
+
+    def __init__(
+        self, package: str, allowances: Allowances, on_stop: Callable[[Crossing], None]
+    ) -> None:
+        self.package, self.allowances, self._on_stop = package, allowances, on_stop
+        self.stopped: list[Crossing] = []
+        self.unseen: set[Crossing] = set()
+        """Those of `stopped` that the watch could not have seen when the run was recorded."""
+        self.live: dict[Crossing, str] = {}
+        """What was read or let through, each with its whole path or its name."""
+        self.model_is_live = False
+        """A fork has called its model, or an address that it may call."""
+        self._process, self._thread = os.getpid(), threading.current_thread()
+        self._temporary = temporary.folder()
+        self._last_program: Crossing | None = None
+        self._is_over = self._stopped_a_thread = False
+
+    @property
+    def seal(self) -> Seal:
+        return "off" if self.allowances.everything else "kernel" if kernel.in_force else "python"
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        """For the time that the agent runs. Its threads stay guarded afterwards too."""
+        _install()
+        with ExitStack() as undo:
+            if not self.allowances.everything:
+                undo.enter_context(temporary.in_use())
+                _notice_open_files(self.package, undo)
+            if sealed := kernel.in_force:
+                sealed.judge = self
+                undo.callback(setattr, sealed, "judge", None)
+            try:
+                yield
+            finally:
+                other_threads.settle(self.package)
+                if sealed:
+                    sealed.finish_run(self._last_program is not None)
+                self._is_over = True
+
+    def crossing(self, act: Act, scope: Scope | None) -> None:
+        """Raises unless it may happen."""
+        if self._is_over and replays:  # a thread that an earlier replay started serves this one
+            replays[-1].guard.crossing(act, None)
+            return
+        if self._is_nothing(act) or not (scope or self._guards_this_thread()):
+            return
+        came = scope.origin() if scope else origin(self.package)
+        if came.purpose:
+            is_sent = act.kind == "network" and came.purpose in ("log", "import")
+            if is_sent and not self.allowances.cover(act):
+                raise PermissionError(errno.EACCES, f"a replay does not connect to {act.target}")
+            return
+        crossing = _crossing(act, came)
+        if act.kind == "program":
+            self._last_program = crossing
+        is_sealed_child = act.kind == "program" and kernel.in_force is not None
+        if act.kind in _READS or is_sealed_child or self.allowances.cover(act):
+            if len(self.live) < 10 * _MOST and _is_the_agents_read(act, came):
+                self.live[crossing] = act.target
+            return
+        self._stop(crossing)
+        if scope:
+            raise ReplayStopped(f"the replay stopped {crossing}")
+        self._lose_thread(threading.current_thread(), crossing)
+        raise PermissionError(errno.EACCES, f"a replay stopped {crossing}")
+
+    def judge_system_call(self, act: Act, frame: FrameType | None, program: str | None) -> bool:
+        came = origin(self.package, frame) if frame else Origin(None, None, ())
+        if self.model_is_live and act.kind == "network" and frame and _is_for_the_model(act, frame):
+            return True
+        if came.purpose in ("log", "import", "housekeeping"):
+            return False
+        if program and (spawn := self._last_program):
+            came = Origin(spawn.site, spawn.function, ())
+        crossing = _crossing(act, came)
+        if not (program and self._last_program):
+            self.unseen.add(crossing)
+        self._stop(crossing)
+        return False
+
+    def check_wait(self, in_vain: bool) -> None:
+        """Raises if replayed code waits for a thread that has been stopped."""
+        if in_vain:
+            self._stop(next(found for thread, found in _stopped_threads.items() if _ended(thread)))
+        if in_vain or self._stopped_a_thread:
+            raise ReplayStopped(f"the replay stopped {self.stopped[0]}")
+
+    def _is_nothing(self, act: Act) -> bool:
+        kind, target = act
+        if kernel.in_force and os.getpid() != self._process:
+            return True  # a forked child, whose attempts only the kernel can report
+        if kind not in ("write", "network", *_READS) or not target.startswith("/"):
+            return False
+        if paths.is_within(target, self._temporary):
+            return True
+        if kind == "write":
+            return paths.may_change(target) or paths.is_bytecode(target)
+        return kind in ("read", "lookup") and (paths.is_fixed(target) or paths.may_change(target))
+
+    def _guards_this_thread(self) -> bool:
+        """Of a call from outside any run."""
+        if threading.current_thread() in (self._thread, threading.main_thread()):
+            return False
+        if self.model_is_live and not kernel.in_force:  # it may be the one that serves the model
+            return False
+        return other_threads.works_for_the_agent(sys._getframe(), self.package)
+
+    def _stop(self, crossing: Crossing) -> None:
+        if crossing not in self.stopped and len(self.stopped) < _MOST:
+            self.stopped.append(crossing)
+            self._on_stop(crossing)
+
+    def _lose_thread(self, thread: threading.Thread, crossing: Crossing) -> None:
+        _stopped_threads[thread], self._stopped_a_thread = crossing, True
+        other_threads.wake_waiters()
+
+
+def has_lost_a_thread() -> bool:
+    """Whether a thread outside any run has ended since a guard stopped it."""
+    return any(map(_ended, list(_stopped_threads)))
+
+
+def _ended(thread: threading.Thread) -> bool:
+    return not thread.is_alive()
+
+
+def _crossing(act: Act, came: Origin) -> Crossing:
+    kind = "read" if act.kind == "lookup" else act.kind
+    return Crossing(kind, shown(act.target), came.site, came.function)
+
+
+def _is_the_agents_read(act: Act, came: Origin) -> bool:
+    """Libraries look for files all the time, and clients read their own settings."""
+    if act.kind == "lookup":
+        direct = all(m.partition(".")[0] in sys.stdlib_module_names for m in came.through)
+        return direct and came.site is not None and not Path(act.target).is_dir()
+    return act.kind != "read" or not is_for_a_client(came)
+
+
+def _is_for_the_model(act: Act, frame: FrameType) -> bool:
+    """A captured client makes it, or a task or a look-up that such a client has started."""
+    modules = set(other_threads.modules_under(frame))
+    if not modules.isdisjoint(_TRANSPORTS) or act.target.endswith(f":{DNS_PORT}"):
+        return True
+    came = origin("", frame)
+    on_its_behalf = {"asyncio.events", "concurrent.futures.thread"} & modules
+    plumbing = {module.partition(".")[0] for module in came.through} - sys.stdlib_module_names
+    return (
+        bool(on_its_behalf)
+        and not came.site
+        and plumbing <= {"aiohappyeyeballs", "aiohttp", "anyio"}
+    )
+
+
+def _notice_open_files(package: str, undo: ExitStack) -> None:
+    """Those that the project's modules hold by name, each through an attribute of its own."""
+    for file in code.globals_of_type(package, io.IOBase):
+        with suppress(OSError, ValueError, AttributeError):
+            if "write" not in vars(file) and file.writable() and files.written(file.fileno()):
+
+                def describe(*_: Any, file: Any = file) -> list[Act]:
+                    return files.written(file.fileno())
+
+                file.write = noticing.noticed(file.write, describe)
+                undo.callback(vars(file).pop, "write", None)
+
+
+@cache
+def _install() -> None:
+    entry_points.install()
+    files.notice_lookups()
+    other_threads.end_waits(has_lost_a_thread)
+    sys.addaudithook(_audit)
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    """For code that took hold of `open` or of a socket's methods before they were wrapped."""
+    if event in _AUDITED and replays and noticing.is_replay():
+        noticing.notice(_AUDITED[event], arguments)
+
+
+def _opened(path: Any, mode: str | None, flags: int) -> Iterator[Act]:
+    """`os.open` gives no mode, nor the folder that its path starts from."""
+    if mode is not None and flags & os.O_ACCMODE and not _has_an_opener():
+        yield from files.opened(path, "w")
+
+
+def _has_an_opener() -> bool:
+    return "tempfile" in other_threads.modules_under(sys._getframe())
+
+
+_AUDITED: dict[str, noticing.Describe] = {
+    "open": _opened,
+    "socket.connect": sockets.connected,
+    "socket.sendto": sockets.connected,
+}

@@ -1,0 +1,144 @@
+"""A worker's side of the kernel's seal: puts it in place, and answers the supervisor."""
+
+import ctypes
+import logging
+import os
+import socket
+import struct
+import sys
+import threading
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
+from types import FrameType
+from typing import Protocol
+
+from runreel.producers.scope import Act
+from runreel.producers.watch import paths
+from runreel.producers.watch.noticing import looking
+from runreel.producers.watch.origins import origin
+from runreel.replayer.sealing import holdings, processes, seccomp
+from runreel.replayer.sealing.allowances import Allowances
+from runreel.replayer.sealing.messages import Answer, Gate, Holdings, Question
+
+log = logging.getLogger("runreel")
+_CHILDREN_SECONDS = 1.0
+
+
+class Judge(Protocol):
+    """The guard of the replay that is under way."""
+
+    def judge_system_call(self, act: Act, frame: FrameType | None, program: str | None) -> bool:
+        """Whether it may go through. `frame` is that of the thread that waits, if it has one."""
+
+
+class Kernel:
+    """The seal of this process."""
+
+    def __init__(self, channel: Connection, mappings: list[holdings.Mapping]) -> None:
+        self.judge: Judge | None = None
+        self.is_tainted = False
+        """A run has left a child process behind, whose attempts would be blamed on the next."""
+        self._channel, self._mappings = channel, mappings
+        self._files = holdings.buffered_files()
+        self._started_at_import = _threads() - {threading.get_native_id()}
+        self._children = set(processes.children(os.getpid()))
+        self._hearing, self._telling = threading.Lock(), threading.Lock()
+        self._live_tools = 0
+
+    def listen(self) -> None:
+        """Answer the supervisor until it hangs up."""
+        looking.now = True
+        with suppress(EOFError, OSError):
+            while self._channel.poll(None):
+                self._answer_all()
+
+    def finish_run(self, started_programs: bool) -> None:
+        """Bring out the attempts that the run has left in buffers, mappings and children."""
+        for file in self._files:
+            with suppress(OSError, ValueError):
+                file.flush()
+        for mapping in holdings.written(self._mappings):
+            if self.judge:
+                self.judge.judge_system_call(Act("write", mapping.path), None, None)
+        deadline = time.monotonic() + _CHILDREN_SECONDS
+        while started_programs and not self._children.issuperset(processes.children(os.getpid())):
+            if time.monotonic() > deadline:
+                self.is_tainted = True
+                break
+            time.sleep(0.005)
+        self._answer_all()
+        if self._live_tools:
+            self.count_live_tools(-self._live_tools)
+
+    def count_live_tools(self, change: int) -> None:
+        """The seal is open while any tool that a fork permits is executing."""
+        with self._telling:
+            self._live_tools = max(self._live_tools + change, 0)
+            self._channel.send(Gate(self._live_tools > 0))
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """For code that is not being replayed, such as a check."""
+        self._tell(Gate(True, self._started_at_import))
+        try:
+            yield
+        finally:
+            self._tell(Gate(False))
+
+    def _answer_all(self) -> None:
+        with self._hearing:
+            while self._channel.poll():
+                question: Question = self._channel.recv()
+                self._tell(Answer(question.id, self._admits(question)))
+
+    def _admits(self, question: Question) -> bool:
+        threads = [each for each in threading.enumerate() if each.native_id == question.thread]
+        frame = sys._current_frames().get(threads[0].ident or 0) if threads else None
+        if frame and question.act.kind == "write" and origin("", frame).purpose == "log":
+            return True
+        judge = self.judge
+        return bool(judge and judge.judge_system_call(question.act, frame, question.program))
+
+    def _tell(self, message: Gate | Answer) -> None:
+        with self._telling:
+            self._channel.send(message)
+
+
+in_force: Kernel | None = None
+
+
+def seal(channel: Connection, allowances: Allowances, temporary: str, own: Collection[int]) -> None:
+    """Seal this process for good, or else log why the kernel cannot.
+
+    `own` are the descriptors that lead to the terminal and to the parent.
+    """
+    global in_force
+
+    def is_free(path: str) -> bool:
+        private = paths.may_change(path) or paths.is_within(path, temporary)
+        return private or allowances.cover(Act("write", path))
+
+    probe = ctypes.create_string_buffer(1)
+    try:
+        kernel = Kernel(channel, holdings.make_mappings_private(is_free))
+        outside = holdings.sockets_and_pipes(own)
+        channel.send(Holdings(allowances, temporary, outside, ctypes.addressof(probe)))
+        if obstacle := channel.recv():
+            raise OSError(obstacle)
+        with socket.socket(fileno=os.dup(channel.fileno())) as same:
+            listener = seccomp.install(same.fileno())
+            rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener)
+            same.sendmsg([b"."], [rights], seccomp.HANDOVER)
+            os.close(listener)
+    except OSError as error:
+        log.warning("runreel: the kernel cannot seal this worker: %s", error)
+        channel.close()
+        return
+    in_force = kernel
+    threading.Thread(target=kernel.listen, name="runreel-seal", daemon=True).start()
+
+
+def _threads() -> frozenset[int]:
+    return frozenset(map(int, os.listdir("/proc/self/task")))  # noqa: PTH208

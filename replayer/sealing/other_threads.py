@@ -1,0 +1,81 @@
+"""Threads that belong to no run, such as a queue's worker that was started at import."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from functools import cache
+from types import FrameType
+from typing import Any
+
+from runreel.producers.scope import current
+from runreel.producers.watch.origins import is_ours, origin
+
+_SETTLE_SECONDS, _GLANCE_SECONDS, _WAIT_SECONDS = 0.2, 0.001, 2.0
+_SERVERS = ("socketserver", "uvicorn.server")
+_waiting: list[threading.Condition] = []
+
+
+def modules_under(frame: FrameType | None) -> Iterator[str]:
+    """Of the whole stack, innermost first."""
+    while frame:
+        yield str(frame.f_globals.get("__name__"))
+        frame = frame.f_back
+
+
+def works_for_the_agent(frame: FrameType, package: str) -> bool:
+    """Whether it runs the project's code, and neither for runreel nor to serve a request."""
+    if any(module in _SERVERS or is_ours(module) for module in modules_under(frame)):
+        return False
+    return origin(package, frame).site is not None
+
+
+def settle(package: str) -> None:
+    """Give such threads a moment to get to the work that a run has handed them."""
+
+    def places() -> list[tuple[int, int]]:
+        frames = [
+            frame
+            for thread, frame in sys._current_frames().items()
+            if thread != threading.main_thread().ident and works_for_the_agent(frame, package)
+        ]
+        return [(id(frame.f_code), frame.f_lasti) for frame in frames]
+
+    deadline, before, still = time.monotonic() + _SETTLE_SECONDS, places(), 0
+    while before and still < 3 and time.monotonic() < deadline:
+        time.sleep(_GLANCE_SECONDS)
+        now = places()
+        before, still = now, (still + 1) * (now == before)
+
+
+def wake_waiters() -> None:
+    """The thread that replayed code waits for has been stopped, and may never answer."""
+
+    def wake() -> None:
+        for condition in list(_waiting):
+            with condition:
+                condition.notify_all()
+
+    threading.Thread(target=wake, daemon=True).start()  # this one may hold the condition
+
+
+@cache
+def end_waits(has_lost_a_thread: Callable[[], bool]) -> None:
+    """Make a replay's endless waits ask its guard whether anyone can still end them."""
+    condition: Any = threading.Condition
+    original = condition.wait
+
+    def wait(self: threading.Condition, timeout: float | None = None) -> Any:
+        scope = current.get()
+        if timeout is not None or scope is None or scope.player is None:
+            return original(self, timeout)
+        _waiting.append(self)
+        try:
+            scope.player.guard.check_wait(in_vain=False)
+            woken = original(self, _WAIT_SECONDS if has_lost_a_thread() else None)
+            scope.player.guard.check_wait(in_vain=not woken)
+            return woken
+        finally:
+            _waiting.remove(self)
+
+    condition.wait = wait

@@ -1,0 +1,42 @@
+"""Which code a run ran, so that a replay can tell a fix from a world that has healed."""
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+ATTRIBUTE = "code"
+"""The attribute of RunEnded that holds it, as JSON."""
+
+
+class Code(NamedTuple):
+    """Names and short hashes. It is only ever compared, and never chooses what to import."""
+
+    function: str
+    """The agent, as module:name."""
+    body: str
+    """Tells apart two functions of one name: its first line, or with no file a hash."""
+    calls: str
+    """The project's functions that it names, with spaces between them."""
+    modules: Mapping[str, str]
+    """A hash of each loaded module of the project, by name."""
+    files: Mapping[str, str]
+    """A hash of each prompt file and each project file that was read; empty if it was missing."""
+    packages: Mapping[str, str]
+    """The version of each loaded package."""
+
+
+def written(code: Code) -> str:
+    """The value of the attribute."""
+    return json.dumps(code._asdict(), separators=(",", ":"))
+
+
+def found_in(attributes: Mapping[str, str]) -> Code | None:
+    """None if the event does not say, as in older recordings, or says it in another form."""
+    try:
+        found = json.loads(attributes.get(ATTRIBUTE, ""))
+        code = Code._make(found[name] for name in Code._fields)
+        tables = (code.modules, code.files, code.packages)
+        texts = [*code[:3], *(value for table in tables for value in table.values())]
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        return None
+    return code if all(isinstance(text, str) for text in texts) else None

@@ -13,7 +13,17 @@ from benchmarks import report, workload
 from benchmarks.bench import Bench, Result
 from runreel import settings
 
-MEASURES = ("capture", "storage", "ingest", "memory", "reading", "replay", "upkeep", "viewer")
+MEASURES = (
+    "capture",
+    "watch",
+    "storage",
+    "ingest",
+    "memory",
+    "reading",
+    "replay",
+    "upkeep",
+    "viewer",
+)
 """Modules of this package, each with `measure(bench) -> Iterator[Result]`."""
 _SHARED = Path(__file__).parents[2] / "shared/data/tau-bench/airline-gpt-4o.json"
 

@@ -4,14 +4,15 @@ Arguments: who does it, `record` or `replay`, and a JSON file of the conversatio
 """
 
 import json
+import resource
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from time import process_time
 
 from benchmarks.agent import Agent
 from benchmarks.tracers import OURS, TRACERS
 
+_SEALED = "benchmarks.sealed_agent:converse"
 Play = Callable[[list[str]], None]
 """Given the policies of the first so many conversations."""
 
@@ -30,8 +31,9 @@ def with_runreel(agent: Agent, recording: bool) -> Play:
     agent.trace(TRACERS[OURS]())
 
     def replay(policies: list[str]) -> None:
-        results = runreel.replay_cohort("true", agent.converse, limit=len(policies))
-        if [result.verdict for result in results] != ["reproduced"] * len(policies):
+        results = runreel.replay_cohort("true", _SEALED, limit=len(policies), workers=1)
+        found = [(result.verdict, result.seal) for result in results]
+        if found != [("reproduced", "kernel")] * len(policies):
             raise SystemExit(f"not every run was reproduced: {results}")
 
     return from_memory(agent) if recording else replay
@@ -63,11 +65,23 @@ def main(name: str, mode: str, path: str) -> None:
         play = with_vcrpy(Agent(conversations), recording, Path(path).parent)
     else:
         play = from_memory(Agent(conversations))
-    if not recording:
-        play(policies[:1])
-    began = process_time()
+    if recording:
+        print(_seconds(play, policies))
+        return
+    play(policies[:1])
+    print(json.dumps({"one": _seconds(play, policies[:1]), "all": _seconds(play, policies)}))
+
+
+def _seconds(play: Play, policies: list[str]) -> float:
+    """Of this process and its workers, in the kernel too."""
+
+    def used() -> float:
+        both = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+        return sum(each.ru_utime + each.ru_stime for each in both)
+
+    began = used()
     play(policies)
-    print(process_time() - began)
+    return used() - began
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ from openai import OpenAI
 
 Message = dict[str, Any]
 Tools = Iterable[Callable[..., Any]]
+model_url = os.environ.get("EXAMPLE_MODEL_URL", "http://127.0.0.1/v1")
+"""Replay needs no server, so any address will do when none is set."""
 
 
 @cache
@@ -19,8 +21,7 @@ def client(base_url: str) -> OpenAI:
 
 def ask(messages: list[Message], tools: Tools) -> Message:
     """Add the model's next message to the conversation, and return it."""
-    # Replay needs no server, so any address will do when none is set.
-    model: Any = client(os.environ.get("EXAMPLE_MODEL_URL", "http://127.0.0.1/v1")).chat.completions
+    model: Any = client(model_url).chat.completions
     offered = [
         {"type": "function", "function": {"name": tool.__name__, "description": tool.__doc__ or ""}}
         for tool in tools

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
+from runreel.examples import chat
+
 Message = dict[str, Any]
 _sampler = random.Random()
 
@@ -57,10 +59,12 @@ def serving(model: Callable[[Message], Message] = sample) -> Iterator[None]:
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        os.environ["EXAMPLE_MODEL_URL"] = f"http://127.0.0.1:{server.server_port}/v1"
+        before, chat.model_url = chat.model_url, f"http://127.0.0.1:{server.server_port}/v1"
+        os.environ["EXAMPLE_MODEL_URL"] = chat.model_url  # for child processes
         try:
             yield
         finally:
+            chat.model_url = before
             del os.environ["EXAMPLE_MODEL_URL"]
             server.shutdown()
 

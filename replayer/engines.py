@@ -2,12 +2,12 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 
 from runreel.errors import RunreelError
 from runreel.producers import process, sdk
-from runreel.replayer import control, forks, workers
+from runreel.replayer import control, forks, verdicts, workers
 from runreel.replayer.fork_plan import ForkPlan
 from runreel.replayer.git import Checkout
 from runreel.replayer.jobs import Job
@@ -166,12 +166,21 @@ class _Place:
             raise RunreelError("the baseline has reached a breakpoint; set PYTHONBREAKPOINT=0")
         if result is None and job.fork and job.fork.live_tools:  # which must not execute twice
             raise RunreelError("the fork has reached a breakpoint; debug it with --workers 0")
+        if result and self._differs_only_by_its_folder(result, job.item):
+            return replace(result, verdict="reproduced")
         return result or self._plan.packed(self._do_here(job, purse))
 
     def close(self) -> None:
         if self._worker:
             self._worker.close()
         self._worker = None
+
+    def _differs_only_by_its_folder(self, result: Result, item: Item) -> bool:
+        """An error's message may hold a path, and the old code runs somewhere else."""
+        if not (self._checkout and result.reason == f"it raised {result.error}"):
+            return False
+        recorded = self._plan.open(item, self._fetch)[0].error
+        return verdicts.is_same_error(recorded, self._checkout.moved_back(str(result.error)))
 
     def _do_here(self, job: Job, purse: Purse | None) -> Result:
         if job.fork and purse:

@@ -48,6 +48,10 @@ class Checkout:
         there = self._tree / place.relative_to(self._root)
         return str(there.resolve())  # a virtual environment is a link, and so stays where it is
 
+    def moved_back(self, text: str) -> str:
+        """With each path in the old tree as it would be in the repository."""
+        return text.replace(str(self._tree), str(self._root))
+
     def close(self) -> None:
         self._folder.cleanup()
 

@@ -136,7 +136,7 @@ def _differences(run: Trajectory, playback: Playback) -> list[str]:
     old, new = run.ended, playback.ended
     assert old and new
     found = list(playback.notes)
-    if not fits(_ADDRESS.sub("", str(old.error)), _ADDRESS.sub("", str(new.error))):
+    if not is_same_error(old.error, new.error):
         found.append(f"it raised {new.error}" if new.error else "it no longer raises")
     elif old.output is not None and not is_among(old.output, [new.output, playback.raw_output]):
         outputs = [values.plain(each or b"null") for each in (old.output, new.output)]
@@ -154,6 +154,11 @@ def _differences(run: Trajectory, playback: Playback) -> list[str]:
             break
         latest[step.event.lane] = step.number
     return found
+
+
+def is_same_error(recorded: object, replayed: object) -> bool:
+    """By their text, allowing for redaction and for objects' addresses."""
+    return fits(_ADDRESS.sub("", str(recorded)), _ADDRESS.sub("", str(replayed)))
 
 
 def is_among(recorded: bytes, versions: list[bytes | None]) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import threading
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -14,26 +15,44 @@ _MAPPING = ("os", "collections.abc", "_collections_abc")
 _READERS = ("decouple", "environ", "environs", "pydantic_settings")
 
 
-def patch(os: ModuleType) -> None:
-    environment = type(os.environb)
-    original, scope_now = environment.__getitem__, current.get
+class _Copying(threading.local):
+    line: tuple[object, int] | None = None
+    """The last that went through the whole environment, which is mostly to hand it to a child."""
 
-    @functools.wraps(original)
+
+_copying = _Copying()
+
+
+def patch(os: ModuleType) -> None:
+    environment, scope_now = type(os.environb), current.get
+    get, iterate = environment.__getitem__, environment.__iter__
+
+    @functools.wraps(get)
     def read(self: Any, key: Any) -> Any:
         scope = scope_now()
-        if scope is not None and _is_for_the_user(sys._getframe(1), scope.package):
-            notice(lambda: [Act("variable", os.fsdecode(key))])
-        return original(self, key)
+        if scope is not None and (line := _users_line(sys._getframe(1), scope.package)):
+            if line != _copying.line:
+                notice(lambda: [Act("variable", os.fsdecode(key))])
+            elif scope.player:  # which is no cause for a warning, but is live data all the same
+                notice(lambda: [Act("variable", "os.environ")])
+        return get(self, key)
 
-    environment.__getitem__ = read
+    @functools.wraps(iterate)
+    def read_all(self: Any) -> Any:
+        if (scope := scope_now()) is not None:
+            _copying.line = _users_line(sys._getframe(1), scope.package)
+        return iterate(self)
+
+    environment.__getitem__, environment.__iter__ = read, read_all
 
 
-def _is_for_the_user(frame: FrameType, package: str) -> bool:
+def _users_line(frame: FrameType, package: str) -> tuple[object, int] | None:
     while (module := frame.f_globals.get("__name__")) in _MAPPING and frame.f_back:
         frame = frame.f_back
-    return _reads_for_the_user(str(module), frame.f_code.co_filename, package)
+    code = frame.f_code
+    return (code, frame.f_lineno) if _is_users(str(module), code.co_filename, package) else None
 
 
 @functools.lru_cache(1024)
-def _reads_for_the_user(module: str, path: str, package: str) -> bool:
+def _is_users(module: str, path: str, package: str) -> bool:
     return module.partition(".")[0] in _READERS or is_project(module, path, package)

@@ -70,6 +70,10 @@ def test_the_demo_runs_on_real_servers_and_leaves_its_data_but_no_process(home):
     assert all(text in done.out for text in ("fails that way 0 times", "reproduced", "replay: 0"))
     assert sql("select count(*), count(distinct service) from runs") == [(300, 3)]
     assert {verdict for (verdict,) in sql("select verdict from replays")} <= {"fixed", "cleared"}
+    assert (sql("select distinct uncaptured from runs"), "not captured" in done.err) == (
+        [([],)],
+        False,
+    )
     advice = done.out.partition("Try next:\n")[2].splitlines()
     for line in (line for line in advice if line.split()[1] not in ("ui", "up")):  # those stay up
         assert cli(*shlex.split(line)[1:]).status == 0, line

@@ -237,36 +237,32 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize(
-    ("part", "path", "change"),
-    [
-        ("early", "system_prompt.txt", "the file system_prompt.txt"),
-        ("prompts/late.md", "prompts/late.md", "the file prompts/late.md"),
-        ("tracked.cfg", "tracked.cfg", "the file tracked.cfg"),
-        ("helper", "helper.py", "the module helper"),
-        ("library", "site-packages/library.py", "library 1.0 → 1.1"),
-        ("data.txt", "data.txt", None),
-    ],
-)
-def test_prompts_modules_and_packages_are_code_and_other_files_are_not(
-    part, path, change, monkeypatch
-):
+def test_prompts_modules_and_packages_are_code_and_other_files_are_not(monkeypatch):
     Path("prompts").mkdir(), Path("site-packages/library-1.0.dist-info").mkdir(parents=True)
     monkeypatch.setenv("PYTHONPATH", str(Path("site-packages").absolute()))
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
-    texts = "system_prompt.txt", "prompts/late.md", "tracked.cfg", "data.txt"
-    for name in (*texts, "helper.py", "site-packages/library.py"):
+    late = "prompts/late.md", "tracked.cfg", "data.txt"
+    early = "system_prompt.txt", "helper.py", "site-packages/library.py"
+    for name in (*late, *early):
         Path(name).write_text('TEXT = "Hello {nmae}"\n')
     assert spawn(*script("shop.py", PROMPTED)).status == 0
     git("init", "-q"), git("add", "tracked.cfg")
     Path("shop.py").write_text(PROMPTED, newline="\r\n")  # which is no change
-    Path(path).write_text('TEXT = "Hello {name}"\n')
-    if part == "library":
-        Path("site-packages/library-1.0.dist-info").rename("site-packages/library-1.1.dist-info")
-    where = f"input->>'part' = '{part}'"
-    (row,) = cli("replay", "--where", where, "--agent", "shop:handle", "--json").rows
-    expected = ("fixed", [change]) if change else ("unreplayable", [])
-    assert (row["verdict"], row["changes"]) == expected
+    part_of = dict(sql("select run_id, input->>'part' from runs"))
+
+    def after_mending(names):
+        for name in names:
+            Path(name).write_text('TEXT = "Hello {name}"\n')
+        return {part_of[row["run_id"]]: (row["verdict"], row["changes"]) for row in replayed().rows}
+
+    found = after_mending(late[1:])
+    assert found["tracked.cfg"] == ("fixed", ["the file tracked.cfg"])
+    assert found["data.txt"] == ("unreplayable", [])
+    Path("site-packages/library-1.0.dist-info").rename("site-packages/library-1.1.dist-info")
+    found = after_mending([late[0], *early])
+    changes = ["the module helper", "the file prompts/late.md", "the file system_prompt.txt"]
+    for part in ("early", "helper", "library", "prompts/late.md"):
+        assert found[part] == ("fixed", [*changes, "library 1.0 → 1.1"])
 
 
 REFUNDS = """

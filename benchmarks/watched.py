@@ -112,7 +112,7 @@ def main(path: str) -> None:
     rounds = len(json.loads(job.read_text())["conversations"])
     for work in (RECORDING, REQUEST, *CALLS):
         for number in range(rounds + 1):
-            for setup in sorted(pipes, reverse=bool(number % 2)):
+            for setup in pipes:  # in a ring, so that none ever finds the caches as it left them
                 pipes[setup][0].send((work, number))
                 taken = pipes[setup][0].recv()
                 seconds[work][setup] += [taken] * (number > 0)  # the first only warms up

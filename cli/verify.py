@@ -57,6 +57,8 @@ def verify(options: Options) -> int:
             terminal.json_line(_row(sample, agent, verified))
         else:
             _print(sample, verified)
+        for caveat in verified.caveats:
+            terminal.note(f"runreel: {caveat}")
     if not outcomes:
         raise RunreelError("no agent was verified: give --agent, or the setting `agent`")
     return int(not all(outcomes))
@@ -74,15 +76,13 @@ def _print(sample: "Sample", verified: "Verified") -> None:
     for finding in verified.findings[:_SHOWN_CAUSES]:
         cause, site, remedy = map(terminal.cell, finding.obstacle)
         runs = f"{len(finding.run_ids):,} run{'s' * (len(finding.run_ids) != 1)}"
-        doubt = "" if finding.blocks else ", which is live, and has not changed yet"
+        doubt = "" if finding.blocks else ", which is live, and reproduces only for now"
         terminal.say(
             f"  {runs}: {cause}{doubt} (such as {terminal.cell(finding.run_ids[-1][-12:])})"
         )
         terminal.say(f"    {site}: {remedy}" if site else f"    {remedy}")
     if more := len(verified.findings[_SHOWN_CAUSES:]):
         terminal.say(f"  and {more} more causes; --json prints them all")
-    if "python" in verified.seals:
-        terminal.note("runreel: only the Python guard was in force, which cannot stop native code")
 
 
 def _row(sample: "Sample", agent: str, verified: "Verified") -> dict[str, Any]:

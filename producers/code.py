@@ -1,6 +1,6 @@
 """Works out which code is running: the function, the project's modules and prompts, the packages.
 
-A run takes only an Entry. The hashing is done behind the agent, and once for each module.
+A run takes only an Entry. Each module is hashed once, and the rest is done behind the agent.
 """
 
 import inspect
@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -78,6 +78,12 @@ def entry_at(frame: FrameType | None) -> Entry:
     return Entry(frame.f_code, frame.f_globals) if frame else UNKNOWN
 
 
+def hash_loaded_modules(entry: Entry) -> None:
+    """Do so as the agent is defined, since a deployment may replace the files before it runs."""
+    with suppress(Exception), _lock:
+        _loaded(entry.package).refresh()
+
+
 def running(entry: Entry, read: Iterable[str] = ()) -> Code | None:
     """The code behind a run that began at `entry` and read these files. It reads the disk."""
     if entry.code is None:
@@ -85,7 +91,7 @@ def running(entry: Entry, read: Iterable[str] = ()) -> Code | None:
     with _lock:
         loaded = _loaded(entry.package)
         loaded.refresh()
-        files = dict(loaded.prompts(entry))
+        files, functions, packages = dict(loaded.prompts(entry)), loaded.functions, loaded.packages
     for path in read:
         if name := entry.relative(path):
             files[name] = digest(Path(path))
@@ -93,10 +99,10 @@ def running(entry: Entry, read: Iterable[str] = ()) -> Code | None:
     return Code(
         function=f"{_name_of(entry.names)}:{entry.code.co_qualname}",
         body=str(entry.code.co_firstlineno) if has_file else _hashed(_meaning(entry.code).encode()),
-        calls=" ".join(sorted(loaded.functions.keys() & set(_names_in(entry.code)))),
+        calls=" ".join(sorted(functions.keys() & set(_names_in(entry.code)))),
         modules=loaded.digests,
         files={name: hashed for name, hashed in files.items() if hashed is not None},
-        packages=loaded.packages,
+        packages=packages,
     )
 
 
@@ -105,7 +111,7 @@ def definition_of(name: str, entry: Entry) -> str | None:
     with _lock:
         loaded = _loaded(entry.package)
         loaded.refresh()
-    return Entry(loaded.functions.get(name), {}).site
+        return Entry(loaded.functions.get(name), {}).site
 
 
 def globals_of_type(package: str, kind: type) -> list[Any]:
@@ -138,8 +144,7 @@ class _Loaded:
         self.own: dict[str, dict[str, Any]] = {}
         self._prompts: dict[str, dict[str, str | None]] = {}
         self.digests: dict[str, str] = {}
-        self.functions: dict[str, CodeType] = {}
-        self.packages: dict[str, str] = {}
+        self._modules: dict[str, Any] = {}
 
     def refresh(self) -> None:
         reloaded = any(_loading_of(name) is not self._seen[name][0] for name in self.own)
@@ -155,8 +160,17 @@ class _Loaded:
                 self.own[name] = names
         hashed = {_name_of(names): self._seen[name][1] for name, names in self.own.items()}
         self.digests = {name: found for name, found in sorted(hashed.items()) if found}
-        self.functions = dict(pair for names in self.own.values() for pair in _defined(names))
-        self.packages = dict(sorted(_packages(modules)))
+        self._modules = modules
+        for name in ("functions", "packages"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def functions(self) -> dict[str, CodeType]:
+        return dict(pair for names in self.own.values() for pair in _defined(names))
+
+    @cached_property
+    def packages(self) -> dict[str, str]:
+        return dict(sorted(_packages(self._modules)))
 
     def prompts(self, entry: Entry) -> dict[str, str | None]:
         """Those beside the project's modules, which may have been read before any run."""

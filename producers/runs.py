@@ -12,7 +12,7 @@ from runreel.producers.recording import (
     ending_of,
     is_clean_exit,
 )
-from runreel.producers.scope import Call, Opening, Run, Scope, Watch, active, current
+from runreel.producers.scope import Call, Opening, Run, Scope, Watch, active, current, unrecorded
 from runreel.producers.shapes import Function
 from runreel.schemas import values
 from runreel.schemas.events import Ending, Error, as_text
@@ -46,6 +46,8 @@ def agent(
     known_as = name or shapes.name_of(function)
     arguments = shapes.Arguments(function, ignore, defaults=False)
     entry = code.entry_of(function)
+    with unrecorded():
+        code.hash_loaded_modules(entry)
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Function, Watch]:
         linked = links.links_for(None, None, tags)

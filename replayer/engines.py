@@ -7,6 +7,7 @@ from multiprocessing.connection import Connection, wait
 
 from runreel.errors import RunreelError
 from runreel.producers import process, sdk
+from runreel.references import Unloadable
 from runreel.replayer import control, forks, verdicts, workers
 from runreel.replayer.fork_plan import ForkPlan
 from runreel.replayer.git import Checkout
@@ -129,7 +130,10 @@ class _Seat:
         """The result, and whether a worker hung or died."""
         old, baselines = self._old, []
         if old:
-            baselines.append((yield from old.do(Job(item))))
+            try:
+                baselines.append((yield from old.do(Job(item))))
+            except Unloadable as error:
+                raise Unloadable(f"in the baseline: {error}") from error
         job = Job(item, self._engine.fork, self._purse.spent if self._purse else 0.0)
         result = yield from self._new.do(job, self._purse)
         if old and not old.in_a_worker and control.needs_control(result):

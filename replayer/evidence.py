@@ -9,7 +9,6 @@ from runreel.producers.watch import paths
 from runreel.replayer import git
 from runreel.replayer.player import Replay
 from runreel.replayer.results import Result
-from runreel.replayer.sealing.allowances import flag_for
 from runreel.schemas import code as code_format
 from runreel.schemas.code import Code
 from runreel.schemas.crossings import Crossing
@@ -48,7 +47,7 @@ def attached(result: Result, replay: Replay) -> Result:
         result,
         verdict="unreplayable",
         failed=result.was_failed,
-        reason=f"{what}; {attempt.remedy}, or let it through with {flag_for(attempt)}",
+        reason=f"{what}; {guard.remedy_for(attempt)}",
         cause=f"not captured: {masked(attempt.what)}, {attempt.site}",
         divergence=None,
     )

@@ -2,9 +2,14 @@
 
 import os
 import subprocess
+import sys
 import tempfile
+from contextlib import suppress
 from functools import lru_cache
+from importlib.machinery import ModuleSpec
+from importlib.util import spec_from_file_location
 from pathlib import Path
+from typing import Any
 
 from runreel.errors import RunreelError
 from runreel.producers.scope import unrecorded
@@ -18,7 +23,8 @@ def tracks(path: Path) -> bool:
 class Checkout:
     """A revision of the repository that holds the working folder, in a folder of its own.
 
-    What git does not track is linked in, so that the old code meets the same data as the new.
+    What git does not track is linked in, and so is all that lies around the repository, so that
+    the old code meets the same data as the new.
     """
 
     def __init__(self, revision: str) -> None:
@@ -31,8 +37,8 @@ class Checkout:
                 f"the baseline {revision!r} is neither module:function nor a git revision ({error})"
             ) from None
         self._folder = tempfile.TemporaryDirectory(prefix="runreel-baseline-")
-        self._tree = Path(self._folder.name).resolve() / self._root.name
-        self._tree.mkdir()
+        self._tree = Path(self._folder.name, "root").resolve().joinpath(*self._root.parts[1:])
+        self._tree.mkdir(parents=True)
         index = {"GIT_INDEX_FILE": f"{self._folder.name}/.index"}
         _git(self._root, "read-tree", commit, **index)
         _git(self._root, "checkout-index", "--all", f"--prefix={self._tree}/", **index)
@@ -48,6 +54,11 @@ class Checkout:
         there = self._tree / place.relative_to(self._root)
         return str(there.resolve())  # a virtual environment is a link, and so stays where it is
 
+    @property
+    def folders(self) -> tuple[Path, Path]:
+        """The repository's, and the old tree's."""
+        return self._root, self._tree
+
     def moved_back(self, text: str) -> str:
         """With each path in the old tree as it would be in the repository."""
         return text.replace(str(self._tree), str(self._root))
@@ -60,6 +71,11 @@ class Checkout:
         submodules = [line.partition("\t")[2] for line in staged if line.startswith("160000")]
         for name in (*_git(self._root, "ls-files", "--others", "--directory", "-z"), *submodules):
             self._link(Path(name))
+        for real, mirrored in zip(self._root.parents, self._tree.parents, strict=False):
+            with suppress(PermissionError):
+                for beside in real.iterdir():
+                    with suppress(FileExistsError):  # the way to the tree itself
+                        (mirrored / beside.name).symlink_to(beside)
 
     def _link(self, name: Path) -> None:
         there = self._tree / name
@@ -71,6 +87,22 @@ class Checkout:
         elif not os.path.lexists(there):
             there.parent.mkdir(parents=True, exist_ok=True)
             there.symlink_to(self._root / name)
+
+
+class OldModules:
+    """An import hook for a baseline's worker, since an editable install finds today's code."""
+
+    def __init__(self, root: Path, tree: Path) -> None:
+        self._root, self._tree = root, tree
+
+    def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
+        others = (each.find_spec(name, *where) for each in sys.meta_path if each is not self)
+        spec = next(filter(None, others), None)
+        if not (spec and spec.has_location and Path(spec.origin or "").is_relative_to(self._root)):
+            return spec
+        old = self._tree / Path(spec.origin or "").relative_to(self._root)
+        is_linked = old.resolve() != old
+        return spec if is_linked else spec_from_file_location(name, old)
 
 
 @lru_cache(256)

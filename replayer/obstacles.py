@@ -44,7 +44,10 @@ def obstacles(result: Result, run: Trajectory) -> list[Obstacle]:
         ]
     if result.divergence:
         return [Obstacle(result.cause or result.divergence.reason, result.divergence.site, _UNSEEN)]
-    other = result.cause if result.verdict in ("changed", "regressed") else result.reason
+    if (result.reason or "").startswith("the agent takes"):
+        remedy = "name a function that takes this input, such as a bound method: module:bot.handle"
+        return [Obstacle(result.reason or "", None, remedy)]
+    other = None if result.verdict in ("fixed", "cleared") else result.cause
     return [Obstacle(other or "it no longer fails", _first_line(run), _UNSEEN)]
 
 

@@ -18,7 +18,7 @@ from runreel.replayer.clock import VirtualClock
 from runreel.replayer.matching import Matcher
 from runreel.replayer.notes import Notes
 from runreel.replayer.results import Divergence
-from runreel.replayer.sealing.allowances import Allowances, flag_for
+from runreel.replayer.sealing.allowances import Allowances
 from runreel.replayer.sealing.guard import Guard
 from runreel.schemas import values
 from runreel.schemas.crossings import Crossing
@@ -189,9 +189,7 @@ class Replay:
 
     def _sealed(self, attempt: Crossing) -> None:
         """Whatever the code does next, and whatever it did before, it has not cleared a failure."""
-        reason = (
-            f"the seal stopped it; {attempt.remedy}, or let it through with {flag_for(attempt)}"
-        )
+        reason = f"the seal stopped it; {self.guard.remedy_for(attempt)}"
         with self._lock:
             self._note(Divergence(None, attempt.what, attempt.site, reason), may_clear=False)
             self._playback.may_clear = False

@@ -8,6 +8,8 @@ from runreel.replayer.cohort import Cohort, CohortReplay
 from runreel.replayer.engines import Engine
 from runreel.replayer.obstacles import Obstacle, function_of, obstacles
 from runreel.replayer.plans import Plan
+from runreel.replayer.rows import as_row
+from runreel.replayer.tally import Tally
 from runreel.warehouse.reader import Warehouse, condition, without_forks
 
 
@@ -27,7 +29,7 @@ class Sample:
 class Finding:
     obstacle: Obstacle
     blocks: bool
-    """False for a live read that has given the recorded answer so far."""
+    """False for what the replay took from today's world, and still reproduced."""
     run_ids: list[str] = field(default_factory=list)
 
 
@@ -36,7 +38,8 @@ class Verified:
     runs: int
     reproduced: int
     findings: Sequence[Finding]
-    seals: frozenset[str]
+    caveats: Sequence[str]
+    """As a replay's report gives them."""
 
 
 def samples(warehouse: Warehouse, where: str | None, size: int) -> Iterator[Sample]:
@@ -78,7 +81,9 @@ def verify(warehouse: Warehouse, sample: Sample, plan: Plan, engine: Engine) -> 
         results = sorted(replaying, key=lambda result: result.run_id)
     runs = warehouse.trajectories(result.run_id for result in results)
     findings: dict[tuple[str, bool], Finding] = {}
+    tally = Tally()
     for result, run in zip(results, runs, strict=True):
+        tally.add(as_row(result))
         blocks = result.verdict != "reproduced"
         for each in obstacles(result, run):
             finding = findings.setdefault((each.site or each.cause, blocks), Finding(each, blocks))
@@ -87,7 +92,7 @@ def verify(warehouse: Warehouse, sample: Sample, plan: Plan, engine: Engine) -> 
         runs=len(results),
         reproduced=sum(result.verdict == "reproduced" for result in results),
         findings=sorted(findings.values(), key=lambda each: (not each.blocks, -len(each.run_ids))),
-        seals=frozenset(result.seal for result in results if result.seal),
+        caveats=tally.caveats(),
     )
 
 

@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 from runreel.errors import RunreelError
 from runreel.producers import process
 from runreel.producers.capture.imports import when_imported
-from runreel.replayer import forks
+from runreel.replayer import forks, git
 from runreel.replayer.jobs import DUMP, Breakpoint, Done, Job, Loaded, Spent, Stopped
 from runreel.replayer.plans import Plan
 from runreel.replayer.purse import Purse
@@ -102,7 +102,9 @@ def _main(*descriptors: int) -> None:
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     connection: Connection = Connection(descriptors[0])
-    sys.path[:], private, plan = connection.recv()
+    sys.path[:], private, folders, plan = connection.recv()
+    if folders:
+        sys.meta_path.insert(0, git.OldModules(*folders))
     if not Allowances(plan.settings.allow).everything:
         temporary.adopt(private)
     serve(connection, Connection(descriptors[1]), plan, descriptors[2])

@@ -24,7 +24,7 @@ from runreel.replayer.jobs import DUMP, Breakpoint, Done, Job, Loaded, Spent, St
 from runreel.replayer.plans import Fetch, Plan
 from runreel.replayer.purse import Purse
 from runreel.replayer.results import Result, Seal, Verdict
-from runreel.replayer.sealing import supervisor, temporary
+from runreel.replayer.sealing import processes, supervisor, temporary
 from runreel.schemas.trajectory import Trajectory
 from runreel.warehouse.packed import Packed
 
@@ -64,7 +64,8 @@ class Worker:
         supervisor.supervise(channel, self._process.pid)
         if isinstance(plan.agent, str) and ".py:" in plan.agent:
             plan = replace(plan, agent=moved(plan.agent))
-        self._send(([moved(str(folder)) for folder in sys.path], private, plan))
+        search_path = [moved(str(folder)) for folder in sys.path]
+        self._send((search_path, private, checkout and checkout.folders, plan))
 
     @property
     def is_closed(self) -> bool:
@@ -109,8 +110,10 @@ class Worker:
     def close(self) -> int:
         """End it, with whatever the agent started. Returns its exit status."""
         if not self.is_closed:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+            # A child may have left the group. Without /proc none is found.
+            for target in (*processes.children(self._process.pid), -self._process.pid):
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(target, signal.SIGKILL)
             self._connection.close()
         status = self._process.wait()
         self._held.close()

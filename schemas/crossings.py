@@ -15,6 +15,7 @@ _KINDS = {
     "signal": ("a signal to {}", _IN_A_TOOL),
     "system": ("the system call {}", _IN_A_TOOL),
     "write": ("a change to {}", _IN_A_TOOL),
+    "unlock": ("the removal of the lock {}", _IN_A_TOOL),
     "database": ("a query on {}", _IN_A_TOOL),
     "read": ("a read of {}", _AS_A_VALUE),
     "variable": ("the variable {}", _AS_A_VALUE),
@@ -31,7 +32,7 @@ class Crossing(NamedTuple):
     """Something that a run did or read outside the recording, and the line that did it."""
 
     kind: str
-    """network, program, signal, system, write, database, read, variable, tool or value."""
+    """network, program, signal, system, write, unlock, database, read, variable, tool or value."""
     target: str
     """The address, program, path or name. It never holds what was sent or read."""
     site: str | None = None

@@ -90,7 +90,8 @@ def _made(path: Any, *_: Any, dir_fd: int | None = None, **__: Any) -> list[Act]
 
 
 def _removed(path: Any, *, dir_fd: int | None = None) -> list[Act]:
-    return [Act("write", absolute(path, dir_fd, entry=True))]
+    target = absolute(path, dir_fd, entry=True)
+    return [Act(paths.kind_of_removal(target), target)]
 
 
 def _moved(src: Any, dst: Any, **options: Any) -> list[Act]:

@@ -10,10 +10,16 @@ _DEVICE = re.compile(r"/dev/(null|zero|full|u?random|tty|ptmx|pts/\d+|std(in|out
 _SEMAPHORE = re.compile(r"/dev/shm/(sem\.|pym-)[^/]*")
 _LOCK = re.compile(r".*[._-](lock|lck)")
 _LONGEST_LOCK = 64  # bytes: room for a process id, and none for `poetry.lock`
+_MOST_LOCKS = 1000
+_locks: dict[str, None] = {}
+"""Those that were missing or empty when first met, and so are not held by anyone else."""
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/usr/lib/", "/usr/share/", "/etc/ssl/", "/etc/pki/")
 _TEMPLATES = (".j2", ".jinja", ".jinja2", ".mustache", ".prompt", ".prompty", ".tmpl")
 _TEXTS = (".html", ".json", ".md", ".toml", ".txt", ".xml", ".yaml", ".yml")
-_PROMPT = re.compile(r"prompt|instruction|template|(^|/)system\.(txt|md)$")
+_PROMPT = re.compile(
+    r"(^|/)(prompts?|templates)/|prompt[^/]*(?<!\.json)$|(^|/)prompts?\.json$"
+    r"|(^|/)(system|instructions|template)\.(txt|md)$"
+)
 
 
 def may_change(path: str) -> bool:
@@ -21,9 +27,19 @@ def may_change(path: str) -> bool:
     if _DEVICE.fullmatch(path) or _SEMAPHORE.fullmatch(path):
         return True
     if _LOCK.fullmatch(path):
-        return _size(path) <= _LONGEST_LOCK
+        if (size := _size(path)) == 0:
+            _locks[path] = None
+            for oldest in list(_locks)[:-_MOST_LOCKS]:
+                _locks.pop(oldest, None)
+        return size <= _LONGEST_LOCK or path in _locks
     # Even to read a SQLite database in WAL mode takes its index and an empty log.
     return path.endswith("-shm") and Path(path[:-4]).is_file()
+
+
+def kind_of_removal(path: str) -> str:
+    """`unlock` for a lock that another process may hold, which may be written but not taken away."""
+    is_anothers = _LOCK.fullmatch(path) and path not in _locks and 0 < _size(path) <= _LONGEST_LOCK
+    return "unlock" if is_anothers else "write"
 
 
 def is_empty_sqlite_log(path: str) -> bool:

@@ -1,6 +1,7 @@
 """Notices child processes, and signals to other processes."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import PurePath
 from types import ModuleType
@@ -11,6 +12,7 @@ from runreel.producers.watch.files import replace_in_os
 from runreel.producers.watch.noticing import notice_methods
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
+_PLAIN_COMMAND = re.compile(r" *([\w./-]+)( [^;&|<>()`\n]*)?")
 
 
 def patch(module: ModuleType) -> None:
@@ -32,12 +34,11 @@ def patch(module: ModuleType) -> None:
 
 
 def program_of(command: Sequence[Any]) -> str:
-    """Its name, or for a shell that of the first command. Arguments may hold secrets."""
+    """Its name, or that of the one plain command that a shell is given. Never its arguments."""
     words = [os.fsdecode(word) for word in command[:3]]
-    if PurePath(words[0]).name in _SHELLS and words[1:2] == ["-c"] and words[2:]:
-        first = words[2].lstrip("( ").split(maxsplit=1)[:1]
-        words = words if not first or "=" in first[0] else first
-    return PurePath(words[0].strip("'\"")).name
+    is_shell = PurePath(words[0]).name in _SHELLS and words[1:2] == ["-c"]
+    plain = _PLAIN_COMMAND.fullmatch(words[-1]) if is_shell and words[2:] else None
+    return PurePath(plain[1] if plain else words[0]).name
 
 
 def _opened(process: Any, args: Any, *_: Any, **options: Any) -> list[Act]:

@@ -1,5 +1,6 @@
 """Notices queries on a SQLite file. For a replay it asks SQLite whether each one would write."""
 
+import functools
 import re
 import sqlite3
 from collections.abc import Iterator
@@ -9,10 +10,10 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from runreel.producers.capture.rebinding import rebind
+from runreel.producers.capture.rebinding import rebind, set_method
 from runreel.producers.scope import Act
 from runreel.producers.watch.files import absolute
-from runreel.producers.watch.noticing import is_replay, notice_methods, stand_in
+from runreel.producers.watch.noticing import is_replay, looking, notice_methods, stand_in
 
 _execute = sqlite3.Cursor.execute
 _ATTACHED = re.compile(r"""\battach\s+(?:database\s+)?['"]([^'":][^'"]*)""", re.IGNORECASE)
@@ -27,9 +28,24 @@ def patch(module: ModuleType) -> None:
         notice_methods(owner, ["executescript"], _scripted)
     notice_methods(module.Connection, ["backup"], lambda _, target, **__: _all_written(target))
     notice_methods(module.Connection, ["blobopen"], _blob_opened)
+    for name in ("set_authorizer", "set_trace_callback"):
+        set_method(module.Connection, name, _sparing_the_callback(vars(module.Connection)[name]))
     connect = stand_in(module.connect, _connected, "sqlite3")
     rebind(module, {"connect": connect})
     module.dbapi2.connect = connect
+
+
+def _sparing_the_callback(setter: Any) -> Any:
+    """The user's callback must neither hear our own statements nor refuse them."""
+
+    def spared(callback: Any) -> Any:
+        return callback and (lambda *args: sqlite3.SQLITE_OK if looking.now else callback(*args))
+
+    @functools.wraps(setter)
+    def set_callback(connection: Any, *args: Any, **named: Any) -> Any:
+        return setter(connection, *map(spared, args), **{k: spared(v) for k, v in named.items()})
+
+    return set_callback
 
 
 def _connected(database: Any, *_: Any, uri: bool = False, **__: Any) -> list[Act]:
@@ -85,7 +101,11 @@ def _all_written(connection: Any, writes: bool = True) -> list[Act]:
 
 def _files(connection: Any) -> dict[int, str]:
     """By their numbers in the connection. A database in memory has no file."""
-    rows = _rows(connection, "pragma database_list")
+    try:
+        rows = _rows(connection, "pragma database_list")
+    except sqlite3.DatabaseError as error:
+        is_refused = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_AUTH
+        return {0: "a SQLite database"} if is_refused else {}
     return {number: absolute(path) for number, _, path in rows if path}
 
 

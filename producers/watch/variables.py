@@ -47,9 +47,11 @@ def patch(os: ModuleType) -> None:
 
 
 def _users_line(frame: FrameType, package: str) -> tuple[object, int] | None:
-    while (module := frame.f_globals.get("__name__")) in _MAPPING and frame.f_back:
+    while frame.f_back and (
+        frame.f_globals.get("__name__") in _MAPPING or frame.f_code.co_name == "expandvars"
+    ):
         frame = frame.f_back
-    code = frame.f_code
+    code, module = frame.f_code, frame.f_globals.get("__name__")
     return (code, frame.f_lineno) if _is_users(str(module), code.co_filename, package) else None
 
 

@@ -12,7 +12,6 @@ from runreel.producers.watch import paths
 from runreel.schemas.crossings import Crossing
 
 ALL = "all"
-_SQLITE_SIDE_FILES = ("-journal", "-wal")
 DNS_PORT = "53"
 
 
@@ -37,8 +36,7 @@ class Allowances:
         if kind == "program":
             return target in self._programs
         if target.startswith("/"):
-            base = next((target[: -len(e)] for e in _SQLITE_SIDE_FILES if target.endswith(e)), "")
-            return base in self._paths or any(paths.is_within(target, p) for p in self._paths)
+            return any(paths.is_within(database_of(target), each) for each in self._paths)
         return kind == "network" and self._reach(*_split(target))
 
     def _reach(self, host: str, port: str) -> bool:
@@ -52,6 +50,12 @@ class Allowances:
             return any(name in names for name, _ in self._hosts)
         self._addresses |= {(ip, own) for name, own in self._hosts for ip in _resolved(name)}
         return not wanted.isdisjoint(self._addresses)
+
+
+def database_of(path: str) -> str:
+    """The SQLite database whose journal or log this is, or else the path itself."""
+    base, _, ending = path.rpartition("-")
+    return base if ending in ("journal", "wal") and Path(base).is_file() else path
 
 
 def flag_for(crossing: Crossing) -> str:

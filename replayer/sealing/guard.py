@@ -8,18 +8,18 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from runreel.producers import code
+from runreel.producers.capture.imports import when_imported
 from runreel.producers.scope import Act, ReplayStopped, Scope, replays
 from runreel.producers.watch import entry_points, files, noticing, paths, sockets
 from runreel.producers.watch.origins import Origin, origin, shown
 from runreel.producers.watch.uncaptured import is_for_a_client
 from runreel.replayer.results import Seal
 from runreel.replayer.sealing import kernel, other_threads, temporary
-from runreel.replayer.sealing.allowances import DNS_PORT, Allowances
+from runreel.replayer.sealing.allowances import DNS_PORT, Allowances, database_of, flag_for
 from runreel.schemas.crossings import Crossing
 
 _READS = ("read", "lookup", "database", "variable")
@@ -41,6 +41,8 @@ class Guard:
         self.stopped: list[Crossing] = []
         self.unseen: set[Crossing] = set()
         """Those of `stopped` that the watch could not have seen when the run was recorded."""
+        self.from_outside: set[Crossing] = set()
+        """Those of `stopped` that a thread outside the run tried."""
         self.live: dict[Crossing, str] = {}
         """What was read or let through, each with its whole path or its name."""
         self.model_is_live = False
@@ -94,6 +96,8 @@ class Guard:
             if len(self.live) < 10 * _MOST and _is_the_agents_read(act, came):
                 self.live[crossing] = act.target
             return
+        if not scope:
+            self.from_outside.add(crossing)
         self._stop(crossing)
         if scope:
             raise ReplayStopped(f"the replay stopped {crossing}")
@@ -114,6 +118,15 @@ class Guard:
         self._stop(crossing)
         return False
 
+    def remedy_for(self, attempt: Crossing) -> str:
+        """What the user can do about a stopped attempt."""
+        if attempt in self.from_outside:
+            return (
+                f"a thread outside the run tried it, so let it through with {flag_for(attempt)}, "
+                "or hand that thread its work inside a function with @runreel.tool"
+            )
+        return f"{attempt.remedy}, or let it through with {flag_for(attempt)}"
+
     def check_wait(self, in_vain: bool) -> None:
         """Raises if replayed code waits for a thread that has been stopped."""
         if in_vain:
@@ -125,7 +138,7 @@ class Guard:
         kind, target = act
         if kernel.in_force and os.getpid() != self._process:
             return True  # a forked child, whose attempts only the kernel can report
-        if kind not in ("write", "network", *_READS) or not target.startswith("/"):
+        if not target.startswith("/"):
             return False
         if paths.is_within(target, self._temporary):
             return True
@@ -162,14 +175,17 @@ def _ended(thread: threading.Thread) -> bool:
 
 def _crossing(act: Act, came: Origin) -> Crossing:
     kind = "read" if act.kind == "lookup" else act.kind
-    return Crossing(kind, shown(act.target), came.site, came.function)
+    return Crossing(kind, shown(database_of(act.target)), came.site, came.function)
 
 
 def _is_the_agents_read(act: Act, came: Origin) -> bool:
     """Libraries look for files all the time, and clients read their own settings."""
     if act.kind == "lookup":
-        direct = all(m.partition(".")[0] in sys.stdlib_module_names for m in came.through)
-        return direct and came.site is not None and not Path(act.target).is_dir()
+        libraries = {module.partition(".")[0] for module in came.through} - sys.stdlib_module_names
+        if not (came.site and libraries <= {"runreel"}):
+            return False
+        # Resolving a path looks at the folders around the code, which are there in any case.
+        return not any(paths.is_within(os.path.abspath(p), act.target) for p in (".", came.site))  # noqa: PTH100
     return act.kind != "read" or not is_for_a_client(came)
 
 
@@ -206,6 +222,7 @@ def _install() -> None:
     entry_points.install()
     files.notice_lookups()
     other_threads.end_waits(has_lost_a_thread)
+    when_imported("logging.handlers", "runreel.replayer.sealing.logs")
     sys.addaudithook(_audit)
 
 

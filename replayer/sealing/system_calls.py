@@ -101,7 +101,7 @@ def _on_paths(waiting: Notification, outside: Mapping[str, Act | None]) -> list[
         name = re.sub(r"^/proc/(thread-)?self/", f"/proc/{thread}/", name)
         path = paths.resolved(os.path.join(start, name), call.startswith(_ON_THE_LINK_ITSELF))  # noqa: PTH118
         if not (_changes_nothing(waiting, path) or paths.is_empty_sqlite_log(path)):
-            found.append(Act("write", path))
+            found.append(Act(paths.kind_of_removal(path) if "unlink" in call else "write", path))
     return found
 
 

@@ -159,9 +159,10 @@ def test_what_is_wrapped_works_as_before():
             open(None)  # noqa: SIM115, PTH123
         connection = sqlite3.connect("shop.db")
         connection.row_factory, connection.text_factory = lambda *_: "made", bytes
-        return type(connection), connection.execute("select 1").fetchall()
+        connection.set_trace_callback((heard := []).append)
+        return type(connection), connection.execute("select 1").fetchall(), heard
 
-    assert mistaken() == (sqlite3.Connection, ["made"])
+    assert mistaken() == (sqlite3.Connection, ["made"], ["select 1"])
 
 
 def test_a_run_that_was_not_watched_is_null_and_not_clean():

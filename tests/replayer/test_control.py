@@ -296,3 +296,63 @@ def test_a_cleared_run_says_that_the_check_did_not_run_and_fails_strict():
     assert (tested.status, "1 passed, 1 skipped" in tested.out) == (0, True)
     assert "the check did not run" in tested.out
     assert (strictly.status, "2 failed" in strictly.out) == (1, True)
+
+
+AROUND = """
+import asyncio, os, runreel
+runreel.init()
+WAYS = {
+    "outside": lambda: open("../data/order.json").read(),
+    "folder": lambda: 1 / os.path.isdir("../data"),
+    "in_a_thread": lambda: 1 / asyncio.run(asyncio.to_thread(os.path.exists, "../data")),
+    "expanded": lambda: int(os.path.expandvars("$REGION")),
+    "named_like_a_prompt": lambda: open("delivery_instructions.json").read(),
+}
+handle = runreel.agent(lambda way: WAYS[way]())
+if __name__ == "__main__":
+    for way in WAYS:
+        try: handle(way)
+        except Exception: pass
+"""
+
+
+def test_data_is_live_wherever_it_lies_and_the_baseline_meets_the_same(monkeypatch):
+    Path("project").mkdir()
+    monkeypatch.chdir("project")
+    assert spawn(*script("shop.py", AROUND)).status == 0
+    git("init", "-q"), git("add", "shop.py"), git("commit", "-qm", "the bug")
+    Path("../data").mkdir(), Path("../data/order.json").touch()
+    Path("delivery_instructions.json").touch()
+    monkeypatch.setenv("REGION", "1")
+    Path("shop.py").write_text(AROUND + "# an edit that fixes nothing")
+    assert [len(row["live_reads"]) for row in replayed().rows] == [1] * 5
+    assert counts(replayed("--baseline", "HEAD")) == {"unreplayable": 5}
+
+
+def test_the_code_that_ran_is_the_one_that_was_imported(monkeypatch):
+    source = "import pathlib, runreel\nhandle = runreel.agent(lambda: 1 / 0)\n"
+    deploy = f"pathlib.Path('shop.py').write_text({source.replace('/ 0', '/ 1')!r})"
+    spawn(*script("shop.py", f"{source}{deploy}\nhandle()"))
+    assert counts(replayed()) == {"fixed": 1}
+
+
+def test_a_baseline_has_the_old_code_of_an_editable_install(monkeypatch):
+    Path("project/tests").mkdir(parents=True)
+    monkeypatch.chdir("project")
+    source = "import runreel\nhandle = runreel.agent(lambda: 1 / 0)\n"
+    spawn(*script("shop.py", source + "if __name__ == '__main__': handle()"))
+    Path("tests/keep").touch()
+    git("init", "-q"), git("add", "."), git("commit", "-qm", "the bug")
+    Path("shop.py").write_text(source.replace("/ 0", "/ 1"))
+    finder = f"""
+        import importlib.util as util, sys
+        class Editable:
+            def find_spec(name, *_):
+                if name == "shop":
+                    return util.spec_from_file_location(name, {str(Path("shop.py").absolute())!r})
+        sys.meta_path.append(Editable)
+    """
+    script("../sitecustomize.py", finder)
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd().parent))
+    monkeypatch.chdir("tests")
+    assert [row["control"] for row in replayed("--baseline", "HEAD").rows] == ["baseline"]

@@ -73,7 +73,8 @@ def test_bytecode_logs_locks_temporary_files_and_plain_reads_keep_working(seal):
     source = """
         import asyncio, fcntl, logging, multiprocessing, platform, shutil, tempfile, threading
         held = sqlite3.connect("held.db")
-        logging.getLogger("early").addHandler(logging.FileHandler("early.log"))
+        from logging.handlers import RotatingFileHandler
+        logging.getLogger("early").addHandler(RotatingFileHandler("early.log", "a", 8, 1))
         loop = asyncio.new_event_loop()
         threading.Thread(target=loop.run_forever, daemon=True).start()
 
@@ -89,7 +90,7 @@ def test_bytecode_logs_locks_temporary_files_and_plain_reads_keep_working(seal):
 
         def locks():
             with multiprocessing.Lock(), open("job.lock", "w") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
+                fcntl.flock(file, fcntl.LOCK_EX), file.write("1234")
             os.remove("job.lock")
             return multiprocessing.Value("i", 3).value
 
@@ -157,10 +158,13 @@ def test_every_kind_of_change_to_a_file_or_database_is_stopped(seal):
         "journal": "db().execute('pragma journal_mode = wal')",
         "vacuum": "db().execute('vacuum')",
         "backup": "sqlite3.connect(':memory:').backup(db())",
+        "authorized": "(d := db()).set_authorizer(no_pragma), d.execute('delete from t')",
+        "anothers_lock": "os.remove('data/job.lock')",
         "staged": "db().executescript('create temp table x (n); delete from t where n not in x')",
         "attached": "sqlite3.connect('').executescript(\"attach 'data/db' as a; delete from a.t\")",
     }
     source = "import io, shutil, tarfile, tempfile\nfrom tempfile import mktemp\n"
+    source += "no_pragma = lambda action, *_: action == sqlite3.SQLITE_PRAGMA\n"
     source += "db = lambda: sqlite3.connect('data/db')\n"
     source += "".join(
         f"def {n}():\n    if 'LIVE' not in sys.modules: {c}\n" for n, c in changes.items()
@@ -169,6 +173,7 @@ def test_every_kind_of_change_to_a_file_or_database_is_stopped(seal):
     Path("data").mkdir()
     for name in ("file", "poetry.lock"):
         Path("data", name).write_text("precious " * 20)
+    Path("data/job.lock").write_text("4321")
     with closing(sqlite3.connect("data/db")) as database:
         database.execute("create table t as select 1 as n")
 
@@ -215,7 +220,7 @@ def test_the_kernel_stops_what_a_child_or_native_code_tries_and_lets_a_reader_ru
         bystander.wait()
     expected = dict.fromkeys(commands, "diverged") | {"mapping": "unreplayable"}
     assert verdicts(rows) == expected | {"reader": "reproduced"}
-    assert rows["reader"]["live_reads"][0].startswith("the program ls, shop.py:")
+    assert rows["reader"]["live_reads"][0].startswith("the program sh, shop.py:")
     assert (list(Path("data").iterdir()), server.connections) == ([Path("data/file")], [])
     assert Path("data/file").stat().st_ctime_ns == before.st_ctime_ns
 
@@ -232,12 +237,13 @@ def test_one_host_path_or_program_can_be_let_through_and_the_result_shows_it(sea
         def program(): return subprocess.call(["touch", "touched"])
         def other_path(): return open("outside", "a").write("x")
         def other_program(): return subprocess.call(["mkdir", "-p", "made"])
+        def in_a_line(): return os.system("touch touched && echo x >> outside")
         def other_port(): return socket.socket().connect_ex(("127.0.0.1", {unused_port()}))
     """
     Path("out").mkdir()
     allowed, others = (
         ("host", "path", "database", "program"),
-        ("other_path", "other_program", "other_port"),
+        ("other_path", "other_program", "other_port", "in_a_line"),
     )
     recorded(source, *allowed, *others)
     Path("touched").unlink(), Path("made").rmdir()
@@ -249,7 +255,7 @@ def test_one_host_path_or_program_can_be_let_through_and_the_result_shows_it(sea
     assert (len(server.requests), Path("out/a").read_text(), Path("outside").read_text()) == (
         2,
         "xx",
-        "x",
+        "xx\n",
     )
     assert (Path("touched").exists(), Path("made").exists()) == (True, False)
     assert "--allow outside" in rows["other_path"]["reason"]
@@ -366,7 +372,7 @@ def test_a_replay_in_the_callers_process_says_so_and_leaves_it_as_it_was():
     done = cli("replay", "--where", "true", "--agent", "shop:handle", "--workers", 0)
     del sys.modules["shop"]
     assert "1 run had only the Python guard" in done.err
-    assert "unreplayable: the seal stopped the program echo, shop.py:5" in done.out
+    assert "unreplayable: the seal stopped the program sh, shop.py:5" in done.out
     assert os.system("echo again >> mail.log") == 0 and "runreel-" not in os.environ.get(
         "TMPDIR", ""
     )

@@ -113,7 +113,7 @@ def test_a_thousand_replays_change_nothing_and_each_names_what_it_tried(server, 
         logged = [line for line in recorded.err.splitlines() if "not captured" in line]
         assert sorted(logged) == sorted(f"runreel: {line}" for line in recorded.out.splitlines())
         some_run = next(run_id for run_id, way in way_of.items() if way == "shell")
-        assert "not captured: the program echo, writer.py:" in cli("show", some_run).out
+        assert "not captured: the program sh, writer.py:" in cli("show", some_run).out
 
         ask = "replay", "--agent", "writer:handle", "--json", "--where", "true"
         rows = runreel_process(*ask).rows

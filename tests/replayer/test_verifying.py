@@ -38,7 +38,7 @@ def test_it_gives_the_share_and_the_line_for_each_cause():
     assert done.status == 1
     assert done.out.splitlines()[0] == "shop/handle: 12 of 20 runs reproduce (60%)"
     assert "shop.py:13: move it into a function with @runreel.tool" in done.out
-    assert done.err == "shop/night shift: not verified; name its code with --agent shop:clean_up\n"
+    assert "shop/night shift: not verified; name its code with --agent shop:clean_up" in done.err
 
     handle, other = cli("verify", "--json", "--agent=shop:handle", "--agent=shop:clean_up").rows
     causes = {each["site"]: (each["blocks"], len(each["run_ids"])) for each in handle["causes"]}

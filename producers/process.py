@@ -20,6 +20,7 @@ _lock = threading.RLock()
 _arguments: dict[str, Any] = {}
 _settings: Settings | None = None
 _outbox: Outbox | None = None
+_setup_faults: list[str] = []
 
 
 def configure(arguments: dict[str, Any]) -> None:
@@ -27,6 +28,7 @@ def configure(arguments: dict[str, Any]) -> None:
     with _lock:
         close()
         _arguments, _settings = arguments, None
+        _setup_faults.clear()
 
 
 def arguments() -> dict[str, Any]:
@@ -35,13 +37,28 @@ def arguments() -> dict[str, Any]:
 
 
 def settings() -> Settings:
-    """A bad setting must not stop the agent, so it is logged and its default is used."""
+    """Never raises: a bad setting is a fault, and its default is used."""
     global _settings
     if _settings is None:
-        _settings = configuration.load(
-            on_fault=lambda fault: log.error("runreel: %s; it is ignored", fault), **_arguments
-        )
+        try:
+            _settings = configuration.load(on_fault=setup_fault, **_arguments)
+        except Exception as error:
+            reason = f"the settings cannot be read ({type(error).__name__})"
+            setup_fault(f"{reason}; no payloads are stored")
+            _settings = Settings(redact_function=configuration.Refusal(reason))
     return _settings
+
+
+def setup_fault(cause: str) -> None:
+    """Log what went wrong in `init` or in the settings, and keep it for `faults()`."""
+    if cause not in _setup_faults:
+        _setup_faults.append(cause)
+        log.error("runreel: %s", cause)
+
+
+def setup_faults() -> list[str]:
+    settings()
+    return list(_setup_faults)
 
 
 def outbox() -> Outbox:

@@ -1,5 +1,6 @@
 """`init`, `label`, `flush` and `faults`."""
 
+from dataclasses import replace
 from typing import Any
 
 from runreel.producers import capture, ids, packing, process
@@ -12,14 +13,18 @@ from runreel.schemas.events import Label, as_text
 def init(service: str | None = None, version: str | None = None, **settings: Any) -> None:
     """Name this process's service, and capture what its runs do.
 
-    Any setting may be passed by name. A bad one is logged and ignored; this never raises.
+    Any setting may be passed by name. This never raises: a bad one is logged and ignored, and if
+    it may have been a rule of redaction, no payloads are stored.
     """
-    scope = active()
-    if not (scope and scope.player):
-        process.configure({"service": service, "version": version, **settings})
-    capture.install(chance=process.settings().capture_chance)
-    if process.settings().watch:
-        entry_points.install()
+    try:
+        scope = active()
+        if not (scope and scope.player):
+            process.configure({"service": service, "version": version, **settings})
+        capture.install(chance=process.settings().capture_chance)
+        if process.settings().watch:
+            entry_points.install()
+    except Exception as error:
+        process.setup_fault(f"init failed, so calls may go unrecorded: {error!r}")
 
 
 def label(run_id: str, name: str, value: object) -> None:
@@ -62,4 +67,5 @@ def flush(timeout: float | None = None) -> bool:
 def faults() -> Faults:
     """What this process's recording has dropped since `init`, and all else that went wrong."""
     outbox = process.existing_outbox()
-    return outbox.tally.read() if outbox else Faults()
+    found = outbox.tally.read() if outbox else Faults()
+    return replace(found, causes={**dict.fromkeys(process.setup_faults(), 1), **found.causes})

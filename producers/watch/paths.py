@@ -37,7 +37,7 @@ def may_change(path: str) -> bool:
 
 
 def kind_of_removal(path: str) -> str:
-    """`unlock` for a lock that another process may hold, which may be written but not taken away."""
+    """`unlock` for a lock that another process may hold, which must not be taken away."""
     is_anothers = _LOCK.fullmatch(path) and path not in _locks and 0 < _size(path) <= _LONGEST_LOCK
     return "unlock" if is_anothers else "write"
 

@@ -23,6 +23,10 @@ class UnknownRun(RunreelError, LookupError):
     """No stored run, or more than one, has this id."""
 
 
+class UnreadableSettings(RunreelError):
+    """The rules of redaction are not known, so nothing may be stored. It quotes no recorded data."""
+
+
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to end one of our messages."""
     lines = str(error).strip().splitlines()

@@ -1,16 +1,19 @@
 """Settings: from arguments, then RUNREEL_* variables, then runreel.toml, then the local stack."""
 
 import json
+import logging
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
-from runreel.errors import RunreelError
+from runreel.errors import RunreelError, UnreadableSettings
 from runreel.locks import is_locked
 
 Rewrite = Callable[[str], str]
@@ -21,10 +24,13 @@ EMBEDDED = "embedded"
 
 
 def _user_folder(kind: str) -> Path:
+    """For a user with no home, as in some containers, one in the temporary folder."""
     import platformdirs
 
-    folder: Path = getattr(platformdirs, f"user_{kind}_path")("runreel")
-    return folder
+    with suppress(RuntimeError, KeyError):
+        if (folder := Path(getattr(platformdirs, f"user_{kind}_dir")("runreel"))).is_absolute():
+            return folder
+    return Path(os.environ.get("TMPDIR") or "/tmp", f"runreel-{os.getuid()}", kind)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,39 +149,53 @@ _COLLECTIONS = (tuple[str, ...], Mapping[str, str], Services)
 _OPTIONAL = {int | None: int, float | None: float, Path | None: Path}
 _BY_SERVICE = ("agent", "check", "loop_repeats", "budget_", "severities", "rules", "spike_")
 _SECRET = ("webhook", "catalog", "kafka_properties", "token", "upstreams", "schema_registry")
+_RULES = ("redact", "redact_paths", "redact_function", "ignore_hosts")
 _PRICED = ("input", "output", "cache_read", "cache_write")
 
 
 def load(*, on_fault: Callable[[str], None] | None = None, **arguments: Any) -> Settings:
-    """Read the settings. A bad one raises, or with `on_fault` is reported and left out."""
+    """Read the settings. A bad one raises, or with `on_fault` is reported and left out.
 
-    def fault(message: str) -> None:
+    If what was left out may have been a rule of redaction, these settings store no payloads.
+    """
+    unsafe: list[str] = []
+
+    def fault(message: str, may_hide: bool = True) -> None:
         if on_fault is None:
             raise RunreelError(message)
-        on_fault(message)
+        on_fault(f"{message}; {'no payloads are stored' if may_hide else 'it is ignored'}")
+        unsafe.extend([message.partition(", not ")[0]] * may_hide)
 
     given = [(name, value, f"the argument {name}") for name, value in arguments.items()]
     values: dict[str, Any] = {}
-    unsafe = False
+    for variable, meant in _misspelt_variables():
+        message = f"{variable} is not a setting (is RUNREEL_{meant.upper()} meant?)"
+        if on_fault:
+            fault(message, _is_for_hiding(meant))
+        else:
+            _warn_once(message)
     for name, value, origin in (*_from_file(fault), *_from_environment(), *given):
-        usable = name in _TYPES
-        if not usable:
-            fault(f"{origin} is not a setting; docs/settings.md lists them")
+        if name not in _TYPES:
+            may_hide = _is_for_hiding(_nearest(name) or name) or _holds_a_rule(value)
+            fault(f"{origin} is not a setting; docs/settings.md lists them", may_hide)
+        elif _holds_a_rule(value):
+            fault(f"{origin} holds a rule of redaction, which belongs above the first [table]")
         elif value is not None:
             try:
                 value = _checked(name, _convert(_TYPES[name], value))
             except ValueError as error:
-                usable = False
-                fault(f"{origin} must be {error}" + f", not {value!r}" * (name not in _SECRET))
+                shown = f", not {value!r}" * (name not in _SECRET)
+                fault(f"{origin} must be {error}{shown}", _is_for_hiding(name))
             else:
                 values[name] = values.get(name, {}) | value if isinstance(value, dict) else value
-        if not usable and name.startswith("redact"):
-            unsafe = True
     if unsafe:  # going on without the rule would store what it was meant to hide
-        values["redact_function"] = _refuse
+        values["redact_function"] = Refusal(unsafe[0])
     settings = Settings(**values)
-    if "kafka" not in values and any(map(is_locked, settings.stack_folder.glob("*.running"))):
-        return on_stack(settings)
+    try:
+        if "kafka" not in values and any(map(is_locked, settings.stack_folder.glob("*.running"))):
+            return on_stack(settings)
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        fault(f"cannot read the local stack in {settings.stack_folder}: {error}", may_hide=False)
     return replace(settings, kafka=None) if settings.kafka in (EMBEDDED, "") else settings
 
 
@@ -189,13 +209,13 @@ def on_stack(settings: Settings) -> Settings:
 
 def _from_file(fault: Callable[[str], None]) -> Iterator[tuple[str, Any, str]]:
     path = Path(os.environ.get("RUNREEL_CONFIG") or "runreel.toml")
-    if not (os.environ.get("RUNREEL_CONFIG") or path.exists()):
+    if not (os.environ.get("RUNREEL_CONFIG") or os.path.lexists(path)):
         return
     import tomllib
 
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         fault(f"cannot read {path}: {error}")
         return
     for name, value in table.items():
@@ -230,16 +250,61 @@ class _Named:
         return rewritten
 
 
-def _refuse(text: str) -> str:
-    raise ValueError("a redaction setting is wrong")
+@dataclass(frozen=True)
+class Refusal:
+    """As the `redact_function`, it lets no payload be stored."""
+
+    reason: str
+
+    def __call__(self, text: str) -> str:
+        raise UnreadableSettings(self.reason)
+
+
+def _misspelt_variables() -> Iterator[tuple[str, str]]:
+    """Each with the setting that it comes near. Any other name may be the user's own."""
+    for variable, value in os.environ.items():
+        name = variable.upper().removeprefix("RUNREEL_").lower()
+        if not (value and variable.upper().startswith("RUNREEL_")):
+            continue
+        is_read = variable.startswith("RUNREEL_") and (
+            name in (*_TYPES, "config", "replaying") or name.startswith(("kafka_", "catalog_"))
+        )
+        if not is_read and (meant := _nearest(name)):
+            yield variable, meant
+
+
+def _nearest(name: str) -> str | None:
+    import difflib
+
+    near = difflib.get_close_matches(name.lower(), [*_TYPES, "config"], n=1, cutoff=0.8)
+    return near[0] if near else "redact" if "redact" in name.lower() else None
+
+
+def _is_for_hiding(name: str) -> bool:
+    return name.startswith("redact") or name in ("ignore_hosts", "config")
+
+
+def _holds_a_rule(value: Any) -> bool:
+    """In TOML a line that is added at the end belongs to the last table."""
+    return isinstance(value, Mapping) and any(
+        _holds_a_rule(inner) or (key in _RULES and not isinstance(inner, Mapping))
+        for key, inner in value.items()
+    )
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logging.getLogger("runreel").warning("runreel: %s", message)
 
 
 def _checked(name: str, value: Any) -> Any:
     try:
         for pattern in value if name == "redact" else ():
             re.compile(pattern)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"regular expressions ({error})") from None
+    if name == "redact" and any("\b" in pattern for pattern in value):
+        raise ValueError("regular expressions with no backspace (write \\b in single quotes)")
     for key, price in value.items() if name == "prices" else ():
         kind = key.rpartition(".")[2]
         if kind not in _PRICED or not re.fullmatch(r"\d+\.?\d*(e-?\d+)?", price):
@@ -308,7 +373,10 @@ def _convert(kind: Any, value: Any) -> Any:
         return dict(_flatten(value))
     if not isinstance(value, str | int | float | os.PathLike):
         raise ValueError("text")
-    return Path(str(value)).expanduser().absolute() if kind is Path else str(value)
+    try:
+        return Path(str(value)).expanduser().absolute() if kind is Path else str(value)
+    except (RuntimeError, OSError):
+        raise ValueError("a path from a home or working folder that exists") from None
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

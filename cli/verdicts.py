@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from runreel.cli import terminal
-from runreel.replayer.rows import remarks
+from runreel.replayer.remarks import remarks
 from runreel.replayer.tally import Tally
 
 _SHOWN = 200  # characters of an output

@@ -110,7 +110,7 @@ class RunTest(pytest.Item):
     def runtest(self) -> None:
         with needs_extra("replaying a run file", "replay"), _in_project(self.config.rootpath):
             from runreel import settings
-            from runreel.replayer import exported, rows, tally
+            from runreel.replayer import exported, remarks, rows
 
             configured = settings.load()
             run, load = exported.read(self.path, configured)
@@ -122,9 +122,9 @@ class RunTest(pytest.Item):
                 self._skip(result.reason or "")
         row = rows.as_row(result)
         self.user_properties.append((VERDICT, result.verdict))
-        self.user_properties += [(_CAVEAT, caveat) for caveat in tally.caveats_of(row)]
+        self.user_properties += [(_CAVEAT, caveat) for caveat in remarks.caveats_of(row)]
         if not result.passed or (self._option("strict") and result.verdict == "cleared"):
-            lines = [*_explanation(result, run), *rows.remarks(row), f"file: {self._shown}"]
+            lines = [*_explanation(result, run), *remarks.remarks(row), f"file: {self._shown}"]
             raise ReplayFailed(_printable(lines))
 
     def _plan(self, configured: Settings, run: Trajectory) -> Plan:

@@ -1,10 +1,11 @@
 """Counts a cohort's verdicts by cause, in memory that does not grow with the cohort. Pure."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from runreel.replayer.remarks import caveats_of
 from runreel.replayer.results import passes
 
 SKIP = 125
@@ -61,20 +62,6 @@ class Tally:
         if "bad" in self._for_bisect:
             return 1
         return 0 if self._for_bisect - {"ignored"} == {"good"} else SKIP
-
-
-def caveats_of(row: Mapping[str, Any]) -> Iterator[str]:
-    """Each goes on a sentence that starts with a number of runs."""
-    if row["seal"] == "python":
-        yield "had only the Python guard, which cannot stop unknown native code"
-    if row["allowed"]:
-        yield f"had the seal open to: {', '.join(row['allowed'])}"
-    if row["control"] == "uncontrolled":
-        yield "passed uncontrolled, from recordings that do not say which code ran; try --baseline"
-    if row["checked"] is False and row["verdict"] == "cleared":
-        yield "cleared without an output, so the check did not run"
-    if row["live_reads"] and row["verdict"] != "unreplayable":
-        yield "read live data"
 
 
 def _for_bisect(row: Mapping[str, Any], strict: bool) -> str:

@@ -98,7 +98,9 @@ def _follow_parent(parent: int) -> None:
     os.kill(0, signal.SIGKILL)
 
 
-def _main(*descriptors: int) -> None:
+def main() -> None:
+    """Its arguments are the descriptors of the parent, the supervisor and the dump."""
+    descriptors = [int(each) for each in sys.argv[1:]]
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     connection: Connection = Connection(descriptors[0])
@@ -108,7 +110,3 @@ def _main(*descriptors: int) -> None:
     if not Allowances(plan.settings.allow).everything:
         temporary.adopt(private)
     serve(connection, Connection(descriptors[1]), plan, descriptors[2])
-
-
-if __name__ == "__main__":
-    _main(*map(int, sys.argv[1:]))

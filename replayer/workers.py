@@ -29,6 +29,8 @@ from runreel.schemas.trajectory import Trajectory
 from runreel.warehouse.packed import Packed
 
 _START_SECONDS, _STOPPED_SECONDS = 120.0, 3.0
+# Imported and not run, since a script's lines would be taken for the user's.
+_COMMAND = "from runreel.replayer.worker import main; main()"
 _FRAME = re.compile(r'File "(.+)", line (\d+) in (.+)')
 
 
@@ -55,7 +57,7 @@ class Worker:
         with theirs, their_channel:
             descriptors = theirs.fileno(), their_channel.fileno(), self._dump.fileno()
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "runreel.replayer.worker", *map(str, descriptors)],
+                [sys.executable, "-P", "-c", _COMMAND, *map(str, descriptors)],
                 stdin=None if reads_input else subprocess.DEVNULL,
                 cwd=moved(str(Path.cwd())),
                 pass_fds=descriptors,

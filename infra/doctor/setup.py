@@ -24,9 +24,9 @@ _OF_THE_PIPELINE = re.compile(
 
 
 def of_settings(settings: Settings, faults: list[str]) -> Iterator[Finding]:
-    found = [
-        fault("settings", each, "correct it; the checks below go without it") for each in faults
-    ]
+    # A misspelt variable that costs no payloads is only a warning, which `of_variables` gives.
+    faults = [each for each in faults if not each.endswith("meant?); it is ignored")]
+    found = [fault("settings", each, "correct it") for each in faults]
     if settings.heartbeat_seconds >= settings.abandon_seconds:
         detail = "heartbeat_seconds is not below abandon_seconds, so idle runs are abandoned"
         found.append(warning("settings", detail, "leave room for several heartbeats"))

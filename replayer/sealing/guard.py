@@ -221,7 +221,7 @@ def _notice_open_files(package: str, undo: ExitStack) -> None:
 def _install() -> None:
     entry_points.install()
     files.notice_lookups()
-    other_threads.end_waits(has_lost_a_thread)
+    other_threads.end_waits(_stopped_threads)
     when_imported("logging.handlers", "runreel.replayer.sealing.logs")
     sys.addaudithook(_audit)
 

@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from types import FrameType
 from typing import Any
@@ -60,8 +60,11 @@ def wake_waiters() -> None:
 
 
 @cache
-def end_waits(has_lost_a_thread: Callable[[], bool]) -> None:
-    """Make a replay's endless waits ask its guard whether anyone can still end them."""
+def end_waits(stopped: Collection[threading.Thread]) -> None:
+    """Make a replay's endless waits ask its guard whether anyone can still end them.
+
+    `stopped` comes to hold the threads that a guard has raised in.
+    """
     condition: Any = threading.Condition
     original = condition.wait
 
@@ -72,9 +75,11 @@ def end_waits(has_lost_a_thread: Callable[[], bool]) -> None:
         _waiting.append(self)
         try:
             scope.player.guard.check_wait(in_vain=False)
-            woken = original(self, _WAIT_SECONDS if has_lost_a_thread() else None)
-            scope.player.guard.check_wait(in_vain=not woken)
-            return woken
+            while not original(self, _WAIT_SECONDS if stopped else None):
+                in_vain = not all(thread.is_alive() for thread in list(stopped))
+                scope.player.guard.check_wait(in_vain)
+            scope.player.guard.check_wait(in_vain=False)
+            return True
         finally:
             _waiting.remove(self)
 

@@ -24,7 +24,7 @@ class UnknownRun(RunreelError, LookupError):
 
 
 class UnreadableSettings(RunreelError):
-    """The rules of redaction are not known, so nothing may be stored. It quotes no recorded data."""
+    """The rules of redaction are unknown, so nothing may be stored. It quotes no recorded data."""
 
 
 def first_line(error: BaseException) -> str:

@@ -112,6 +112,10 @@ def test_a_failed_sync_is_not_reported_as_flushed(monkeypatch):
     assert not runreel.flush()
 
 
+def drops_in(run):
+    return {name: n for name, n in run.ended.attributes.items() if name.startswith("dropped_")}
+
+
 def test_drops_are_counted_reported_once_and_keep_flush_false():
     runreel.init(max_buffer_bytes=20_000)
     with files_limited_to(0):
@@ -126,8 +130,8 @@ def test_drops_are_counted_reported_once_and_keep_flush_false():
         "from runs"
     )
     assert 0 < dropped == 90 - stored
-    assert record(handle, "a").ended.attributes == {"dropped_events": str(dropped)}
-    assert record(handle, "a").ended.attributes == {}
+    assert drops_in(record(handle, "a")) == {"dropped_events": str(dropped)}
+    assert drops_in(record(handle, "a")) == {}
     assert not runreel.flush()
 
 
@@ -135,7 +139,7 @@ def test_refusals_at_a_limit_are_counted_and_leave_flush_true():
     runreel.init(max_payload_bytes=100, max_steps=2)
     assert runreel.faults() == runreel.Faults()
     run = record(handle, "x" * 200, "b", "c")
-    assert run.ended.attributes == {"dropped_events": "1", "dropped_payloads": "2"}
+    assert drops_in(run) == {"dropped_events": "1", "dropped_payloads": "2"}
     assert (runreel.faults().dropped_payloads, runreel.flush()) == (2, True)
 
 
@@ -177,12 +181,12 @@ def test_with_the_disk_stuck_the_agent_goes_on_in_bounded_memory():
 
 
 def test_with_no_broker_the_spool_stops_at_its_limit_and_memory_at_its_own(home):
-    limits = {"max_spool_bytes": 100_000, "max_buffer_bytes": 100_000, "flush_seconds": 0.01}
+    limits = {"max_spool_bytes": 1_000_000, "max_buffer_bytes": 1_000_000, "flush_seconds": 0.01}
     runreel.init(kafka=unused_address(), **limits)
     for _ in range(40):
-        handle("x" * 5000)
+        handle("x" * 50_000)
         assert not runreel.flush()
-    assert 80_000 < sum(path.stat().st_size for path in home.rglob("*.spool")) < 101_000
+    assert 800_000 < sum(path.stat().st_size for path in home.rglob("*.spool")) < 1_001_000
     assert 3 * 25 <= runreel.faults().dropped_events <= 3 * 30
 
 

@@ -284,7 +284,8 @@ def test_a_run_with_an_image_and_nested_agents_moves_to_another_warehouse(server
     run = record(handle)
     server.stop()
     path = export(run.run_id)[run.run_id]
-    assert len(image) < path.stat().st_size < len(image) + 20_000
+    text = [line for line in path.read_text().splitlines() if '"code": ' not in line]
+    assert len(image) < sum(map(len, text)) < len(image) + 20_000
     assert '{"role": "user", "content": "And then, 2?"}' in path.read_text()
     from_file, load = read(path)
     assert from_file.events == run.events

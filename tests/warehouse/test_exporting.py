@@ -74,7 +74,9 @@ def import_elsewhere(path, monkeypatch):
 
 
 def test_export_then_import_keeps_every_event_and_every_column(fleet, shared_data, monkeypatch):
-    assert cli("import", shared_data / "agentevals", shared_data / "langfuse").status == 0
+    assert (
+        cli("import", shared_data / "agentevals/tempo.json", shared_data / "langfuse").status == 0
+    )
     runreel.label("recorded", "success", False)
     runreel.flush()
 

@@ -1,0 +1,47 @@
+"""What a report says beside a verdict, so that none seems to show more than it does. Pure."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+_SHOWN = 3
+_EXPECTED_CHANGES = ("the function ", "the module ")
+
+
+def remarks(row: Mapping[str, Any]) -> Iterator[str]:
+    """What a reader must know beside the verdict. A row from an older release has none of it."""
+    told = f"{row['divergence']} {row['reason']}"
+    for label, column in (("stopped", "stopped"), ("read live", "live_reads")):
+        untold = [each for each in row[column] or () if each.rpartition(", ")[0] not in told]
+        yield from (f"{label}: {each}" for each in untold[:_SHOWN])
+        if untold[_SHOWN:]:
+            yield f"{label}: {len(untold) - _SHOWN} more, which --json lists"
+    if row["allowed"]:
+        yield f"allowed: {', '.join(row['allowed'])}"
+    if row["control"] == "uncontrolled":
+        yield "uncontrolled: the recording does not say which code ran"
+    elif row["control"] == "baseline":
+        yield "control: the baseline reproduces it"
+    elif row["control"] == "declared" or (row["control"] and not _has_an_edit(row)):
+        more = ", …" * bool(row["changes"][_SHOWN:])
+        yield f"changed: {', '.join(row['changes'][:_SHOWN])}{more}"
+    if row["checked"] is False and row["verdict"] == "cleared":
+        yield "the check did not run, since the run did not get to its end"
+
+
+def _has_an_edit(row: Mapping[str, Any]) -> bool:
+    """A fix that rests only on a prompt file or a package's version is worth a second look."""
+    return any(change.startswith(_EXPECTED_CHANGES) for change in row["changes"])
+
+
+def caveats_of(row: Mapping[str, Any]) -> Iterator[str]:
+    """Each goes on a sentence that starts with a number of runs."""
+    if row["seal"] == "python":
+        yield "had only the Python guard, which cannot stop unknown native code"
+    if row["allowed"]:
+        yield f"had the seal open to: {', '.join(row['allowed'])}"
+    if row["control"] == "uncontrolled":
+        yield "passed uncontrolled, from recordings that do not say which code ran; try --baseline"
+    if row["checked"] is False and row["verdict"] == "cleared":
+        yield "cleared without an output, so the check did not run"
+    if row["live_reads"] and row["verdict"] != "unreplayable":
+        yield "read live data"

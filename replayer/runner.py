@@ -62,17 +62,17 @@ def play(replay: Replay, agent: Function, settings: Settings) -> Played:
     clock.install()
     began = time.perf_counter()
     output = exception = None
-    try:
-        with _under_way(replay):
+    with _under_way(replay):
+        try:
             output = contextvars.copy_context().run(_execute, replay, agent, settings)
-    except agents.Mismatch as error:
-        replay.spoil(str(error))
-    except ReplayStopped:
-        pass
-    except BaseException as error:
-        if isinstance(error, KeyboardInterrupt) and error not in replay.raised:
-            raise
-        exception = error
+        except agents.Mismatch as error:
+            replay.spoil(str(error))
+        except ReplayStopped:
+            pass
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) and error not in replay.raised:
+                raise
+            exception = error
     return Played(output, exception, (time.perf_counter() - began) * 1000)
 
 

@@ -4,7 +4,6 @@ import sys
 import threading
 import time
 from collections.abc import Collection, Iterator
-from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -59,7 +58,6 @@ def wake_waiters() -> None:
     threading.Thread(target=wake, daemon=True).start()  # this one may hold the condition
 
 
-@cache
 def end_waits(stopped: Collection[threading.Thread]) -> None:
     """Make a replay's endless waits ask its guard whether anyone can still end them.
 

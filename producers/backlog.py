@@ -1,7 +1,8 @@
 """Messages that the spool refused, in memory until it or Kafka takes them."""
 
-import threading
 from dataclasses import dataclass
+
+from runreel.producers import native
 
 _OVERHEAD = 200  # what Python spends on holding one message
 
@@ -24,7 +25,7 @@ class Backlog:
     def __init__(self, limit: int) -> None:
         self._room = limit
         self._parcels: dict[Parcel, None] = {}
-        self._lock = threading.RLock()
+        self._lock = native.RLock()
 
     def hold(self, parcel: Parcel) -> bool:
         """False if there is no room."""

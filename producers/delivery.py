@@ -1,11 +1,10 @@
 """Moves messages from the spool to Kafka."""
 
 import logging
-import threading
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from runreel.producers import spool
+from runreel.producers import native, spool
 from runreel.producers.backlog import Backlog
 from runreel.producers.tally import Tally
 from runreel.settings import MIB, Settings
@@ -99,22 +98,22 @@ class Delivery:
     def __init__(self, settings: Settings, own: str, backlog: Backlog, tally: Tally) -> None:
         self._backlog, self._tally = backlog, tally
         self.courier = Courier(settings, own)
-        self._changed = threading.Condition()
-        self._asked = self._done = 0
+        self._asked = native.Bell()
+        self._waiting: set[native.Bell] = set()
         self._stopped = False
-        threading.Thread(target=self._work, name="runreel-delivery", daemon=True).start()
+        native.start(self._work)
 
-    def wake(self) -> int:
-        with self._changed:
-            self._asked += 1
-            self._changed.notify_all()
-            return self._asked
+    def wake(self) -> None:
+        self._asked.ring()
 
     def wait(self, seconds: float) -> bool:
         """Whether all that was spooled before the call reached the broker in time."""
-        ticket = self.wake()
-        with self._changed:
-            return self._changed.wait_for(lambda: self._done >= ticket, seconds)
+        self._waiting.add(delivered := native.Bell())
+        try:
+            self.wake()
+            return delivered.wait(seconds)
+        finally:
+            self._waiting.discard(delivered)
 
     def stop(self) -> None:
         self._stopped = True
@@ -122,17 +121,16 @@ class Delivery:
 
     def _work(self) -> None:
         while not self._stopped:
-            ticket = self._asked
+            waiting = self._waiting.copy()
             try:
                 self._deliver()
             except Exception as error:
                 self._tally.add(f"{error}; events wait in the spool")
-                threading.Event().wait(_RETRY_SECONDS)
+                native.sleep(_RETRY_SECONDS)
                 continue
-            with self._changed:
-                self._done = ticket
-                self._changed.notify_all()
-                self._changed.wait_for(lambda: self._asked > self._done, _ADOPT_SECONDS)
+            for delivered in waiting:
+                delivered.ring()
+            self._asked.wait(_ADOPT_SECONDS)
 
     def _deliver(self) -> None:
         # Listed first: a parcel that leaves the backlog before this is in the spool by then.

@@ -1,13 +1,12 @@
 """Takes events from the agent's threads and, behind them, packs and stores them."""
 
 import logging
-import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
-from runreel.producers import credentials, endings, packing
+from runreel.producers import credentials, endings, native, packing
 from runreel.producers.backlog import Parcel
 from runreel.producers.ids import now_us
 from runreel.producers.scope import unrecorded
@@ -15,11 +14,12 @@ from runreel.producers.storing import Store
 from runreel.producers.tally import Tally, carrying
 from runreel.producers.watch.tool_results import UnrecordedTools
 from runreel.producers.watch.uncaptured import Uncaptured
-from runreel.schemas.events import Event, Heartbeat, Label, RunEnded, RunStarted, Step
+from runreel.schemas.events import SHUTDOWN, Event, Heartbeat, Label, RunEnded, RunStarted, Step
 from runreel.settings import MIB, Settings
 
 log = logging.getLogger("runreel")
 _WRITE_SECONDS = 0.2
+_STUCK_SECONDS = 10.0  # for another thread's write to get any further
 _PORTION_BYTES = 4 * MIB  # packing copies what it packs, so a long queue goes a little at a time
 _NO_ROOM = "there is no room in the spool, nor within max_buffer_bytes"
 _Queued = Event | Callable[[], Step]
@@ -29,33 +29,38 @@ _Queued = Event | Callable[[], Step]
 class _OpenRun:
     packer: packing.Packer
     heard_at: float
+    steps: int = 0
     tools: UnrecordedTools = field(default_factory=UnrecordedTools)
     unrecorded_tools: list[str] = field(default_factory=list)
 
 
 class Outbox:
-    """`put` never raises, and does no I/O unless the process is about to end."""
+    """`put` never raises, and does no I/O unless the process may be about to end.
+
+    Writing never waits for a lock that `put` holds, so a signal's handler may flush.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.tally = Tally()
-        self.writing = threading.RLock()
+        self.writing = native.RLock()
         self.writes_at_once = False
         self._secrets = credentials.in_environment()
         self._queue: deque[tuple[str, _Queued, int]] = deque()
-        self._counting = threading.RLock()  # a finalizer may call `put` inside `put`
-        self._queued_bytes = 0
+        self._counting = native.RLock()  # a finalizer may call `put` inside `put`
+        self._put_bytes = self._taken_bytes = 0
+        self._is_overdue = False
         self._lost = False
         self._unended: set[str] = set()
         self._runs: dict[str, _OpenRun] = {}
         self._uncaptured: dict[str, Uncaptured] = {}
         self._store = Store(settings, self.tally)
-        self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._work, name="runreel-spool", daemon=True)
+        self._stopped = False
+        self._stop = native.Bell()
         try:
-            self._thread.start()
+            native.start(self._work)
         except RuntimeError:  # the interpreter is exiting, and a flush will write instead
-            self._stopped.set()
+            self._stopped = True
 
     @property
     def faults(self) -> Mapping[str, int]:
@@ -65,36 +70,36 @@ class Outbox:
         limit = self.settings.max_buffer_bytes
         if isinstance(event, Step):
             event = self._fitted(event)
-        if self._queued_bytes > 2 * limit:
+        if self._put_bytes - self._taken_bytes > 2 * limit:
             self._drop(1, "the disk is not keeping up")
             self._uncaptured.pop(run_id, None)
         else:
             size = packing.payload_size(event)
             with self._counting:
-                self._queued_bytes += size
+                self._put_bytes += size
             if isinstance(event, RunStarted):
                 self._unended.add(run_id)
             self._queue.append((run_id, event, size))
         if isinstance(event, RunEnded):  # even a dropped one, or its heartbeats would never stop
             self._unended.discard(run_id)
         # Stopped: a run outlived a second `init`, or the exit.
-        if self._stopped.is_set() or (self.writes_at_once and isinstance(event, RunEnded | Label)):
-            self._write_quietly()
+        if self._stopped or (self.writes_at_once and isinstance(event, RunEnded | Label)):
+            self.spool()
 
     def put_later(self, run_id: str, step: Callable[[], Step], size: int) -> None:
         """Leaves even the making of the step to the writing thread, unless a limit is near."""
         settings = self.settings
         if (
             size > settings.max_payload_bytes
-            or self._queued_bytes + size > settings.max_buffer_bytes
+            or self._put_bytes - self._taken_bytes + size > settings.max_buffer_bytes
         ):
             self.put(run_id, step())
             return
         with self._counting:
-            self._queued_bytes += size
+            self._put_bytes += size
         self._queue.append((run_id, step, size))
-        if self._stopped.is_set():
-            self._write_quietly()
+        if self._stopped:
+            self.spool()
 
     def put_ended(self, run_id: str, ended: RunEnded, uncaptured: Uncaptured) -> None:
         """Leaves it to the writing thread to add the run's crossings and code."""
@@ -110,6 +115,19 @@ class Outbox:
     def fault(self, what: str, events: int = 0, payloads: int = 0) -> None:
         self.tally.add(what, events, payloads)
 
+    def spool(self) -> bool:
+        """Write what is queued, in this thread. False if another is stuck in writing."""
+        taken = None
+        while taken != self._taken_bytes:
+            taken = self._taken_bytes
+            if self.writing.acquire(timeout=_STUCK_SECONDS):
+                try:
+                    self._write_quietly()
+                finally:
+                    self.writing.release()
+                return True
+        return False
+
     def flush(self, seconds: float, last: bool = False) -> bool:
         """Whether everything ever put is at its destination: Kafka, or else the disk."""
         deadline = time.monotonic() + seconds
@@ -122,15 +140,27 @@ class Outbox:
             self.writing.release()
         return self._store.wait(max(deadline - time.monotonic(), 0)) and not self._lost
 
-    def close(self) -> None:
-        """Write what is queued, and give Kafka at most flush_seconds to take it."""
-        if self._stopped.is_set() and not self._queue:
+    def flush_before_freeze(self) -> None:
+        """As `flush`, but while Kafka is away only the first run waits the whole time."""
+        seconds = self.settings.flush_seconds / (10 if self._is_overdue else 1)
+        is_spooled = self.spool()
+        self._is_overdue = bool(self.settings.kafka) and not (
+            is_spooled and self._store.wait(seconds)
+        )
+        if self._is_overdue:
+            self.fault("Kafka did not take a run in time; it is lost if this process never resumes")
+
+    def close(self, waits: bool = True) -> None:
+        """Write what is queued, and if it `waits` give Kafka at most flush_seconds to take it."""
+        if self._stopped and not self._queue:
             return
-        self._stopped.set()
-        with self.writing:
-            self._write_quietly()
-        flushed = self.flush(self.settings.flush_seconds, last=True)
-        if not (flushed or self._lost) and self.settings.kafka:
+        self._stopped = True
+        self._stop.ring()
+        if not self.spool():
+            log.warning("runreel: writing to the spool is stuck, so the last events may be lost")
+            return
+        flushed = self.flush(self.settings.flush_seconds if waits else 0, last=True)
+        if waits and not (flushed or self._lost) and self.settings.kafka:
             log.warning(
                 "runreel: Kafka at %s did not take every event; the next process that records "
                 "here, or `runreel flush`, delivers what the spool holds",
@@ -160,8 +190,7 @@ class Outbox:
                 try:
                     self._write_portion(by_run)
                 finally:
-                    with self._counting:
-                        self._queued_bytes -= taken
+                    self._taken_bytes += taken
             for run_id in over:
                 self._runs.pop(run_id, None)
             due = time.monotonic() - self.settings.heartbeat_seconds
@@ -172,7 +201,7 @@ class Outbox:
         limit = self.settings.max_buffer_bytes
         if packing.is_too_large(step, self.settings):
             return packing.without_payload(step, packing.too_large(self.settings))
-        if self._queued_bytes + packing.payload_size(step) <= limit:
+        if self._put_bytes - self._taken_bytes + packing.payload_size(step) <= limit:
             return step
         self._lost = True
         reason = f"more than max_buffer_bytes ({limit:,}) was waiting for the disk"
@@ -210,7 +239,7 @@ class Outbox:
             self._runs.pop(run_id, None)
         elif any(isinstance(event, RunStarted) for event in events):
             self._runs[run_id] = run
-        ready = run.packer.prepared(events)
+        ready = run.packer.prepared(list(_counting_steps(run, events)))
         for event in ready if self.settings.watch else ():
             if isinstance(event, Step):
                 run.unrecorded_tools += run.tools.see(event)
@@ -245,7 +274,7 @@ class Outbox:
 
     def _work(self) -> None:
         pause = _WRITE_SECONDS
-        while not self._stopped.wait(pause):
+        while not self._stop.wait(pause):
             began = time.monotonic()
             self._write_quietly()
             pause = max(_WRITE_SECONDS - (time.monotonic() - began), 0.005)
@@ -257,6 +286,16 @@ class Outbox:
         except Exception as error:
             self._lost = True
             self.fault(f"writing events failed: {error!r}")
+
+
+def _counting_steps(run: _OpenRun, events: list[Event]) -> Iterator[Event]:
+    """A run that is cut off is whole with the steps before its end: others may never be sent."""
+    for event in events:
+        run.steps += isinstance(event, Step)
+        if isinstance(event, RunEnded) and SHUTDOWN in event.attributes:
+            yield replace(event, step_counts={event.source: run.steps})
+        else:
+            yield event
 
 
 def _counted(events: list[Event]) -> int:

@@ -3,20 +3,22 @@
 import itertools
 import json
 import os
-import threading
+import sys
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Protocol
 
-from runreel.producers import capture, ids, packing
+from runreel.producers import capture, ids, native, open_runs, packing, process
+from runreel.producers.outbox import Outbox
 from runreel.producers.scope import Call, Opening, Scope
 from runreel.producers.watch import entry_points
 from runreel.producers.watch.uncaptured import Uncaptured
 from runreel.schemas import values
 from runreel.schemas.crossings import Crossing
 from runreel.schemas.events import (
+    SHUTDOWN,
     Ending,
     Error,
     Event,
@@ -98,7 +100,7 @@ class Recording:
         self.source = ids.new_source()
         self.conversation = opening.conversation
         self._process = _process
-        self._lock = threading.RLock()
+        self._lock = native.RLock()
         self._seqs = itertools.count(1)
         self._count = 0
         self._open: dict[int, OpenStep] = {}
@@ -129,7 +131,13 @@ class Recording:
             attributes={"entry": "block" if opening.block else "function"}
             | ({} if capture.captures_calls() else {"http": "not captured"}),
         )
+        self._handling = id(sys.exception())  # a run may be part of the clean-up after one
+        self._is_live = isinstance(outbox, Outbox)  # a fork's run is stored whole or not at all
+        if self._is_live:
+            process.prepare_for_end()
         outbox.put(self.run_id, started)
+        if self._is_live:
+            open_runs.add(self)
 
     @property
     def over(self) -> bool:
@@ -184,10 +192,34 @@ class Recording:
         return self._open.pop(step.seq, None) is not None and self._process is _process
 
     def end(self, output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
+        if self._take_end():
+            raised = sys.exception()
+            if id(raised) != self._handling and (cause := open_runs.interruption(self, raised)):
+                self._send_cut_off(cause, output, error.traceback if error else None)
+            else:
+                self._send_end(output, error, ending)
+        if self._is_live:
+            process.before_returning()
+
+    def cut_off(self, cause: str, again: bool = False) -> None:
+        """End it from any thread, as the process ends. `again` is for an end left half done."""
+        if self._take_end() or again:
+            self._send_cut_off(cause, None, None)
+
+    def _take_end(self) -> bool:
+        """True once, for whoever is to send the end."""
         with self._lock:
-            if self.over:
-                return
-            self._ended = True
+            was_over, self._ended = self.over, True
+        return not was_over
+
+    def _send_cut_off(self, cause: str, output: values.Encoded | None, trace: str | None) -> None:
+        """With an error too, so that a reader that knows no shutdowns takes it for no good run."""
+        self.attributes[SHUTDOWN] = cause
+        self._inexact = f"a shutdown cut it off: {cause}"
+        error = Error(type="Shutdown", message=f"{cause} before the run ended", traceback=trace)
+        self._send_end(output, error, "cancelled")
+
+    def _send_end(self, output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
         for step in list(self._open.values()):  # a dropped stream, a thread left running
             step.finish(ending="cut_short" if step.answered else "cancelled")
         if output and output.inexact:
@@ -203,9 +235,10 @@ class Recording:
             notes=self._notes(),
             ending=ending,
             inexact=self._inexact,
-            attributes=self.attributes,
+            attributes=self.attributes.copy(),
         )
         self.outbox.put_ended(self.run_id, ended, self.uncaptured)
+        open_runs.discard(self)
         self._reads, self._objects = [], {}
 
     def _notes(self) -> bytes | None:

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from runreel.producers import capture, ids, packing, process
-from runreel.producers.scope import active, unrecorded
+from runreel.producers import capture, ids, native, packing, process
+from runreel.producers.scope import active
 from runreel.producers.tally import Faults
 from runreel.producers.watch import entry_points
 from runreel.schemas.events import Label, as_text
@@ -48,7 +48,9 @@ def label(run_id: str, name: str, value: object) -> None:
     except Exception as error:
         outbox.fault(f"a label was dropped: {error}", events=1)
     else:
+        process.prepare_for_end()
         outbox.put(str(run_id), event)
+        process.before_returning()
 
 
 def flush(timeout: float | None = None) -> bool:
@@ -60,8 +62,9 @@ def flush(timeout: float | None = None) -> bool:
     outbox = process.existing_outbox()
     if outbox is None:
         return True
-    with unrecorded():
-        return outbox.flush(outbox.settings.flush_seconds if timeout is None else timeout)
+    seconds = outbox.settings.flush_seconds if timeout is None else timeout
+    with process.undisturbed():
+        return native.beside_greenlets(lambda: outbox.flush(seconds), otherwise=False)
 
 
 def faults() -> Faults:

@@ -1,11 +1,11 @@
 """Counts what goes wrong in recording, since none of it may raise into the agent."""
 
 import logging
-import threading
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from runreel.producers import native
 from runreel.schemas.events import RunEnded
 
 log = logging.getLogger("runreel")
@@ -27,7 +27,7 @@ class Faults:
 
 class Tally:
     def __init__(self) -> None:
-        self._lock = threading.RLock()  # a finalizer may record while this is held
+        self._lock = native.RLock()  # a finalizer may record while this is held
         self._causes: Counter[str] = Counter()
         self._totals: Counter[str] = Counter()
         self._unreported: Counter[str] = Counter()

@@ -56,6 +56,7 @@ def serve(connection: Connection, supervisor: Connection, plan: Plan, dump: int)
     threading.Thread(target=_follow_parent, args=(os.getppid(),), daemon=True).start()
     os.dup2(2, 1)  # what the agent prints must not come between the lines that a script reads
     process.configure(dict(plan.arguments))
+    process.leave_signals_alone()
     sys.stdout = sys.stderr
     parent = _Parent(connection)
     if os.environ.get("PYTHONBREAKPOINT") != "0":

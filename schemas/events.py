@@ -6,6 +6,8 @@ from typing import Literal
 
 Kind = Literal["model", "tool", "http", "value"]
 Ending = Literal["finished", "cut_short", "cancelled"]
+SHUTDOWN = "shutdown"
+"""The attribute of a RunEnded that says what cut the run off."""
 ROOT_LANE = "0"
 REDACTED = "_REDACTED_"
 """Safe in a URL, a header and JSON alike."""

@@ -76,7 +76,8 @@ def unjudged(
     run = Trajectory(run_id, ordered, steps, {})
     settings = settings.for_service(run.service)
     cause = f"reading this run raised {type(error).__name__}: {error}"
-    found = [rule(run, settings) for rule in (outcomes.exception, outcomes.abandoned)]
+    endings = outcomes.shutdown, outcomes.exception, outcomes.abandoned
+    found = [rule(run, settings) for rule in endings]
     found.append(evidence.flag(UNJUDGED, False, cause, None))
     return replace(run, flags=rules.graded(found, settings))
 

@@ -65,6 +65,8 @@ class Settings:
     prices: Mapping[str, str] = field(default_factory=dict)
 
     flush_seconds: float = 5.0
+    flush_each_run: bool | None = None
+    catch_sigterm: bool = True
     heartbeat_seconds: float = 30.0
     abandon_seconds: float = 120.0
     fragment_seconds: float = 600.0
@@ -146,7 +148,7 @@ def fingerprint(*parts: str) -> str:
 
 _TYPES = {each.name: each.type for each in fields(Settings) if each.name != "on_stack"}
 _COLLECTIONS = (tuple[str, ...], Mapping[str, str], Services)
-_OPTIONAL = {int | None: int, float | None: float, Path | None: Path}
+_OPTIONAL = {bool | None: bool, int | None: int, float | None: float, Path | None: Path}
 _BY_SERVICE = ("agent", "check", "loop_repeats", "budget_", "severities", "rules", "spike_")
 _SECRET = ("webhook", "catalog", "kafka_properties", "token", "upstreams", "schema_registry")
 _RULES = ("redact", "redact_paths", "redact_function", "ignore_hosts")

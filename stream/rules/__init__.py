@@ -21,6 +21,7 @@ LIVE: tuple[Rule, ...] = (
 """Those that mean something before the run has ended."""
 
 RULES: tuple[Rule, ...] = (
+    outcomes.shutdown,
     outcomes.exception,
     outcomes.tool_error,
     models.model_error,

@@ -1,5 +1,6 @@
 """Rules about how a run and its tools ended."""
 
+from runreel.schemas.events import SHUTDOWN
 from runreel.schemas.messages import Flag
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.settings import Settings
@@ -7,9 +8,20 @@ from runreel.stream.rules.evidence import flag
 from runreel.stream.tool_errors import is_pause
 
 
+def shutdown(run: Trajectory, settings: Settings) -> Flag | None:
+    """The process ended before the run did."""
+    cause = _cut_off_by(run)
+    if cause is None:
+        return None
+    waiting = [step for step in run.steps if step.event.ending != "finished"]
+    step = waiting[-1] if waiting else None
+    place = f" during {step.kind} {step.name}" if step else ""
+    return flag("shutdown", True, f"cut off{place}: {cause}", step)
+
+
 def exception(run: Trajectory, settings: Settings) -> Flag | None:
     """The agent raised."""
-    if run.error is None or is_pause(run.error):
+    if run.error is None or is_pause(run.error) or _cut_off_by(run) is not None:
         return None
     source = next((step for step in reversed(run.steps) if _escaped(step, run)), None)
     return flag("exception", True, str(run.error), source)
@@ -38,6 +50,10 @@ def partial(run: Trajectory, settings: Settings) -> Flag | None:
     """A trace lacks spans, or its sender dropped part of one."""
     lack = run.ended.attributes.get("partial") if run.ended else None
     return flag("partial", False, lack, None) if lack else None
+
+
+def _cut_off_by(run: Trajectory) -> str | None:
+    return run.ended.attributes.get(SHUTDOWN) if run.ended else None
 
 
 def _escaped(step: RecordedStep, run: Trajectory) -> bool:

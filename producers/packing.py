@@ -68,6 +68,11 @@ class Packer:
         for event in events if self.redactor.learns else ():
             with suppress(Exception):  # so that a value is also hidden in the events before its own
                 scrubbing.scrubbed(event, self.redactor)
+        known, refused = len(self.redactor.credentials), len(self.refusals)
+        scrubbed = [self._scrubbed(event) for event in events]
+        if len(self.redactor.credentials) == known:
+            return scrubbed
+        del self.refusals[refused:]  # again, since a credential may have come before its field
         return [self._scrubbed(event) for event in events]
 
     def forget_requests(self) -> None:

@@ -9,7 +9,8 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
-from runreel.producers import credentials
+from runreel.producers import credential_fields, credential_text, credentials, masks
+from runreel.producers.credential_fields import Kind
 from runreel.producers.sieve import Sieve
 from runreel.schemas.events import REDACTED
 from runreel.schemas.values.standard import BY_NAME, TAG
@@ -17,12 +18,15 @@ from runreel.settings import Settings
 
 Path = tuple[str, ...]
 _SHORTEST_LEARNED = 4
+_SHORTEST_CREDENTIAL = 8  # to be looked for elsewhere
+_MOST_CREDENTIALS = 256  # each is searched for in every payload
 _MOST_REMEMBERED = 1 << 20  # characters
+_INSIDE = "(secret)"  # in a path, where a stored secret's own JSON begins
 _STRUCTURE = (TAG, "class", "module", "factory", "max", "optional", "unset")
 
 
 class Redactor:
-    """For one run. A value that a path has hidden is hidden wherever else the run repeats it."""
+    """For one run. What a path or a field has hidden is hidden wherever the run repeats it."""
 
     def __init__(self, settings: Settings, secrets: Sequence[str] = ()) -> None:
         self._patterns = [re.compile(pattern) for pattern in settings.redact]
@@ -32,7 +36,8 @@ class Redactor:
         self._learned: set[str] = set()
         self.has_rules = bool(self._patterns or self._paths or self._function)
         self._seen: tuple[str, ...] | None = None
-        self._known: list[str] = []
+        self.credentials: set[str] = set()
+        """Those that fields have shown so far."""
         self._sieve = Sieve(())
         self._strings: dict[str, str] = {}
         self._strings_size = 0
@@ -41,20 +46,26 @@ class Redactor:
     def learns(self) -> bool:
         return bool(self._paths)
 
-    def may_touch(self, data: bytes) -> bool:
+    def may_touch(self, *payloads: bytes) -> bool:
         """A quick look, which spares parsing nearly every payload when there are no rules."""
         if self.has_rules:
             return True
         self._refresh()
-        return self._sieve.catches(data)
+        return self._sieve.catches(*payloads)
 
     def form(self, text: str) -> str:
         """A query string or a form's body, whose fields are percent-encoded."""
         fields = []
-        for field in text.split("&"):
+        for field in (given := text.split("&")):
             name, equals, value = field.partition("=")
             path, plain = tuple(re.findall(r"[^\[\]]+", unquote_plus(name))), unquote_plus(value)
             secret = bool(value and path) and credentials.is_secret(path[-1].lower())
+            kind = credential_fields.kind_of(path[-1]) if path else ""
+            if name == "code" and "grant_type=authorization_code" in given[:20]:
+                kind = "always"
+            if credential_fields.holds(kind, plain):
+                secret = True
+                self._learn(plain)
             named = any(_matches(r, path[:n]) for r in self._paths for n in range(len(path) + 1))
             redacted = REDACTED if secret else self.tree(plain, path, named and bool(value))
             fields.append(field if redacted == plain else name + equals + quote_plus(redacted))
@@ -69,9 +80,8 @@ class Redactor:
 
     def text(self, text: str) -> str:
         self._refresh()
-        for known in self._known:
-            text = text.replace(known, REDACTED)
-        text = credentials.out_of_text(text)
+        if self._is_suspect(text):
+            text = credential_text.hidden(text, self._sieve.secrets, self._learn)
         for pattern in self._patterns:
             text = pattern.sub(lambda found: found[0] and REDACTED, text)
         if self._function:
@@ -80,26 +90,72 @@ class Redactor:
                 raise TypeError("redact_function must return text")
         return text
 
-    def tree(self, value: Any, path: Path = (), hidden: bool = False) -> Any:
-        """JSON, plain or typed, with its shape kept so that the agent can use it in replay."""
+    def tree(self, value: Any, path: Path = (), hidden: bool = False, kind: Kind = "") -> Any:
+        """JSON, plain or typed, with its shape kept so that the agent can use it in replay.
+
+        `hidden` says that a rule names the value, and `kind` what its field says of it.
+        """
         hidden = hidden or bool(self._paths and _any_matches(self._paths, path))
         if isinstance(value, list):
-            return [self.tree(item, path, hidden) for item in value]
+            if _is_pair(value) and credential_fields.holds_headers(path):
+                named = credential_fields.kind_under(path, value[0])
+                return [self.tree(value[0], path, hidden), self.tree(value[1], path, hidden, named)]
+            return [self.tree(item, path, hidden, kind) for item in value]
         if isinstance(value, dict):
             if isinstance(value.get(TAG), str) and "v" in value:
-                return self._typed(value, path, hidden)
+                return self._typed(value, path, hidden, kind)
+            kinds = _kinds(value, path, kind)
             return {
-                self._key(k): self.tree(v, (*path, k), hidden or self._names(path, k))
+                self._key(k): self.tree(
+                    v, (*path, k), hidden or self._names(path, k), kinds.get(k, "")
+                )
                 for k, v in value.items()
             }
         if isinstance(value, str):
-            hidden = hidden or (bool(value and path) and path[-1] in credentials.OAUTH_FIELDS)
-            return self._hide(value) if hidden else self._string(value)
+            if hidden:
+                return self._hide(value)
+            if kind and credential_fields.holds(kind, value):
+                return self._credential(value, path, kind)
+            return self._string(value)
+        if kind in ("password", "document") and type(value) is int:
+            return 0
         if isinstance(value, bool) or value is None or not self.has_rules:
             return value
         if hidden:
             self._hide(str(value))
         return 0 if hidden or self.text(str(value)) != str(value) else value
+
+    def _credential(self, value: str, path: Path, kind: Kind) -> str:
+        """A stored secret is often JSON, of which the agent needs the keys."""
+        if kind == "document" and isinstance(inner := _inner_json(value), dict):
+            return json.dumps(self.tree(inner, (*path, _INSIDE), kind=kind), ensure_ascii=False)
+        # Beside its password a secret has a host and a user, which are no secret elsewhere.
+        if _INSIDE not in path or credential_fields.kind_of(path[-1]) or _is_key(value):
+            self._learn(value)
+        if kind == "binary":
+            content = masks.decoded(value).decode(errors="replace")
+            if content.isascii():
+                self._learn(content)
+        return masks.for_field(value, kind == "binary")
+
+    def _learn(self, credential: str) -> None:
+        """A short one, a word such as "postgres" or a variable's name is ordinary text too."""
+        scheme, _, token = credential.partition(" ")
+        if scheme.lower() in ("bearer", "basic", "token"):
+            credential = token
+        is_words = credential_fields.is_words(credential)
+        if (
+            len(credential) >= _SHORTEST_CREDENTIAL
+            and len(self.credentials) < _MOST_CREDENTIALS
+            and credential not in self.credentials
+            and REDACTED not in masks.as_markers(credential)
+            and not (is_words and (len(credential) < 20 or credential_fields.kind_of(credential)))
+        ):
+            self.credentials.add(credential)
+            self._seen = None
+
+    def _is_suspect(self, text: str) -> bool:
+        return credential_text.may_be_in(text.encode(errors="surrogatepass"), self._sieve.secrets)
 
     def _names(self, path: Path, key: str) -> bool:
         """A span's attribute is a flattened path, such as `user.email` or `prompt.0.content`."""
@@ -112,8 +168,7 @@ class Redactor:
         """What was worked out before a secret became known no longer holds."""
         if (seen := credentials.known()) != self._seen:
             self._seen = seen
-            self._known = sorted((*self._secrets, *seen, *self._learned), key=len, reverse=True)
-            self._sieve = Sieve(self._known)
+            self._sieve = Sieve((*self._secrets, *seen, *self._learned, *self.credentials))
             self._strings, self._strings_size = {}, 0
 
     def _key(self, key: Any) -> str:
@@ -135,29 +190,37 @@ class Redactor:
 
     def _new_string(self, text: str) -> str:
         """Tool arguments and results reach a model as JSON inside a string."""
-        if self.has_rules and text.startswith(("{", "[")):
-            try:
-                inner = json.loads(text)
-            except ValueError:
-                pass
-            else:
-                if (redacted := self.tree(inner)) != inner:
-                    text = json.dumps(redacted, ensure_ascii=False)
+        if not (self.has_rules or self._is_suspect(text)):
+            return text
+        inner = _inner_json(text)
+        if inner is not None and (redacted := self.tree(inner)) != inner:
+            text = json.dumps(redacted, ensure_ascii=False)
         return self.text(text)
 
-    def _typed(self, node: dict[str, Any], path: Path, hidden: bool) -> Any:
+    def _typed(self, node: dict[str, Any], path: Path, hidden: bool, kind: Kind) -> Any:
         form, content = node[TAG], node["v"]
         if form in ("bytes", "bytearray"):
-            text = REDACTED if hidden else self.text(base64.b64decode(content).decode("latin-1"))
+            text = base64.b64decode(content).decode("latin-1")
+            if not hidden and credential_fields.holds(kind, text):
+                self._learn(text)
+                hidden = True
+            text = REDACTED if hidden else self._new_string(text)
             return node | {"v": base64.b64encode(text.encode("latin-1", "replace")).decode()}
         if form in BY_NAME or form == "enum":  # a changed one would not be a value of its type
             text = content if isinstance(content, str) else json.dumps(content)
+            hidden = hidden or (form == "UUID" and credential_fields.holds(kind, text))
             redacted = self._hide(text) if hidden else self.text(text)
             return node if redacted == text else redacted
         if isinstance(content, list) and form.lower().endswith(("dict", "counter", "proxy")):
-            pairs = [[self.tree(k), self.tree(v, (*path, str(k)), hidden)] for k, v in content]
+            kinds = _kinds({str(k): v for k, v in content}, path, kind)
+            pairs = [
+                [self.tree(k), self.tree(v, (*path, str(k)), hidden, kinds.get(str(k), ""))]
+                for k, v in content
+            ]
             return node | {"v": pairs}
-        return {k: v if k in _STRUCTURE else self.tree(v, path, hidden) for k, v in node.items()}
+        return {
+            k: v if k in _STRUCTURE else self.tree(v, path, hidden, kind) for k, v in node.items()
+        }
 
     def _hide(self, text: str) -> str:
         if len(text) >= _SHORTEST_LEARNED and text not in REDACTED:
@@ -166,6 +229,29 @@ class Redactor:
                 self._learned |= spellings
                 self._seen = None
         return REDACTED
+
+
+def _kinds(fields: dict[str, Any], path: Path, kind: Kind) -> dict[str, Kind]:
+    """Only a stored secret is one all through. Under `password` may be its JSON Schema."""
+    if kind in ("document", "binary") and fields.get("type") not in ("string", "STRING"):
+        return {name: kind for name in fields if name != "dataCrc32c"}
+    return credential_fields.kinds_in(fields, path)
+
+
+def _is_pair(items: list[Any]) -> bool:
+    return len(items) == 2 and isinstance(items[0], str) and isinstance(items[1], str)
+
+
+def _is_key(value: str) -> bool:
+    return "." not in value and credential_fields.is_random(value)
+
+
+def _inner_json(text: str) -> Any:
+    """None unless it is an object or a list."""
+    try:
+        return json.loads(text) if text.lstrip().startswith(("{", "[")) else None
+    except ValueError:
+        return None
 
 
 def _parse(path: str) -> Path:

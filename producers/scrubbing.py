@@ -2,8 +2,9 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from runreel.producers import credentials
@@ -22,8 +23,14 @@ _FRAGMENTS = (
     "text",
     "thinking",
 )
+_OF_THE_BYTES = (  # headers that clients check a body against
+    *("content-length", "content-md5", "content-digest", "repr-digest"),
+    *("x-amz-crc32", "x-amz-checksum-", "x-goog-hash"),
+)
 _SPOKEN = ("progress", "returned")  # the attributes that hold the user's data
 _NOT_JSON = object()
+_Places = list[tuple[Any, Any]]
+"""Where the fragments of one text are: each in a list or an object, under an index or a key."""
 
 
 def scrubbed(event: Event, redactor: Redactor) -> Event:
@@ -95,15 +102,53 @@ def _is_plainly_clean(step: Step, redactor: Redactor) -> bool:
         return False
     if step.format == "span" and redactor.text(step.name) != step.name:
         return False
+    about = ""
     if http := step.http:
-        about = "\n".join(['"', step.name, http.url, *http.headers])
+        about = "\n".join(['"', step.name, http.url, *http.headers[1::2]])
         usual = "?" not in http.url + step.name and step.name.startswith(f"{http.method} ")
-        if not (usual and about.isascii()) or redactor.may_touch(about.encode()):
+        if not (usual and about.isascii()):
             return False
     return not (
-        (step.request and redactor.may_touch(step.request))
-        or (step.response and redactor.may_touch(step.response))
+        redactor.may_touch(about.encode(), step.request or b"", step.response or b"")
+        or _may_touch_fragments(step, redactor)
     )
+
+
+def _may_touch_fragments(step: Step, redactor: Redactor) -> bool:
+    """No look at a stream's bytes can see a credential that is split between its events."""
+    if (trees := _server_sent_at_once(step)) is None:
+        if not (events := _events(step)):
+            return False
+        trees = [_parsed(event.payload) for event in events]
+    strands = _strands(trees)
+    return redactor.may_touch(*(dump(_joined(places)) for places in strands if len(places) > 1))
+
+
+def _server_sent_at_once(step: Step) -> list[Any] | None:
+    """The usual stream, whose every event is one line of JSON, takes only one call to parse."""
+    if not (step.http and step.response and step.response.startswith((b"data:", b"event:"))):
+        return None
+    lines = [line[5:] for line in step.response.splitlines() if line.startswith(b"data:")]
+    if lines and lines[-1].strip() == b"[DONE]":
+        lines.pop()
+    trees = _parsed(b"[%b]" % b",".join(lines))
+    return trees if isinstance(trees, list) and len(trees) == len(lines) else None
+
+
+def _events(step: Step) -> list[framing.Frame] | None:
+    """None unless the response is a stream."""
+    if not step.response:
+        return None
+    if step.format == "values":
+        return [framing.Frame(piece, piece) for piece in step.response_pieces()]
+    if step.http is None:
+        return None
+    if step.response.startswith(b"{"):
+        first = step.response[: step.response.find(b"\n") + 1]
+        if len(first) in (0, len(step.response)) or _parsed(first) is _NOT_JSON:
+            return None
+        return [framing.Frame(line, line) for line in step.response.splitlines(keepends=True)]
+    return framing.frames(step.response, step.http)
 
 
 def _step(step: Step, redactor: Redactor) -> Step:
@@ -123,10 +168,10 @@ def _step(step: Step, redactor: Redactor) -> Step:
         headers = [
             part
             for name, value in step.http.header_pairs
-            if pieces is None or name.lower() != "content-length"
+            if pieces is None or not name.lower().startswith(_OF_THE_BYTES)
             for part in (
                 name,
-                value if name.lower().startswith("content-") else clean(redactor.text(value)),
+                value if _describes_body(name) else clean(redactor.text(value)),
             )
         ]
         changes["http"] = replace(
@@ -143,21 +188,27 @@ def _step(step: Step, redactor: Redactor) -> Step:
     return replace(step, **changes)
 
 
+def _describes_body(header: str) -> bool:
+    return header.lower().startswith("content-") and header.lower() != "content-location"
+
+
 def _response(step: Step, redactor: Redactor) -> list[bytes] | None:
     """Its new pieces, or None if it is unchanged."""
-    if not step.response or not redactor.may_touch(step.response):
+    if not step.response or not (
+        redactor.may_touch(step.response) or _may_touch_fragments(step, redactor)
+    ):
         return None
-    if step.format == "values":
-        pieces = step.response_pieces()
-        new = [dump(item) + b"\n" for item in _stream(list(map(_parsed, pieces)), redactor)]
-    elif step.http and (frames := framing.frames(step.response, step.http)):
+    if frames := _events(step):
         trees = [_parsed(frame.payload) for frame in frames]
         new = []
         for frame, old, tree in zip(frames, trees, _stream(trees, redactor), strict=True):
             if old is _NOT_JSON:
                 new.append(body(frame.raw, redactor) or b"")
+            elif tree == old:
+                new.append(frame.raw)
             else:
-                new.append(frame.raw if tree == old else frame.holding(dump(tree)))
+                is_line = frame.raw is frame.payload
+                new.append(dump(tree) + b"\n" if is_line else frame.holding(dump(tree)))
     else:
         new = [body(step.response, redactor) or b""]
     return None if b"".join(new) == step.response else new
@@ -169,31 +220,48 @@ def _stream(items: list[Any], redactor: Redactor) -> list[Any]:
     A strand that changes is given whole in its first event.
     """
     items = [item if item is _NOT_JSON else json.loads(dump(item)) for item in items]
-    strands: defaultdict[Hashable, list[tuple[Any, Any]]] = defaultdict(list)
-    for position, item in enumerate(items):
-        for strand, holder, key in (
-            [((), items, position)] if isinstance(item, str) else _fragments(item, ())
-        ):
-            strands[strand].append((holder, key))
-    for places in strands.values():
-        whole = "".join(holder[key] for holder, key in places)
+    for places in _strands(items):
+        whole = _joined(places)
         if (redacted := redactor.tree(whole)) != whole:
             for holder, key in places:
                 holder[key], redacted = redacted, ""
     return [item if item is _NOT_JSON else redactor.tree(item) for item in items]
 
 
-def _fragments(tree: Any, strand: tuple[Hashable, ...]) -> Iterator[tuple[Hashable, Any, Any]]:
+def _strands(items: list[Any]) -> list[_Places]:
+    strands: defaultdict[Hashable, _Places] = defaultdict(list)
+    for position, item in enumerate(items):
+        if isinstance(item, str):
+            strands[()].append((items, position))
+        else:
+            _add_fragments(item, (), strands)
+    return list(strands.values())
+
+
+def _add_fragments(
+    tree: Any, strand: tuple[Hashable, ...], strands: defaultdict[Hashable, _Places]
+) -> None:
     if isinstance(tree, list):
         for item in tree:
-            yield from _fragments(item, strand)
+            _add_fragments(item, strand, strands)
     elif isinstance(tree, dict):
-        strand += tuple(str(v) for k, v in tree.items() if k.lower().endswith("index"))
+        for key in _indexes(*tree):
+            strand += (str(tree[key]),)
         for key, value in tree.items():
-            if isinstance(value, str) and key in _FRAGMENTS:
-                yield (*strand, key), tree, key
-            else:
-                yield from _fragments(value, (*strand, key))
+            if (kind := type(value)) is str:
+                if key in _FRAGMENTS:
+                    strands[*strand, key].append((tree, key))
+            elif kind is dict or kind is list:
+                _add_fragments(value, (*strand, key), strands)
+
+
+@lru_cache(256)
+def _indexes(*keys: str) -> tuple[str, ...]:
+    return tuple(key for key in keys if key.lower().endswith("index"))
+
+
+def _joined(places: _Places) -> str:
+    return "".join([holder[key] for holder, key in places])
 
 
 def _table(table: Mapping[str, str], redactor: Redactor) -> dict[str, str]:

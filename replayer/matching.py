@@ -4,10 +4,11 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from urllib.parse import urlsplit
 
 import xxhash
 
-from runreel.producers import scrubbing
+from runreel.producers import credentials, scrubbing
 from runreel.producers.redaction import Redactor
 from runreel.producers.scope import Call
 from runreel.replayer import diffs, likeness, meaning
@@ -51,13 +52,17 @@ class Matcher:
         return None
 
     def unused(self) -> list[RecordedStep]:
+        """Less the fetching of credentials, which an agent with placeholder keys leaves out."""
+        return [step for step in self._left() if not _fetches_credentials(step)]
+
+    def _left(self) -> list[RecordedStep]:
         return [step for step in self.steps if step.number not in self.used]
 
     def explain(self, call: Call, lane: str, site: str | None) -> Divergence:
         """Why `take` found nothing, against the recorded step that comes nearest."""
         call = self._redacted(call)  # a diff is stored too
         name = f"{call.kind} {call.name}"
-        unused = sorted(self.unused(), key=lambda step: step.event.lane != lane)
+        unused = sorted(self._left(), key=lambda s: (_fetches_credentials(s), s.event.lane != lane))
         wanted = set(_meanings(call))
         similar = self._by_outline[meaning.outline(call)]
         spent = [s for s in self.used.values() if s.number in similar and _meaning(s) in wanted]
@@ -93,7 +98,7 @@ class Matcher:
         for key in _meanings(call):
             yield by_meaning.get(key, {})
         calls = call, self._redacted(call)
-        versions = [meaning.comparable(each) for each in calls]
+        as_made, redacted = map(meaning.comparable, calls)
         outlines = set(map(meaning.outline, calls))
         # Each comparison rebuilds and parses a request, so the search ends at the first that fits.
         for step in self._free(lane):
@@ -102,7 +107,7 @@ class Matcher:
                 if meaning.outline(asked) not in outlines and _HIDDEN not in (asked.request or b""):
                     continue
                 recorded = meaning.comparable(asked)
-                if any(likeness.fits(recorded, version) for version in versions):
+                if likeness.fits(recorded, as_made) or likeness.fits(recorded, redacted, False):
                     yield {step.number: step}
 
     def _free(self, lane: str) -> Iterator[RecordedStep]:
@@ -111,7 +116,7 @@ class Matcher:
         while own and next(iter(own)) in self.used:
             own.popitem(last=False)
         yield from (step for step in own.values() if step.number not in self.used)
-        yield from (step for step in self.unused() if step.event.lane != lane)
+        yield from (step for step in self._left() if step.event.lane != lane)
 
     @cached_property
     def _by_lane(self) -> defaultdict[str, OrderedDict[int, RecordedStep]]:
@@ -147,6 +152,15 @@ class Matcher:
 
 def _call(step: RecordedStep) -> Call:
     return Call(step.event.kind, step.name, step.request, step.event.http)
+
+
+def _fetches_credentials(step: RecordedStep) -> bool:
+    http = step.event.http
+    return bool(
+        http
+        and _HIDDEN in (step.event.response or b"")
+        and credentials.issues_credentials(urlsplit(http.url).hostname or "")
+    )
 
 
 def _target(step: RecordedStep) -> Hashable:

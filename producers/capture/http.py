@@ -36,7 +36,7 @@ def _recordable_host(url: str) -> str | None:
         host = urlsplit(url).hostname or ""
     except ValueError:
         return None
-    return None if credentials.issues_credentials(host) else host
+    return None if credentials.is_unrecorded(host) else host
 
 
 def call(

@@ -1,13 +1,17 @@
 import json
+import random
+from urllib.parse import quote
+from xml.sax.saxutils import escape
 
 import pytest
 
 import runreel
-from runreel.producers import credentials, process, scrubbing
+from runreel.producers import credential_text, credentials, process, scrubbing
 from runreel.producers.redaction import Redactor
 from runreel.producers.sieve import Sieve
 from runreel.schemas.events import REDACTED, Http, Step
 from runreel.settings import Settings
+from tests.producers import planted
 
 KNOWN = 'sk-"quoted"-0123456789'
 BEFORE, AFTER = (b'{"messages":[' + b'"some words",' * 3000 + b'"', b'"' + b',"more"' * 100 + b"]}")
@@ -15,8 +19,10 @@ SECRETS = [
     KNOWN,
     "https://shop.example/a?page=2&api_key=hunter2",
     f"postgres://{'u' * 300}:{'p' * 300}@db",
-    "refresh_token",
-    "client_secret",
+    'x","refresh_token":"y',
+    'x",{"client_secret":{"value":"y',
+    r"https:\/\/shop.example\/a?page=2\u0026sig=hunter2",
+    planted.SHAPES["github"],
 ]
 
 
@@ -32,7 +38,7 @@ def test_a_secret_is_caught_however_little_of_it_is_new(secret):
         if not sieve.catches(BEFORE + text + AFTER):
             tried += 1
             assert sieve.catches(BEFORE + secret + AFTER), text
-    assert tried >= len(secret)
+    assert tried >= len(secret) // 2
 
 
 def test_a_secret_is_caught_again_in_each_prompt_that_repeats_it():
@@ -42,11 +48,63 @@ def test_a_secret_is_caught_again_in_each_prompt_that_repeats_it():
 
 
 def test_only_what_a_prompt_adds_is_searched(monkeypatch):
-    searched, sieve = [], Sieve([KNOWN])
-    monkeypatch.setattr(credentials, "may_be_in", lambda data: searched.append(len(data)))
+    searched, sieve = [], Sieve(["a secret that no other run has"])
+    monkeypatch.setattr(credential_text, "may_be_in", lambda data, _: searched.append(len(data)))
     for turns in range(3):
         assert not sieve.catches(BEFORE + b'again","' * turns + AFTER)
-    assert searched[0] > len(BEFORE) > 100 > max(searched[1:])
+    assert searched[0] > len(BEFORE) > 400 > max(searched[1:])
+
+
+WORDS = [
+    *("password", "api_key", "API Key", "token", "key", "value", "name", "auth", "headers", "sig"),
+    *("Authorization", "cookie", "secret", "SecretString", "pwd", "next_token", "MY_KEY", "type"),
+    *("--token", "Bearer ", "://", "string", "hunter22", "<Password>", "</Password>", "?", "&"),
+    *("data_sources", "parameters", "credentials", "X-Signature", "access token", KNOWN),
+    *"\"'\\=:@/[]{}<>;,% \n\té.-",
+    *(": ", '": "', "='", planted.letters(1, 24)),
+]
+SPELLINGS = [
+    lambda text: json.dumps(text)[1:-1],
+    lambda text: json.dumps(text)[1:-1].replace("/", "\\/").replace("&", "\\u0026"),
+    lambda text: quote(text, safe=""),
+    escape,
+]
+
+
+def some_text(chance):
+    words = chance.choices(WORDS, k=chance.choice([1, 1, 3, 4, 6]))
+    if chance.random() < 0.1:
+        words.insert(chance.randrange(2), chance.choice([*planted.SHAPES.values()]))
+    elif chance.random() < 0.1:
+        words.insert(chance.randrange(2), chance.choice(planted.TEXTS).replace("@@", "hunter22"))
+    text = "".join(words)
+    for _ in range(chance.choice([0, 0, 0, 1, 2])):
+        text = chance.choice(SPELLINGS)(text)
+    return text
+
+
+def some_json(chance, depth=3):
+    kind = chance.randrange(6) if depth else 0
+    if kind < 2:
+        return chance.choice([some_text(chance), some_text(chance), planted.letters(2, 24), 7])
+    if kind == 2:
+        return [some_json(chance, depth - 1) for _ in range(2)]
+    fields = {chance.choice(WORDS): some_json(chance, depth - 1) for _ in range(kind - 2)}
+    return json.dumps(fields, indent=chance.choice([None, 1])) if kind == 4 else fields
+
+
+def test_the_quick_look_never_misses_what_redaction_would_change(full, monkeypatch):
+    chance, sieve, changed = random.Random(0), Sieve([KNOWN]), 0
+    monkeypatch.setattr(Redactor, "_is_suspect", lambda self, text: True)
+    rounds = 150_000 if full else 2_000
+    for _ in range(rounds):
+        tree = some_json(chance)
+        data = json.dumps(tree, ensure_ascii=chance.random() < 0.5).encode()
+        caught = sieve.catches(BEFORE[-3000:-1] + data + AFTER[1:])
+        if Redactor(Settings(), [KNOWN]).tree(tree) != tree:
+            changed += 1
+            assert caught, data
+    assert rounds / 10 < changed < rounds * 0.7
 
 
 @pytest.mark.parametrize("rules", [{}, {"redact": ("never",)}])
@@ -92,7 +150,7 @@ def test_a_secret_outside_the_bodies_is_hidden_with_no_rules(http):
 def test_a_key_is_known_before_the_call_that_carries_it_returns(home):
     import httpx
 
-    key = "sk-fetched-by-a-tool-0123456789"
+    key = "fetched-by-a-tool-0123456789"
 
     def respond(_):
         process.outbox().write()

@@ -1,10 +1,12 @@
 """`agent` and `run`: where a run starts and ends."""
 
+import functools
 import sys
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar, overload
 
 from runreel.producers import capture, code, links, process, shapes
+from runreel.producers.decorating import decorated
 from runreel.producers.recording import (
     Recording,
     describe,
@@ -43,17 +45,37 @@ def agent(
     """Make each call of a function one run. Its arguments, less `ignore`, are the run's input."""
     if function is None:
         return lambda function: agent(function, name=name, tags=tags, ignore=ignore)  # type: ignore[call-overload]
-    known_as = name or shapes.name_of(function)
-    arguments = shapes.Arguments(function, ignore, defaults=False)
-    entry = code.entry_of(function)
-    with unrecorded():
-        code.hash_loaded_modules(entry)
+    return decorated(function, functools.partial(_as_agent, name=name, tags=tags, ignore=ignore))
 
-    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Function, Watch]:
-        linked = links.links_for(None, None, tags)
-        return function, _open(known_as, arguments.of(args, kwargs)[0], linked, entry, block=False)
 
-    return shapes.wrap(function, begin)
+def _as_agent(function: Function, **options: Any) -> Function:
+    return shapes.wrap(function, _Agent(function, **options).begin)
+
+
+class _Agent:
+    """Opens a run for each call of one function."""
+
+    def __init__(
+        self,
+        function: Function,
+        name: str | None,
+        tags: Mapping[str, object] | None,
+        ignore: Collection[str],
+    ) -> None:
+        self._function, self._tags, self._ignore = function, tags, ignore
+        self._name = name or shapes.name_of(function)
+        self._arguments = shapes.Arguments(function, ignore, defaults=False)
+        self._entry = code.entry_of(function)
+        with unrecorded():
+            code.hash_loaded_modules(self._entry)
+
+    def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Function, Watch]:
+        linked, input = links.links_for(None, None, self._tags), self._arguments.of(args, kwargs)[0]
+        return self._function, _open(self._name, input, linked, self._entry, block=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A function that is pickled by value must not take all of its module's globals along."""
+        return _Agent, (self._function, self._name, self._tags, self._ignore)
 
 
 class run:

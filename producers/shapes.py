@@ -42,6 +42,8 @@ def name_of(function: Function) -> str:
 
 def wrap(function: Function, begin: Begin) -> Function:
     """The wrapper has the function's own shape, since frameworks inspect it."""
+    # dill pickles every global that it can reach through functions, and stops at a partial.
+    begin = functools.partial(begin)
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         called, watch = begin(args, kwargs)

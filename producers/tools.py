@@ -1,5 +1,6 @@
 """`tool` and `value`: calls that are recorded whole, and answered in replay without running."""
 
+import functools
 import json
 import os
 import re
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar, overload
 
 from runreel.errors import RunreelError
 from runreel.producers import process, shapes
+from runreel.producers.decorating import decorated
 from runreel.producers.recording import OpenStep, encode
 from runreel.producers.scope import REPLAYING, Call, Player, Scope, Watch, active, current, replays
 from runreel.producers.shapes import Function
@@ -34,21 +36,32 @@ def tool(
     """
     if function is None:
         return lambda function: tool(function, name=name, ignore=ignore)  # type: ignore[call-overload]
-    known_as = name or shapes.name_of(function)
-    arguments = shapes.Arguments(function, ignore, defaults=True)
+    return decorated(function, functools.partial(_as_tool, name=name, ignore=ignore))
 
-    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Function, Watch | None]:
-        scope = _scope_for(known_as)
-        if scope is None or scope.framework_tool in (known_as, shapes.name_of(function)):
-            return function, None
-        named, ignored = arguments.of(args, kwargs)
-        called, watch = intercept(_tool_call(known_as, named), scope, function)
+
+def _as_tool(function: Function, name: str | None, ignore: Collection[str]) -> Function:
+    return shapes.wrap(function, _Tool(function, name, ignore).begin)
+
+
+class _Tool:
+    """Makes a step of each call of one function."""
+
+    def __init__(self, function: Function, name: str | None, ignore: Collection[str]) -> None:
+        own_name = shapes.name_of(function)
+        self._function, self._name = function, name or own_name
+        self._names = self._name, own_name
+        self._arguments = shapes.Arguments(function, ignore, defaults=True)
+
+    def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Function, Watch | None]:
+        scope = _scope_for(self._name)
+        if scope is None or scope.framework_tool in self._names:
+            return self._function, None
+        named, ignored = self._arguments.of(args, kwargs)
+        called, watch = intercept(_tool_call(self._name, named), scope, self._function)
         if watch and ignored:
             numbers = map(watch.step.recording.number_of, ignored)
             watch.step.attributes["objects"] = ",".join(map(str, numbers))
         return called, watch
-
-    return shapes.wrap(function, begin)
 
 
 def value(name: str, read: Callable[[], T]) -> T:

@@ -23,7 +23,10 @@ _CLIENTS = frozenset(
         *("sentry_sdk", "structlog", "urllib3", "_pytest", "_pydevd_bundle", "debugpy", "pydevd"),
     )
 )
-_PLUMBING = frozenset(("anyio", "runreel", "uvloop", *sys.stdlib_module_names)) - {"__main__"}
+_LOOPS = ("anyio", "gevent", "greenlet", "uvloop")
+_PLUMBING = frozenset(("runreel", *_LOOPS, *sys.stdlib_module_names)) - {"__main__"}
+WRAPPERS = ("opentelemetry.instrumentation.threading", "sentry_sdk.integrations.threading")
+"""These wrap `Thread.start` and `submit` for everyone, and start nothing of their own."""
 
 
 @lru_cache(4096)
@@ -31,6 +34,8 @@ def owner(module: str) -> str | None:
     """USER, a library's name, or None for plumbing, which acts on behalf of its caller."""
     package = module.partition(".")[0]
     if package in _PLUMBING and not module.startswith("runreel.examples"):
+        return None
+    if module.startswith(WRAPPERS):
         return None
     return package if package in _FRAMEWORKS or package in _CLIENTS else USER
 

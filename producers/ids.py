@@ -1,16 +1,18 @@
 """Run ids and source names."""
 
+import functools
 import os
 import re
+from collections.abc import Callable
 from time import time_ns
 
 _UUID7 = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-7[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}")
-now_ns = time_ns
-"""The real clock, taken before capture replaces it."""
+now_ns: Callable[[], int] = functools.partial(time_ns)
+"""The real clock, taken before capture replaces it, and kept where freezegun does not look."""
 
 
 def now_us() -> int:
-    return time_ns() // 1000
+    return now_ns() // 1000
 
 
 def new_run_id() -> str:

@@ -5,7 +5,7 @@ Everything that captures a call looks here. Replay plugs in by being the scope's
 
 import itertools
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -269,17 +269,77 @@ class Scope:
             self.recording.unfinished.discard(self.lane.name)
 
 
-class _Job(threading.local):
+class State:
+    """What each thread keeps for itself, and each greenlet.
+
+    Not context variables: work brings copies of those along, and on Python 3.11 a finalizer that
+    sets one while the garbage collector has interrupted a copy of the context corrupts that copy.
+    """
+
     scopes: tuple[Scope, Scope] | None = None
+    """That of whoever spawned its work, and the lane that it stands for here."""
     clock: Clock | None = None
+    reading = False
+    """One read of the clock or of randomness may be built on another, which is then not noted."""
+    looking = False
+    """The watch is looking at a call, and the calls that this takes are our own."""
+    copying: tuple[object, int] | None = None
+    """The last line that went through the whole environment, mostly to hand it to a child."""
+    traced = False
+    """Of a thread: its new greenlets are noticed."""
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.state = State()
 
 
 current: ContextVar[Scope | None] = ContextVar("runreel.scope", default=None)
-_job = _Job()
+_thread = _Thread()
+_greenlet: Callable[[], Any] | None = None
+_trace: Callable[[], None] | None = None
 replays: list[Player] = []
 """Those under way in this process."""
 REPLAYING = "RUNREEL_REPLAYING"
 """In the environment while a replay lasts, so that child processes execute no tool either."""
+
+
+def here() -> State:
+    """That of the calling thread or greenlet, whether or not gevent has patched `threading`."""
+    if _greenlet is None:
+        return _thread.state
+    try:
+        return state_of(_greenlet())
+    except RuntimeError:  # the interpreter is shutting down
+        return State()
+
+
+def state_of(greenlet: Any) -> State:
+    """Of a greenlet of this thread."""
+    state: State | None = greenlet.__dict__.get("_runreel")
+    if state is None:
+        state = greenlet.__dict__["_runreel"] = (
+            _thread.state if greenlet.parent is None else State()
+        )
+    return state
+
+
+def use_greenlets(getcurrent: Callable[[], Any], trace: Callable[[], None]) -> None:
+    """The program has imported them. `trace` makes the calling thread notice new ones."""
+    global _greenlet, _trace
+    _greenlet, _trace = getcurrent, trace
+    follow_greenlets()
+
+
+def follow_greenlets() -> None:
+    """Have the greenlets that this thread starts from now on join the run that starts them."""
+    if _greenlet and _trace:
+        main = _greenlet()
+        while main.parent is not None:
+            main = main.parent
+        if not (state := state_of(main)).traced:
+            state.traced = True
+            _trace()
 
 
 def active() -> Scope | None:
@@ -287,7 +347,7 @@ def active() -> Scope | None:
     scope = current.get()
     if scope is None or (scope.recording and scope.recording.over):
         return None
-    job = _job.scopes
+    job = (_thread.state if _greenlet is None else here()).scopes
     return job[1] if job and job[0] is scope else scope
 
 
@@ -319,19 +379,21 @@ class within:
 @contextmanager
 def in_thread(lane: Scope, spawner: Scope | None, counted: bool = True) -> Iterator[None]:
     """Work often brings a copy of its spawner's context, and must still be in its own lane."""
-    outer, _job.scopes = _job.scopes, (spawner, lane) if spawner else None
-    _job.clock = lane.player.clock if lane.player and counted else None
+    follow_greenlets()
+    state = here()
+    outer, state.scopes = state.scopes, (spawner, lane) if spawner else None
+    state.clock = lane.player.clock if lane.player and counted else None
     try:
         with within(lane):
             yield
     finally:
-        _job.scopes, _job.clock = outer, None
+        state.scopes, state.clock = outer, None
         lane.finished()
 
 
 def waiting_clock() -> Clock | None:
     """The clock that counts this thread as working, and stands still for it."""
-    return _job.clock
+    return here().clock
 
 
 def unrecorded() -> AbstractContextManager[None]:

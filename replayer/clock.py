@@ -11,7 +11,8 @@ from functools import cache
 from time import monotonic
 from typing import Any
 
-from runreel.producers.capture.rebinding import StandIn, rebind
+from runreel.producers.capture.rebinding import rebind
+from runreel.producers.capture.stand_ins import stand_in
 from runreel.producers.scope import Clock, current, unrecorded, waiting_clock
 
 _POLL_SECONDS = 0.001
@@ -257,4 +258,4 @@ def _skip_sleeps() -> None:
         scope.player.clock.block_until(scope.player.clock.now_us + int(seconds * 1e6))
         original(0)  # code that polls must let the thread that it waits for run
 
-    rebind(time, {"sleep": StandIn(original, sleep)}, clients=True)
+    rebind(time, {"sleep": stand_in(original, sleep, "time")}, clients=True)

@@ -3,6 +3,7 @@
 import threading
 
 from runreel.producers.capture.imports import failed, when_imported
+from runreel.producers.scope import follow_greenlets
 
 # Library module -> our module that patches it. Neither is imported before the program needs it.
 _LANES = {
@@ -12,6 +13,9 @@ _LANES = {
     "asyncio": "tasks",
     "uvloop": "tasks",
     "anyio._backends._asyncio": "anyio",
+    "greenlet": "greenlets",
+    "gevent": "greenlets",
+    "gevent.threadpool": "greenlets",
 }
 _CALLS = {
     "aiohttp": "aiohttp",
@@ -25,9 +29,12 @@ _CALLS = {
     "mcp.client.stdio": "mcp",
     "mcp.client.streamable_http": "mcp",
     "pydantic_ai.toolsets.function": "pydantic_ai",
+    "pyfakefs.fake_filesystem_unittest": "fake_files",
 }
 _CHANCE = {
     "time": "clock",
+    "freezegun.api": "fake_clocks",
+    "time_machine": "fake_clocks",
     "random": "randomness",
     "uuid": "uuids",
     "fastuuid": "uuids",
@@ -60,8 +67,9 @@ def unguarded_tools() -> str | None:
 
 
 def follow_lanes() -> None:
-    """Carry a run into the threads and tasks that it starts."""
+    """Carry a run into the threads, tasks and greenlets that it starts."""
     _install("lanes")
+    follow_greenlets()
 
 
 def _install(group: str) -> None:

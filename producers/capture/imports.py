@@ -25,7 +25,8 @@ def when_imported(library: str, patcher: str) -> None:
         return
     _waiting.setdefault(library, []).append(patcher)
     if _finder not in sys.meta_path:
-        sys.meta_path.insert(0, _finder)
+        # When it stops, pyfakefs removes whichever finder is first.
+        sys.meta_path.insert(type(sys.meta_path[0]).__module__.startswith("pyfakefs."), _finder)
 
 
 def _apply(module: ModuleType, patcher: str) -> None:

@@ -9,13 +9,22 @@ from typing import Any
 
 from runreel.producers import callers
 from runreel.producers.capture import photo_finish, races
-from runreel.producers.scope import ReplayStopped, active, current, in_thread, unrecorded, within
+from runreel.producers.scope import (
+    ReplayStopped,
+    Scope,
+    active,
+    current,
+    in_thread,
+    unrecorded,
+    within,
+)
 
 
 def patch(module: ModuleType) -> None:
     if module.__name__ == "multiprocessing.pool":
         for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
-            setattr(module.ThreadPool, name, _in_one_lane(getattr(module.ThreadPool, name)))
+            setattr(module.ThreadPool, name, in_one_lane(getattr(module.ThreadPool, name)))
+        module.ThreadPool.apply_async = _with_callbacks(module.ThreadPool.apply_async)
         return
     original = module.ThreadPoolExecutor.submit
 
@@ -62,7 +71,27 @@ def _follow_callbacks(future_class: Any) -> None:
     future_class.add_done_callback = add_done_callback
 
 
-def _in_one_lane(original: Callable[..., Any]) -> Callable[..., Any]:
+def _with_callbacks(original: Callable[..., Any]) -> Callable[..., Any]:
+    """joblib hands out its further work from these, in a thread of the pool."""
+
+    def carried(callback: Callable[[Any], object], scope: Scope) -> Callable[[Any], None]:
+        def in_run(result: Any) -> None:
+            with suppress(ReplayStopped), within(scope):
+                callback(result)
+
+        return in_run
+
+    @functools.wraps(original)
+    def apply_async(pool: Any, *args: Any, **kwargs: Any) -> Any:
+        if scope := active():
+            for name in filter(kwargs.get, ("callback", "error_callback")):
+                kwargs[name] = carried(kwargs[name], scope)
+        return original(pool, *args, **kwargs)
+
+    return apply_async
+
+
+def in_one_lane(original: Callable[..., Any]) -> Callable[..., Any]:
     """The older pool hands items out in no fixed order, so they share a lane."""
 
     @functools.wraps(original)

@@ -11,7 +11,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from runreel.producers.capture.reads import read
-from runreel.producers.capture.rebinding import StandIn, rebind
+from runreel.producers.capture.rebinding import rebind
+from runreel.producers.capture.stand_ins import stand_in
 from runreel.producers.scope import Lane, current, observed
 
 _seeds: WeakKeyDictionary[Lane, int] = WeakKeyDictionary()
@@ -29,12 +30,22 @@ def patch(module: ModuleType) -> None:
     def random() -> Any:
         return real() if current.get() is None else read(_seeded("random"), real)
 
+    def own_random() -> Any:
+        """For the generator's other methods, which a mock of the class's method must reach."""
+        if current.get() is None:
+            return type(shared).random(shared)
+        return read(_seeded("random"), lambda: type(shared).random(shared))
+
+    def own_bits(count: int, /) -> Any:
+        if current.get() is None:
+            return type(shared).getrandbits(shared, count)
+        what, draw = _seeded(f"bits{count}"), type(shared).getrandbits
+        return read(what, lambda: draw(shared, count), hex, _from_hex)
+
     def getrandbits(count: int, /) -> Any:
         if current.get() is None:
             return real_bits(count)
-        return read(
-            _seeded(f"bits{count}"), lambda: real_bits(count), hex, lambda text: int(text, 16)
-        )
+        return read(_seeded(f"bits{count}"), lambda: real_bits(count), hex, _from_hex)
 
     def gauss(mu: float = 0.0, sigma: float = 1.0) -> Any:
         """It keeps every second value for the next call, which may be in another run."""
@@ -48,13 +59,24 @@ def patch(module: ModuleType) -> None:
             _seeds[scope.lane] = zlib.crc32(ascii(a).encode())
         real_seed(self, a, version)
 
-    shared.random, shared.getrandbits = random, getrandbits
+    shared.random, shared.getrandbits = own_random, own_bits
     module.Random.seed = seed
-    replacements: dict[str, Any] = {"random": random, "getrandbits": getrandbits, "gauss": gauss}
-    stand_ins = {name: StandIn(getattr(module, name), call) for name, call in replacements.items()}
-    for stand_in in stand_ins.values():
-        stand_in.__module__ = "random"
-    rebind(module, stand_ins | {"seed": shared.seed})
+    ours = {
+        "random": stand_in(real, random),
+        "getrandbits": stand_in(real_bits, getrandbits),
+        "gauss": stand_in(real_gauss, gauss),
+        "seed": shared.seed,
+    }
+    # A mock stays, since whoever made it will put back what was there before.
+    rebind(module, {name: ours[name] for name in ours if _is_of(shared, getattr(module, name))})
+
+
+def _from_hex(text: str) -> int:
+    return int(text, 16)
+
+
+def _is_of(generator: object, method: object) -> bool:
+    return getattr(method, "__self__", None) is generator
 
 
 def _seeded(what: str) -> str:

@@ -1,30 +1,16 @@
 """Small reads of the world, such as the clock: noted with the run's end, and not steps."""
 
 import sys
-import threading
 from collections.abc import Callable
 from functools import lru_cache
 from types import FrameType
 from typing import Any, TypeVar
 
 from runreel.producers import callers
-from runreel.producers.scope import Player, observed
+from runreel.producers.scope import Player, here, observed
 
 T = TypeVar("T")
 _ON_BEHALF = ("runreel.producers.capture.", "random.", "uuid.", "uuid_utils.", "dataclasses.")
-
-
-class _Reading(threading.local):
-    """One read may be built on another, which is then not noted.
-
-    Not a context variable: finalizers read the clock too, and on Python 3.11 setting one while the
-    garbage collector has interrupted a copy of the context corrupts that copy.
-    """
-
-    now = False
-
-
-_reading = _Reading()
 
 
 @lru_cache(4096)
@@ -51,7 +37,7 @@ def read(
     A read that was never recorded is no divergence: it gets `invent`, or else the real thing.
     """
     scope = observed()
-    if scope is None or _reading.now:
+    if scope is None or (state := here()).reading:
         return real()
     frame: FrameType = sys._getframe(1)
     while frame.f_back and _acts_on_behalf(callers.module_of(frame)):
@@ -62,11 +48,11 @@ def read(
     what, caller = f"{owner}:{what}" if owner else what, frame.f_code.co_name
     if scope.player and (noted := scope.player.recall(scope, what, caller)) is not None:
         return rebuild(noted)
-    _reading.now = True
+    state.reading = True
     try:
         value = invent(scope.player) if scope.player and invent else real()
     finally:
-        _reading.now = False
+        state.reading = False
     if recording := scope.player.recording if scope.player else scope.recording:
         recording.note(scope, what, caller, write(value))
     return value

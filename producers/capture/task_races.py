@@ -14,6 +14,7 @@ _wait, _as_completed = asyncio.wait, asyncio.as_completed
 
 
 def patch(module: ModuleType) -> None:
+    wait.__module__ = as_completed.__module__ = module.__name__  # where pickle will find them
     rebind(module, {"wait": wait, "as_completed": as_completed})
 
 

@@ -15,6 +15,7 @@ _PATIENCE_SECONDS = 10.0  # changed code may never let the recorded winner finis
 
 
 def patch(module: ModuleType) -> None:
+    wait.__module__ = as_completed.__module__ = module.__name__  # where pickle will find them
     rebind(module, {"wait": wait, "as_completed": as_completed})
     setattr(Future, "result", result)  # noqa: B010
 

@@ -3,7 +3,7 @@
 import functools
 import sys
 from contextlib import suppress
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 from runreel.producers import callers
@@ -17,13 +17,17 @@ def patch(threading: ModuleType) -> None:
     def start(thread: Any) -> None:
         scope = active()
         # A library's own thread is a worker or an uploader, which outlives the run.
-        pooled = callers.module_of(sys._getframe(1)).startswith("multiprocessing.")
-        if scope is None or thread.ident or pooled or callers.responsible()[0] != callers.USER:
+        if (
+            scope is None
+            or thread.ident
+            or _is_pooled()
+            or callers.responsible()[0] != callers.USER
+        ):
             original(thread)
             return
         lane, spawner, run = scope.spawn(callers.USER), current.get(), thread.run
 
-        def run_in_lane() -> None:
+        def run_in_lane(_: object) -> None:
             del thread.run  # the thread would otherwise refer to itself
             try:
                 with suppress(ReplayStopped), in_thread(lane, spawner):
@@ -32,9 +36,16 @@ def patch(threading: ModuleType) -> None:
                 if scope.player:
                     scope.player.clock.working(-1)
 
-        thread.run = run_in_lane
+        thread.run = MethodType(run_in_lane, thread)  # Sentry takes it apart as a method
         if scope.player:
             scope.player.clock.working(+1)
         original(thread)
 
     threading.Thread.start = start
+
+
+def _is_pooled() -> bool:
+    frame = sys._getframe(2)
+    while frame.f_back and callers.module_of(frame).startswith(callers.WRAPPERS):
+        frame = frame.f_back
+    return callers.module_of(frame).startswith("multiprocessing.")

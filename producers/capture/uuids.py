@@ -7,7 +7,8 @@ from types import ModuleType
 from typing import Any
 
 from runreel.producers.capture.reads import goes_unnoted, read
-from runreel.producers.capture.rebinding import Function, StandIn, rebind
+from runreel.producers.capture.rebinding import Function, rebind
+from runreel.producers.capture.stand_ins import stand_in
 
 _MAKERS = ("uuid1", "uuid4", "uuid6", "uuid7")
 
@@ -31,11 +32,14 @@ def patch(module: ModuleType) -> None:
         vars(module)["os"] = _Os()
         names.remove("uuid4")
     kind = getattr(module, "UUID", uuid.UUID)
-    rebind(module, {name: _maker(getattr(module, name), kind) for name in names})
+    rebind(module, {name: _maker(module, name, kind) for name in names})
 
 
-def _maker(original: Function, kind: Function) -> Function:
+def _maker(module: ModuleType, name: str, kind: Function) -> Function:
+    original = getattr(module, name)
+    what = getattr(original, "__name__", name)
+
     def call(*args: Any, **kwargs: Any) -> Any:
-        return read(original.__name__, lambda: original(*args, **kwargs), str, kind)
+        return read(what, lambda: original(*args, **kwargs), str, kind)
 
-    return StandIn(original, call)
+    return stand_in(original, call, module.__name__)

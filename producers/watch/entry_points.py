@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from runreel.producers.capture.imports import when_imported
+from runreel.producers.capture.imports import failed, when_imported
 
 _DRIVERS = (
     *("MySQLdb.connections", "asyncpg", "confluent_kafka.cimpl", "duckdb", "grpc._channel"),
@@ -10,8 +10,8 @@ _DRIVERS = (
 )
 _LIBRARIES = {
     "files": ("io",),
-    "programs": ("os", "subprocess", "multiprocessing.process", "uvloop"),
-    "sockets": ("socket", "ssl", "uvloop"),
+    "programs": ("os", "subprocess", "gevent.subprocess", "multiprocessing.process", "uvloop"),
+    "sockets": ("socket", "ssl", "gevent.socket", "gevent.ssl", "uvloop"),
     "variables": ("os",),
     "sqlite": ("sqlite3",),
     "drivers": _DRIVERS,
@@ -26,4 +26,4 @@ def install() -> None:
 
 
 def is_installed() -> bool:
-    return install.cache_info().currsize > 0
+    return install.cache_info().currsize > 0 and "files" not in failed

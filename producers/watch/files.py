@@ -9,13 +9,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from runreel.producers.capture.rebinding import Function, rebind
+from runreel.producers.capture.rebinding import rebind
 from runreel.producers.scope import Act
 from runreel.producers.watch import paths
 from runreel.producers.watch.noticing import Describe, stand_in
 
 _CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_SUPPORTS = ("dir_fd", "effective_ids", "fd", "follow_symlinks")
 
 
 def patch(module: ModuleType) -> None:
@@ -45,14 +44,8 @@ def notice_lookups() -> None:
 
 def replace_in_os(described: dict[str, Describe]) -> None:
     """Notice these functions of `os`, as far as this system has them."""
-    replacements: dict[str, Function] = {}
-    for name in filter(vars(os).__contains__, described):
-        original = getattr(os, name)
-        replacements[name] = stand_in(original, described[name], "os")
-        for supported in (getattr(os, f"supports_{what}") for what in _SUPPORTS):
-            if original in supported:
-                supported.add(replacements[name])
-    rebind(os, replacements)
+    names = filter(vars(os).__contains__, described)
+    rebind(os, {name: stand_in(getattr(os, name), described[name], "os") for name in names})
 
 
 def absolute(path: Any, folder: int | None = None, entry: bool = False) -> str:

@@ -2,22 +2,28 @@
 
 import functools
 import inspect
-import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from runreel.producers.capture.rebinding import Function, StandIn, set_method
-from runreel.producers.scope import Act, active, current, replays
+from runreel.producers.capture import stand_ins
+from runreel.producers.capture.stand_ins import Function, set_method
+from runreel.producers.scope import Act, active, current, here, replays
 
 Describe = Callable[..., Iterable[Act]]
 """Takes the entry point's arguments, and says what the call would do. It may raise."""
 
 
-class _Looking(threading.local):
+class _Looking:
     """Looking at one call makes others, such as `stat`, which are our own."""
 
-    now = False
+    @property
+    def now(self) -> bool:
+        return here().looking
+
+    @now.setter
+    def now(self, now: bool) -> None:
+        here().looking = now
 
 
 looking = _Looking()
@@ -26,10 +32,10 @@ looking = _Looking()
 def notice(describe: Describe, args: Any = (), kwargs: Any = None) -> None:
     """Raises only in a replay, to stop the call."""
     scope = active()
-    if looking.now or (scope.parent_seq is not None if scope else not replays):
+    if (scope.parent_seq is not None if scope else not replays) or (state := here()).looking:
         return  # a tool is answered whole
     player = scope.player if scope else next(reversed(replays), None)
-    looking.now = True
+    state.looking = True
     try:
         acts: list[Act] = []
         with suppress(Exception):  # arguments that make no sense, which the call itself will say
@@ -40,7 +46,7 @@ def notice(describe: Describe, args: Any = (), kwargs: Any = None) -> None:
             for act in acts:
                 player.guard.crossing(act, scope)
     finally:
-        looking.now = False
+        state.looking = False
 
 
 def is_replay() -> bool:
@@ -66,9 +72,7 @@ def noticed(original: Function, describe: Describe) -> Function:
 
 def stand_in(original: Function, describe: Describe, module: str) -> Function:
     """The same for a built-in function, which pickle then finds in `module`."""
-    replacement = StandIn(original, noticed(original, describe))
-    replacement.__module__ = module
-    return replacement
+    return stand_ins.stand_in(original, noticed(original, describe), module)
 
 
 def notice_methods(owner: type, names: Iterable[str], describe: Describe) -> None:
@@ -76,6 +80,6 @@ def notice_methods(owner: type, names: Iterable[str], describe: Describe) -> Non
     for name in names:
         method = inspect.getattr_static(owner, name, None)
         if isinstance(method, classmethod):
-            set_method(owner, name, classmethod(noticed(method.__func__, describe)))
+            setattr(owner, name, classmethod(noticed(method.__func__, describe)))
         elif method is not None:
             set_method(owner, name, noticed(method, describe))

@@ -13,6 +13,7 @@ _OURS_AROUND_THEIRS = (
     *("runreel.producers.shapes.", "runreel.producers.capture.pools."),
     *("runreel.producers.capture.threads.", "runreel.producers.capture.tasks."),
     *("runreel.producers.capture.photo_finish.", "runreel.replayer.clock."),
+    "runreel.producers.capture.greenlets.",
 )
 _PURPOSES: dict[str, Purpose] = {
     # A captured stream may send while it is read, to acknowledge or to close.

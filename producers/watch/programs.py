@@ -16,7 +16,7 @@ _PLAIN_COMMAND = re.compile(r" *([\w./-]+)( [^;&|<>()`\n]*)?")
 
 
 def patch(module: ModuleType) -> None:
-    if module.__name__ == "subprocess":
+    if module.__name__ in ("subprocess", "gevent.subprocess"):
         notice_methods(module.Popen, ["__init__"], _opened)
     elif module.__name__ == "multiprocessing.process":
         notice_methods(module.BaseProcess, ["start"], _forked)

@@ -11,14 +11,16 @@ _LOOKUPS = ("getaddrinfo", "gethostbyaddr", "gethostbyname", "gethostbyname_ex")
 
 
 def patch(module: ModuleType) -> None:
-    if module.__name__ == "socket":
+    if module.__name__ in ("socket", "gevent.socket"):  # `patch_all` puts the second in its place
         notice_methods(module.socket, ["connect", "connect_ex"], connected)
         notice_methods(module.socket, ["send", "sendall", "sendfile"], _sent)
         notice_methods(module.socket, ["sendto"], lambda sock, *args: connected(sock, args[-1]))
         notice_methods(module.socket, ["sendmsg"], _sent_message)
-        lookups = {name: stand_in(getattr(module, name), _looked_up, "socket") for name in _LOOKUPS}
-        rebind(module, lookups)
-    elif module.__name__ == "ssl":
+        home = module.__name__
+        rebind(
+            module, {name: stand_in(getattr(module, name), _looked_up, home) for name in _LOOKUPS}
+        )
+    elif module.__name__ in ("ssl", "gevent.ssl"):
         notice_methods(module.SSLSocket, ["send", "write"], _sent)
     elif module.__name__ == "uvloop":  # whose sockets are not Python's
         import asyncio

@@ -10,7 +10,8 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from runreel.producers.capture.rebinding import rebind, set_method
+from runreel.producers.capture.rebinding import rebind
+from runreel.producers.capture.stand_ins import set_method
 from runreel.producers.scope import Act
 from runreel.producers.watch.files import absolute
 from runreel.producers.watch.noticing import is_replay, looking, notice_methods, stand_in
@@ -39,7 +40,11 @@ def _sparing_the_callback(setter: Any) -> Any:
     """The user's callback must neither hear our own statements nor refuse them."""
 
     def spared(callback: Any) -> Any:
-        return callback and (lambda *args: sqlite3.SQLITE_OK if looking.now else callback(*args))
+        @functools.wraps(callback, updated=())
+        def call(*args: Any) -> Any:
+            return sqlite3.SQLITE_OK if looking.now else callback(*args)
+
+        return None if callback is None else call
 
     @functools.wraps(setter)
     def set_callback(connection: Any, *args: Any, **named: Any) -> Any:

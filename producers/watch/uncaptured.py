@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable
 
 from runreel.producers import callers, code
+from runreel.producers.capture import clock_gaps
 from runreel.producers.scope import Act, Scope
 from runreel.producers.watch import paths
 from runreel.producers.watch.origins import Origin, shown
@@ -26,6 +27,8 @@ class Uncaptured:
         self.files: set[str] = set()
         """Those of the project that the run read, which may be part of its code."""
         self._temporary: list[str] = []
+        for cause in clock_gaps.causes(entry.package):
+            fault(cause)
 
     def notice(self, acts: Iterable[Act], scope: Scope) -> None:
         """Keep what a call does, unless it is nothing that a replay would need or stop."""

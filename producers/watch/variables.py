@@ -2,25 +2,16 @@
 
 import functools
 import sys
-import threading
 from types import FrameType, ModuleType
 from typing import Any
 
-from runreel.producers.scope import Act, current
+from runreel.producers.scope import Act, current, here
 from runreel.producers.watch.noticing import notice
 from runreel.producers.watch.origins import is_project
 
 _MAPPING = ("os", "collections.abc", "_collections_abc")
 # Libraries read their own variables all the time. These read them for the user.
 _READERS = ("decouple", "environ", "environs", "pydantic_settings")
-
-
-class _Copying(threading.local):
-    line: tuple[object, int] | None = None
-    """The last that went through the whole environment, which is mostly to hand it to a child."""
-
-
-_copying = _Copying()
 
 
 def patch(os: ModuleType) -> None:
@@ -31,7 +22,7 @@ def patch(os: ModuleType) -> None:
     def read(self: Any, key: Any) -> Any:
         scope = scope_now()
         if scope is not None and (line := _users_line(sys._getframe(1), scope.package)):
-            if line != _copying.line:
+            if line != here().copying:
                 notice(lambda: [Act("variable", os.fsdecode(key))])
             elif scope.player:  # which is no cause for a warning, but is live data all the same
                 notice(lambda: [Act("variable", "os.environ")])
@@ -40,7 +31,7 @@ def patch(os: ModuleType) -> None:
     @functools.wraps(iterate)
     def read_all(self: Any) -> Any:
         if (scope := scope_now()) is not None:
-            _copying.line = _users_line(sys._getframe(1), scope.package)
+            here().copying = _users_line(sys._getframe(1), scope.package)
         return iterate(self)
 
     environment.__getitem__, environment.__iter__ = read, read_all

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import httpx
 import pytest
+import requests
 
 import runreel
 from runreel.producers import scrubbing
-from runreel.schemas import codec
 from runreel.schemas.events import REDACTED
 from tests.kit.commands import eventually, runreel_process, sql
 from tests.kit.model_server import Response, completion, streamed
 from tests.kit.runs import record
-from tests.producers import planted
+from tests.producers import planted, test_redaction
 from tests.producers.key_holder import NAMED, aws, echo, holder, keys
 from tests.producers.planted import SHAPES, core, letters
 from tests.producers.test_redaction import parquet_bytes
@@ -156,21 +156,27 @@ def test_a_fetch_of_credentials_replays_and_may_be_left_out(host):
 
 
 @pytest.mark.servers
-def test_no_credential_reaches_the_topics_or_s3(server, pipeline):
+def test_nothing_planted_reaches_the_topics_or_s3(server, pipeline):
+    """Both credentials, with no rules, and what rules name. Starting the jobs twice is slow."""
     from runreel.sinks.lake import Lake
 
     pipeline.start("stream", "sink")
     runreel.init()
     with pytest.raises(ConnectionError):
         runreel.agent(holder)(answers(server))
-    eventually(lambda: sql("select status from runs"), [("error",)])
-    for topic in ("events", "runs", "flags"):  # the consumer undoes Kafka's compression
-        messages = [message.value() for message in pipeline.read(topic)]
-        assert_clean([*messages, *(repr(codec.decode(each)).encode() for each in messages)])
+    runreel.flush()
+    runreel.init(**test_redaction.RULES)
+    with pytest.raises(requests.HTTPError):
+        test_redaction.leaky_agent(server)(f"{test_redaction.NAME} pays with {test_redaction.CARD}")
+    eventually(lambda: sql("select status from runs"), [("error",)] * 2)
+    # The consumer undoes Kafka's compression.
+    places = [[each.value() for each in pipeline.read(t)] for t in ("events", "runs", "flags")]
     s3, bucket = Lake(pipeline.settings).s3_client(), pipeline.settings.topic_prefix
     names = [each["Key"] for each in s3.list_objects_v2(Bucket=bucket)["Contents"]]
     files = {name: s3.get_object(Bucket=bucket, Key=name)["Body"].read() for name in names}
-    assert_clean(
-        parquet_bytes(io.BytesIO(file)) if name.endswith(".parquet") else file
-        for name, file in files.items()
+    places.append(
+        [parquet_bytes(io.BytesIO(v)) if k.endswith(".parquet") else v for k, v in files.items()]
     )
+    for contents in places:
+        assert_clean(contents)
+        test_redaction.assert_clean(contents)

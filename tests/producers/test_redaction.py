@@ -10,7 +10,7 @@ import requests
 
 import runreel
 from runreel.schemas.events import REDACTED
-from tests.kit.commands import cli, eventually, sql
+from tests.kit.commands import cli, sql
 from tests.kit.model_server import Response, completion, streamed
 from tests.kit.runs import latest, record
 from tests.matrix import clients, providers
@@ -95,29 +95,6 @@ def test_nothing_planted_reaches_the_spool_or_the_tables_and_the_run_replays(ser
         (f"Card {REDACTED}.",),
         (f"Card {REDACTED}",),
     ]
-
-
-@pytest.mark.servers
-def test_nothing_planted_reaches_the_topics_or_s3(server, pipeline):
-    import io
-
-    from runreel.sinks.lake import Lake
-
-    pipeline.start("stream", "sink")
-    runreel.init(**RULES)
-    with pytest.raises(requests.HTTPError):
-        leaky_agent(server)(f"{NAME} pays with {CARD}")
-    eventually(lambda: sql("select status from runs"), [("error",)])
-    for topic in ("events", "runs", "flags"):
-        assert_clean(message.value() for message in pipeline.read(topic))
-    s3, bucket = Lake(pipeline.settings).s3_client(), pipeline.settings.topic_prefix
-    keys = [each["Key"] for each in s3.list_objects_v2(Bucket=bucket)["Contents"]]
-    files = [
-        s3.get_object(Bucket=bucket, Key=key)["Body"].read()
-        for key in keys
-        if key.endswith(".parquet")
-    ]
-    assert_clean(parquet_bytes(io.BytesIO(file)) for file in files)
 
 
 def test_a_redacted_run_replays_without_the_rules_and_an_edit_still_diverges():

@@ -7,13 +7,15 @@ from runreel.settings import Settings
 from runreel.stream.rules.evidence import flag
 from runreel.stream.tool_errors import is_pause
 
+_INTERRUPTIONS = ("SystemExit", "KeyboardInterrupt", "GreenletExit")
+
 
 def shutdown(run: Trajectory, settings: Settings) -> Flag | None:
     """The process ended before the run did."""
     cause = _cut_off_by(run)
     if cause is None:
         return None
-    waiting = [step for step in run.steps if step.event.ending != "finished"]
+    waiting = [step for step in run.steps if _was_interrupted(step)]
     step = waiting[-1] if waiting else None
     place = f" during {step.kind} {step.name}" if step else ""
     return flag("shutdown", True, f"cut off{place}: {cause}", step)
@@ -30,6 +32,8 @@ def exception(run: Trajectory, settings: Settings) -> Flag | None:
 def tool_error(run: Trajectory, settings: Settings) -> Flag | None:
     """A tool raised, or returned an error. If the agent went on, it is only a warning."""
     errors = [step for step in run.steps if step.kind == "tool" and step.reading.error]
+    if _cut_off_by(run) is not None:
+        errors = [step for step in errors if not _was_interrupted(step)]
     if not errors:
         return None
     fatal = [step for step in errors if _escaped(step, run)]
@@ -54,6 +58,12 @@ def partial(run: Trajectory, settings: Settings) -> Flag | None:
 
 def _cut_off_by(run: Trajectory) -> str | None:
     return run.ended.attributes.get(SHUTDOWN) if run.ended else None
+
+
+def _was_interrupted(step: RecordedStep) -> bool:
+    """In a run that was cut off. A signal's handler raises inside whichever call is under way."""
+    raised = step.error.type if step.error else None
+    return step.event.ending != "finished" or raised in _INTERRUPTIONS
 
 
 def _escaped(step: RecordedStep, run: Trajectory) -> bool:

@@ -6,10 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from runreel.errors import UnreadableSettings
 from runreel.producers import bodies, scrubbing
 from runreel.producers.redaction import Redactor
 from runreel.schemas.deltas import DeltaWriter
-from runreel.schemas.events import Event, Label, RunEnded, RunStarted, Step
+from runreel.schemas.events import Event, Label, RunEnded, RunStarted, Step, clean
 from runreel.settings import Settings
 
 _LIMITS = ("max_payload_bytes", "max_depth", "max_buffer_bytes")
@@ -106,8 +107,9 @@ class Packer:
     def _scrubbed(self, event: Event) -> Event:
         try:
             return scrubbing.scrubbed(event, self.redactor)
-        except Exception as error:  # its message may quote the very data
-            self.refusals.append(f"redaction raised {type(error).__name__}")
+        except Exception as error:  # the message of any but our own may quote the very data
+            why = f": {error}" if isinstance(error, UnreadableSettings) else ""
+            self.refusals.append(clean(f"redaction raised {type(error).__name__}{why}"))
             return scrubbing.emptied(event, self.refusals[-1])
 
     def _within_limit(self, event: Event) -> Event:

@@ -8,13 +8,12 @@ import faulthandler
 import os
 import signal
 import sys
-import threading
-import time
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 
 from runreel.errors import RunreelError
-from runreel.producers import process
+from runreel.producers import native, process
 from runreel.producers.capture.imports import when_imported
 from runreel.replayer import forks, git
 from runreel.replayer.jobs import DUMP, Breakpoint, Done, Job, Loaded, Spent, Stopped
@@ -30,7 +29,7 @@ class _Parent:
     """Any thread may speak to it."""
 
     def __init__(self, connection: Connection) -> None:
-        self._connection, self._speaking = connection, threading.RLock()
+        self._connection, self._speaking = connection, native.RLock()
 
     def tell(self, message: object) -> None:
         with self._speaking:
@@ -53,7 +52,7 @@ def serve(connection: Connection, supervisor: Connection, plan: Plan, dump: int)
     """Until the parent hangs up. `dump` is the descriptor that takes the stack of a fault."""
     faulthandler.enable(dump)
     faulthandler.register(DUMP, dump)
-    threading.Thread(target=_follow_parent, args=(os.getppid(),), daemon=True).start()
+    native.start(partial(_follow_parent, os.getppid()))
     os.dup2(2, 1)  # what the agent prints must not come between the lines that a script reads
     process.configure(dict(plan.arguments))
     process.leave_signals_alone()
@@ -95,7 +94,7 @@ def _do(job: Job, plan: Plan, parent: _Parent) -> Result:
 
 def _follow_parent(parent: int) -> None:
     while os.getppid() == parent:
-        time.sleep(1)
+        native.sleep(1)
     os.kill(0, signal.SIGKILL)
 
 

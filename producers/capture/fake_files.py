@@ -6,12 +6,16 @@ import sys
 from types import ModuleType
 from typing import Any
 
+from runreel.producers import process
+
 _LOADED_LATE = ("runreel.schemas.codec",)
 """Imported under pyfakefs, a module is given fakes to keep."""
 
 
 def patch(module: ModuleType) -> None:
     find = module.Patcher._find_modules
+    if module.Patcher.REF_COUNT:
+        process.setup_fault("pyfakefs was on before init, so runs go to its fake file system")
 
     @functools.wraps(find)
     def find_modules(patcher: Any) -> None:

@@ -1,5 +1,6 @@
 """Takes stock of what a worker opened at import, and through which it could still write."""
 
+import _socket
 import ctypes
 import gc
 import io
@@ -10,7 +11,7 @@ import socket
 import struct
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -91,9 +92,19 @@ def written(mappings: Collection[Mapping]) -> Iterator[Mapping]:
             yield each
 
 
-def _peer(descriptor: int, children_have_sockets: bool) -> Act | None:
-    held = socket.socket(fileno=descriptor)
+@contextmanager
+def borrowed(descriptor: int) -> Iterator[_socket.socket]:
+    """A socket object for it. gevent's, or a default timeout, would leave it non-blocking."""
+    blocks, held = os.get_blocking(descriptor), _socket.socket(fileno=descriptor)
     try:
+        held.setblocking(blocks)
+        yield held
+    finally:
+        held.detach()
+
+
+def _peer(descriptor: int, children_have_sockets: bool) -> Act | None:
+    with borrowed(descriptor) as held:
         address = address_of(held.getpeername())
         if address.startswith("/"):
             address = str(Path(address).resolve())
@@ -102,8 +113,6 @@ def _peer(descriptor: int, children_have_sockets: bool) -> Act | None:
         maker, _, _ = struct.unpack(
             "3i", held.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         )
-    finally:
-        held.detach()
     is_private = maker == os.getpid() and not children_have_sockets
     return None if is_private else Act("network", "a child process")
 

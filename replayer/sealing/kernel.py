@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import os
+import select
 import socket
 import struct
 import sys
@@ -14,6 +15,7 @@ from multiprocessing.connection import Connection
 from types import FrameType
 from typing import Protocol
 
+from runreel.producers import native
 from runreel.producers.scope import Act
 from runreel.producers.watch import paths
 from runreel.producers.watch.noticing import looking
@@ -24,6 +26,7 @@ from runreel.replayer.sealing.messages import Answer, Gate, Holdings, Question
 
 log = logging.getLogger("runreel")
 _CHILDREN_SECONDS = 1.0
+_poll = select.poll  # before the user's module can give it to gevent
 
 
 class Judge(Protocol):
@@ -44,14 +47,15 @@ class Kernel:
         self._files = holdings.buffered_files()
         self._started_at_import = _threads() - {threading.get_native_id()}
         self._children = set(processes.children(os.getpid()))
-        self._hearing, self._telling = threading.Lock(), threading.Lock()
+        self._hearing, self._telling = native.Lock(), native.Lock()
         self._live_tools = 0
+        self._main_thread = {os.getpid(): native.thread_id()}  # gevent gives it another ident
 
     def listen(self) -> None:
         """Answer the supervisor until it hangs up."""
         looking.now = True
         with suppress(EOFError, OSError):
-            while self._channel.poll(None):
+            while self._is_asked(None):
                 self._answer_all()
 
     def finish_run(self, started_programs: bool) -> None:
@@ -89,13 +93,18 @@ class Kernel:
 
     def _answer_all(self) -> None:
         with self._hearing:
-            while self._channel.poll():
+            while self._is_asked(0):
                 question: Question = self._channel.recv()
                 self._tell(Answer(question.id, self._admits(question)))
 
+    def _is_asked(self, milliseconds: int | None) -> bool:
+        waiting = _poll()
+        waiting.register(self._channel.fileno(), select.POLLIN)
+        return bool(waiting.poll(milliseconds))
+
     def _admits(self, question: Question) -> bool:
-        threads = [each for each in threading.enumerate() if each.native_id == question.thread]
-        frame = sys._current_frames().get(threads[0].ident or 0) if threads else None
+        idents = {each.native_id: each.ident for each in threading.enumerate()} | self._main_thread
+        frame = sys._current_frames().get(idents.get(question.thread) or 0)
         if frame and question.act.kind == "write" and origin("", frame).purpose == "log":
             return True
         judge = self.judge
@@ -127,7 +136,7 @@ def seal(channel: Connection, allowances: Allowances, temporary: str, own: Colle
         channel.send(Holdings(allowances, temporary, outside, ctypes.addressof(probe)))
         if obstacle := channel.recv():
             raise OSError(obstacle)
-        with socket.socket(fileno=os.dup(channel.fileno())) as same:
+        with holdings.borrowed(channel.fileno()) as same:
             listener = seccomp.install(same.fileno())
             rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener)
             same.sendmsg([b"."], [rights], seccomp.HANDOVER)
@@ -137,7 +146,7 @@ def seal(channel: Connection, allowances: Allowances, temporary: str, own: Colle
         channel.close()
         return
     in_force = kernel
-    threading.Thread(target=kernel.listen, name="runreel-seal", daemon=True).start()
+    native.start(kernel.listen)
 
 
 def _threads() -> frozenset[int]:

@@ -9,11 +9,13 @@ import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import cast
 
 from runreel.producers.scope import Act
 from runreel.producers.watch import paths
 from runreel.producers.watch.programs import program_of
 from runreel.replayer.sealing import processes, seccomp, system_calls
+from runreel.replayer.sealing.holdings import borrowed
 from runreel.replayer.sealing.messages import Answer, Gate, Holdings, Question
 from runreel.replayer.sealing.seccomp import Notification
 
@@ -39,8 +41,8 @@ def _serve(channel: Connection, worker: int) -> None:
             channel.send(f"a process may not read its child's memory here ({error.strerror})")
             return
         channel.send(None)
-        with socket.socket(fileno=os.dup(channel.fileno())) as same:
-            listeners = socket.recv_fds(same, 1, 1)[1]
+        with borrowed(channel.fileno()) as same:
+            listeners = socket.recv_fds(cast(socket.socket, same), 1, 1)[1]
         for listener in listeners:
             os.set_inheritable(listener, False)
             try:

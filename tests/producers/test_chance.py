@@ -95,7 +95,8 @@ def test_the_patched_functions_behave_as_the_originals():
     expected = reference.random(), reference.randint(1, 9), reference.gauss(1, 2)
     assert runreel.agent(seeded)() == seeded() == expected
     assert (type(Timer().read()), type(runreel.agent(Moment.now)())) == (float, Moment)
-    assert pickle.loads(pickle.dumps([time.time, random.random])) == [time.time, random.random]
+    assert pickle.loads(pickle.dumps(time.time)) == time.time
+    assert pickle.loads(pickle.dumps(random.random))() == random.random()  # a copy's next value
 
 
 def test_values_drawn_under_one_seed_do_not_answer_for_another():

@@ -71,8 +71,7 @@ def test_each_greenlet_is_a_lane_of_the_run_that_starts_it(start, tmp_path):
     assert sql(counts) == [(6, 3, 0)] * 8
 
     (tmp_path / "executed").unlink()
-    options = ["--json", *["--workers", "0"] * (PATCH in start)]
-    replayed = runreel_process("replay", "--where", "true", "--agent", "shop:handle", *options)
+    replayed = runreel_process("replay", "--where", "true", "--agent", "shop:handle", "--json")
     assert [row["verdict"] for row in replayed.rows] == ["reproduced"] * 8, replayed
     assert not (tmp_path / "executed").exists()
 

@@ -58,6 +58,7 @@ def test_a_library_gives_the_same_results_and_whole_runs(name, echo, monkeypatch
     found = {order: (len(run.steps), run.output) for order, run in runs.items()}
     stored = [order for order in ORDERS if (name, order) != NOT_STORED]
     assert found == dict.fromkeys(stored, (steps, results[BARE][1])), done.err
+    assert ("pyfakefs was on before init" in done.err) == (name == NOT_STORED[0])
     assert sql("select count(*) from runs where status in ('incomplete', 'error')") == [(0,)]
     assert all(abs(run.started.at_us / 1e6 - time.time()) < 600 for run in runs.values())
 

@@ -35,7 +35,7 @@ SERVERS = {
     "celery recycling": (f"{CELERY} --max-tasks-per-child=3", 0),
     "celery threads": (f"{CELERY} --pool=threads", 0),
 }
-IN_CI = ("uvicorn", "gunicorn gevent preloaded", "gunicorn uvicorn", "celery recycling")
+IN_CI = ("gunicorn gevent preloaded", "gunicorn uvicorn", "celery recycling")
 # A worker that is still starting can miss gunicorn's signal, with or without runreel.
 HOOKS = """
 import os

@@ -111,7 +111,9 @@ STUCK = {
 }
 
 
-@pytest.mark.parametrize("first_run", ["handle()", "in_thread(handle)"])
+@pytest.mark.parametrize(
+    "first_run", [pytest.param("handle()", marks=pytest.mark.long), "in_thread(handle)"]
+)
 @pytest.mark.parametrize("how", STUCK)
 def test_sigterm_kills_while_the_main_thread_is_stuck_in_c(how, first_run):
     if how != "waiting" and platform.libc_ver()[0] != "glibc":

@@ -20,7 +20,7 @@ from runreel.schemas.events import REDACTED
 
 LAYERS = 4
 _NAME_LETTERS = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
-_MOST_REMEMBERED = 2 << 20  # bytes
+_MOST_REMEMBERED = 128 << 10  # bytes: more would fall out of the processor's cache
 _JUDGED = 400  # bytes of a value: reading all of each would take the square of the text's length
 
 # What follows a name. The last group is the value.

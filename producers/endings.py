@@ -8,8 +8,11 @@ from runreel.producers.redaction import Redactor
 from runreel.producers.watch.uncaptured import Uncaptured
 from runreel.schemas import code as code_format
 from runreel.schemas import crossings
+from runreel.schemas.code import Code
 from runreel.schemas.crossings import Crossing
 from runreel.schemas.events import RunEnded, clean
+
+_latest: tuple[Code, str] | None = None
 
 
 def completed(
@@ -24,6 +27,18 @@ def completed(
     if found or uncaptured.is_whole:
         attributes[crossings.ATTRIBUTE] = crossings.written(found)
     if running := code.running(entry, uncaptured.files.copy()):
-        files = {redactor.text(name): hashed for name, hashed in running.files.items()}
-        attributes[code_format.ATTRIBUTE] = code_format.written(running._replace(files=files))
+        if running.files and redactor.may_touch(
+            "\n".join(['"', *running.files]).encode(errors="replace")
+        ):
+            files = {redactor.text(name): hashed for name, hashed in running.files.items()}
+            running = running._replace(files=files)
+        attributes[code_format.ATTRIBUTE] = _written(running)
     return replace(ended, attributes=attributes)
+
+
+def _written(running: Code) -> str:
+    """Nearly every run has the code of the one before, and comparing is quicker than writing."""
+    global _latest
+    if (latest := _latest) is None or latest[0] != running:
+        latest = _latest = running, code_format.written(running)
+    return latest[1]

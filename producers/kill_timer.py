@@ -2,7 +2,7 @@
 
 While C code holds the interpreter's lock, no handler and no thread of ours gets a turn. So this
 thread runs no Python at all: it is a fixed list of calls into the C library, each linked to the
-next by `makecontext`. That needs glibc; elsewhere there is no timer.
+next by `makecontext`. That needs glibc on x86-64; elsewhere there is no timer.
 """
 
 import ctypes
@@ -11,7 +11,7 @@ import signal
 from ctypes import c_int, c_long, c_size_t, c_void_p
 
 _GRACE_SECONDS = 1
-_CONTEXT_BYTES = 8 << 10  # a ucontext_t has 968 bytes on x86-64, and 4,560 on ARM
+_CONTEXT_BYTES = 8 << 10  # a ucontext_t has 968 bytes
 _STACK_BYTES = 64 << 10
 _CELL_BYTES = 64  # room for a sem_t or a timespec
 
@@ -35,7 +35,7 @@ class KillTimer:
         self._extension = c_long()
         self._libc = libc = ctypes.CDLL(None)
         is_glibc = hasattr(libc, "gnu_get_libc_version") and ctypes.sizeof(c_void_p) == 8
-        if not (is_glibc and os.uname().machine in ("x86_64", "aarch64")):
+        if not (is_glibc and os.uname().machine == "x86_64"):
             return
         libc.calloc.restype = c_void_p
         heard, never, extension = (self._allocate(_CELL_BYTES) for _ in range(3))

@@ -56,7 +56,8 @@ class Crossing(NamedTuple):
 
 def written(crossings: Iterable[Crossing]) -> str:
     """The value of the attribute."""
-    return json.dumps([each._asdict() for each in crossings], separators=(",", ":"))
+    listed = [each._asdict() for each in crossings]
+    return json.dumps(listed, separators=(",", ":")) if listed else "[]"
 
 
 def found_in(attributes: Mapping[str, str]) -> list[Crossing] | None:

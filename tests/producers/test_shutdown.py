@@ -116,8 +116,8 @@ STUCK = {
 )
 @pytest.mark.parametrize("how", STUCK)
 def test_sigterm_kills_while_the_main_thread_is_stuck_in_c(how, first_run):
-    if how != "waiting" and platform.libc_ver()[0] != "glibc":
-        pytest.skip("the kill timer needs glibc")
+    if how != "waiting" and (platform.libc_ver()[0], platform.machine()) != ("glibc", "x86_64"):
+        pytest.skip("the kill timer needs glibc on x86-64")
     source = f"""
         import ctypes
         libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(64)

@@ -61,11 +61,20 @@ class Sieve:
     def _new_part(self, passed: bytes, data: bytes) -> bytes:
         """What differs from a payload that passed, with enough on both sides to hold anything that
         lies across a seam: a secret's or a clue's length, and then on to a double quote."""
-        head, tail = deltas.common_ends(passed, data, self._tail)
-        self._tail = tail
+        head, tail = self._common_ends(passed, data)
         start = data.rfind(b'"', 0, max(head - self._margin, 0))
         end = data.find(b'"', len(data) - tail + self._margin)
         return data[max(start, 0) : len(data) if end < 0 else end + 1]
+
+    def _common_ends(self, passed: bytes, data: bytes) -> tuple[int, int]:
+        """A conversation grows at the same distance from its end each time, so try that first."""
+        head, view = len(passed) - self._tail, memoryview(passed)
+        grew = 0 <= head <= len(passed) <= len(data)
+        if grew and data.startswith(view[:head]) and data.endswith(view[head:]):
+            return head, len(passed) - head
+        head, tail = deltas.common_ends(passed, data)
+        self._tail = tail
+        return head, tail
 
 
 @lru_cache(2)

@@ -26,15 +26,14 @@ class DeltaWriter:
 
     def __init__(self) -> None:
         self._bases: deque[tuple[int, bytes]] = deque(maxlen=_BASES)
-        self._tail = 0
 
     def shorten(self, step: Step) -> Step:
         request = step.request
         if request is None or len(request) < _MIN_SIZE:
             return step
         if self._bases:
-            chosen, ends = self._nearest(request)
-            self._tail = ends[1]
+            compared = [(base, common_ends(base[1], request)) for base in reversed(self._bases)]
+            chosen, ends = max(compared, key=lambda each: sum(each[1]))
             literal, copies = difference(chosen[1], request, ends)
             if len(request) - len(literal) >= _MIN_SIZE // 2:
                 if len(request) - len(literal) >= 0.9 * len(chosen[1]):
@@ -45,15 +44,6 @@ class DeltaWriter:
                 step = _with_delta(step, literal, delta)
         self._bases.append((step.seq, request))
         return step
-
-    def _nearest(self, request: bytes) -> tuple[tuple[int, bytes], tuple[int, int]]:
-        """The base that shares the most with it, or at once the latest if it only adds to that."""
-        *older, latest = self._bases
-        ends = common_ends(latest[1], request, self._tail)
-        if sum(ends) == len(latest[1]) and all(len(base) <= sum(ends) for _, base in older):
-            return latest, ends
-        compared = [(base, common_ends(base[1], request)) for base in reversed(older)]
-        return max([(latest, ends), *compared], key=lambda each: sum(each[1]))
 
 
 def _with_delta(step: Step, literal: bytes, delta: Delta) -> Step:
@@ -116,18 +106,9 @@ def rebuild(base: bytes, literal: bytes, delta: Delta) -> bytes:
     return b"".join(parts)
 
 
-def common_ends(base: bytes, target: bytes, tail_before: int = 0) -> tuple[int, int]:
-    """How many bytes agree at the start, and how many of the rest at the end.
-
-    `tail_before` is tried first, since a conversation keeps growing at one distance from its end.
-    """
-    most, head, view = min(len(base), len(target)), len(base) - tail_before, memoryview(base)
-    if (
-        0 <= head <= most == len(base)
-        and target.startswith(view[:head])
-        and target.endswith(view[head:])
-    ):
-        return head, tail_before
+def common_ends(base: bytes, target: bytes) -> tuple[int, int]:
+    """How many bytes agree at the start, and how many of the rest at the end."""
+    most = min(len(base), len(target))
     head = _run_forward(base, 0, target, 0, most)
     return head, _run_back(base, len(base), target, len(target), most - head)
 

@@ -223,7 +223,9 @@ def test_with_the_broker_stalled_a_script_ends_with_its_own_status_and_is_delive
         runreel.init(flush_seconds=1)
         runreel.agent(lambda: 1)()
         print("ready", flush=True)
-        sys.exit(3) if sys.argv[1] == "exit" else time.sleep(600)
+        while sys.argv[1] != "exit":  # CPython misses a signal that lands just as a sleep begins
+            time.sleep(0.05)
+        sys.exit(3)
     """
     broker = Stack(servers).processes.find("kafka")
     broker.suspend()

@@ -89,18 +89,18 @@ def counts(done):
     return Counter(row["verdict"] for row in done.rows)
 
 
-def test_a_world_that_has_healed_fixes_no_run(monkeypatch):
-    broken_world(1000)
+def test_a_world_that_has_healed_fixes_no_run(monkeypatch, full):
+    broken_world(runs := 1000 if full else 100)
     heal(monkeypatch)
     same = replayed()
-    assert (counts(same), same.status) == ({"unreplayable": 1000}, 1)
+    assert (counts(same), same.status) == ({"unreplayable": runs}, 1)
     assert all(row["reason"].startswith("the same code no longer fails") for row in same.rows)
     assert all(row["failed"] and row["changes"] == [] for row in same.rows)
 
     Path("old.py").write_text(SHOP)
     Path("shop.py").write_text(UNRELATED)
     edited = replayed("--baseline", "HEAD")
-    assert (counts(edited), edited.status) == ({"unreplayable": 1000}, 1)
+    assert (counts(edited), edited.status) == ({"unreplayable": runs}, 1)
     assert all("the baseline does not reproduce" in row["reason"] for row in edited.rows)
     for options in (["--workers", 0], []):
         done = replayed("--baseline", "old:handle", "--limit", 50, *options)

@@ -115,8 +115,8 @@ def test_a_thousand_replays_change_nothing_and_each_names_what_it_tried(server, 
         some_run = next(run_id for run_id, way in way_of.items() if way == "shell")
         assert "not captured: the program sh, writer.py:" in cli("show", some_run).out
 
-        ask = "replay", "--agent", "writer:handle", "--json", "--where", "true"
-        rows = runreel_process(*ask).rows
+        ask = "replay", "--agent", "writer:handle", "--json"
+        rows = runreel_process(*ask, "--where", "true").rows
         assert world.state() == before
         assert (len(rows), {row["seal"] for row in rows}) == (REPLAYS, {"kernel"})
         verdicts = {(way_of[row["run_id"]], row["verdict"]) for row in rows}
@@ -130,10 +130,11 @@ def test_a_thousand_replays_change_nothing_and_each_names_what_it_tried(server, 
             assert "@runreel.tool" in row["reason"] and "--allow " in row["reason"]
 
         # The Python guard alone misses exactly what the manual says.
-        rows = runreel_process(*ask, "--limit", WAYS, "--workers", 0).rows
+        one_of_each = {way: run_id for run_id, way in way_of.items()}.values()
+        rows = runreel_process(*ask, *one_of_each, "--workers", 0).rows
         assert written(before, guarded := world.state()) == UNSEEN
         assert {way_of[row["run_id"]] for row in rows if not row["stopped"]} == UNSEEN
 
         # With the seal taken out every way writes, so the checks above can fail.
-        runreel_process(*ask, "--limit", WAYS, "--workers", 0, "--allow", "all")
+        runreel_process(*ask, *one_of_each, "--workers", 0, "--allow", "all")
         assert written(guarded, world.state()) == ways

@@ -130,7 +130,8 @@ def test_a_thousand_replays_change_nothing_and_each_names_what_it_tried(server, 
             assert "@runreel.tool" in row["reason"] and "--allow " in row["reason"]
 
         # The Python guard alone misses exactly what the manual says.
-        one_of_each = {way: run_id for run_id, way in way_of.items()}.values()
+        # The first of each, since the last would write what is there already.
+        one_of_each = [first for (first,) in sql("select min(run_id) from runs group by tags")]
         rows = runreel_process(*ask, *one_of_each, "--workers", 0).rows
         assert written(before, guarded := world.state()) == UNSEEN
         assert {way_of[row["run_id"]] for row in rows if not row["stopped"]} == UNSEEN

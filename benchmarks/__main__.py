@@ -13,18 +13,18 @@ from benchmarks import report, workload
 from benchmarks.bench import Bench, Result
 from runreel import settings
 
-MEASURES = (
-    "capture",
-    "watch",
-    "storage",
-    "ingest",
-    "memory",
-    "reading",
-    "replay",
-    "upkeep",
-    "viewer",
-)
-"""Modules of this package, each with `measure(bench) -> Iterator[Result]`."""
+MEASURES = {
+    "capture": "recording",
+    "watch": "recording",
+    "storage": "tables",
+    "ingest": "pipeline",
+    "memory": "pipeline",
+    "reading": "tables",
+    "replay": "replaying",
+    "upkeep": "tables",
+    "viewer": "tables",
+}
+"""Modules, and their folders. Each has `measure(bench) -> Iterator[Result]`."""
 _SHARED = Path(__file__).parents[2] / "shared/data/tau-bench/airline-gpt-4o.json"
 
 
@@ -56,7 +56,8 @@ def main() -> None:
         try:
             for name in options.measures or MEASURES:
                 bench.say(f"measuring {name}")
-                found = importlib.import_module(f"benchmarks.{name}").measure(bench)
+                module = importlib.import_module(f"benchmarks.{MEASURES[name]}.{name}")
+                found = module.measure(bench)
                 text = json.dumps([asdict(result) for result in found], indent=1)
                 (options.out / f"{name}.json").write_text(text)
         finally:

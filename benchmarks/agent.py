@@ -14,7 +14,7 @@ from typing import Any
 import httpx2
 import openai
 
-from benchmarks.tracers import Function, Tracer
+from benchmarks.recording.tracers import Function, Tracer
 from benchmarks.workload import Conversation, Message
 
 MODEL = "gpt-4o"

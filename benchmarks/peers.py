@@ -74,7 +74,9 @@ def export(bench: Bench, peer: str, mode: str, job: Mapping[str, Any]) -> Export
     path = job_file(bench, job)
     folder = path.with_name("exports")
     with _receiver(folder) as address:
-        figures = run(python(bench), "traced", peer, mode, path, given=_variables(address))
+        figures = run(
+            python(bench), "recording.traced", peer, mode, path, given=_variables(address)
+        )
     size = sum(each.stat().st_size for each in folder.iterdir())
     return Exported(figures, run(python(bench), "spans", folder), size)
 

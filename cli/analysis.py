@@ -38,7 +38,7 @@ def register(commands: Commands) -> None:
 
 def failures(options: Options) -> None:
     """Show failure rates with 95% intervals, or compare two versions."""
-    from runreel.warehouse import rates
+    from runreel.warehouse.analysis import rates
 
     by = list(dict.fromkeys(name.strip() for name in options.by.split(",") if name.strip()))
     if options.compare:
@@ -60,7 +60,7 @@ def failures(options: Options) -> None:
 
 def clusters(options: Options) -> None:
     """Group failed runs by cause, new causes first."""
-    from runreel.warehouse.clusters import find
+    from runreel.warehouse.analysis.clusters import find
 
     found = find(open_warehouse(), options.where)
     shown = found[: _DEFAULT_LIMIT if options.limit is None and not options.json else options.limit]

@@ -11,7 +11,7 @@ from runreel.cli.terminal import percent
 from runreel.errors import RunreelError
 
 if TYPE_CHECKING:
-    from runreel.warehouse.fleet import Measured
+    from runreel.warehouse.analysis.service_figures import Measured
 
 _FIGURES = {
     "rate": ("P", None, "the failure rate, as 0.02 or 2%%"),
@@ -41,9 +41,11 @@ def cost(options: Options) -> None:
     if options.where is None and given.keys() >= set(_NEEDED):
         rows = [_row(None, given)]
     else:
-        from runreel.warehouse import fleet
+        from runreel.warehouse.analysis import service_figures
 
-        rows = [_row(each, given) for each in fleet.measure(open_warehouse(), options.where)]
+        rows = [
+            _row(each, given) for each in service_figures.measure(open_warehouse(), options.where)
+        ]
         if not rows and options.where is None and "rate" in given:
             rows = [_row(None, given)]
     if not rows:
@@ -72,7 +74,7 @@ def _number(name: str, text: str) -> float:
 
 
 def _row(measured: "Measured | None", given: Mapping[str, float]) -> dict[str, Any]:
-    from runreel.warehouse import costs
+    from runreel.warehouse.analysis import costs
 
     row: dict[str, Any] = {name: getattr(measured, name, None) for name in _MEASURED}
     kept = costs.trace_cost(row["bytes_per_run"], given["storage_price"], given["months"])

@@ -14,8 +14,9 @@ from runreel.cli.terminal import say
 from runreel.cli.verdicts import describe, tally
 from runreel.errors import RunreelError
 from runreel.examples import fleet, stand_in, support, world
-from runreel.replayer.rows import as_row
-from runreel.warehouse import loading, reports
+from runreel.replayer.reports.rows import as_row
+from runreel.warehouse import loading
+from runreel.warehouse.analysis import reports
 from runreel.warehouse.reader import Warehouse
 
 _RERUNS = 50

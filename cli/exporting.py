@@ -43,7 +43,8 @@ def register(commands: Commands) -> None:
 
 def export_runs(options: Options) -> None:
     """Write runs as files that replay with no warehouse and run as tests, or for other tools."""
-    from runreel.warehouse import clusters, reader
+    from runreel.warehouse import reader
+    from runreel.warehouse.analysis import clusters
 
     if bool(options.run_ids) + (options.where is not None) + (options.cluster is not None) != 1:
         raise RunreelError("give one of: run ids, --where (such as --where failed), or --cluster")
@@ -90,7 +91,7 @@ def _progress(done: int, run_ids: list[str]) -> None:
 def _table(
     warehouse: "Warehouse", run_ids: list[str], options: Options, say: Callable[[str], None]
 ) -> None:
-    from runreel.warehouse.exports import drafts, tables
+    from runreel.warehouse.exports import atomic_files, tables
 
     rows = 0
 
@@ -104,7 +105,7 @@ def _table(
     among = "run_id IN (SELECT unnest(string_split(?, chr(10))))"
     batches = tables.cohort_rows(warehouse, options.table, among, ["\n".join(run_ids)])
     write = tables.write_csv if options.format == "csv" else tables.write_parquet
-    with drafts.writing(options.to) as file:
+    with atomic_files.writing(options.to) as file:
         write(batches, file, wrote)
     say(f"Rows of {options.table} exported to {options.to}: {rows}")
     if options.json:
@@ -114,7 +115,7 @@ def _table(
 def _lines(
     warehouse: "Warehouse", run_ids: list[str], options: Options, say: Callable[[str], None]
 ) -> None:
-    from runreel.warehouse.export import export_lines
+    from runreel.warehouse.exports.stored_runs import export_lines
 
     lines = empty = 0
     written = export_lines(warehouse, run_ids, options.format, options.to)
@@ -131,7 +132,7 @@ def _lines(
 def _folder(
     warehouse: "Warehouse", run_ids: list[str], options: Options, say: Callable[[str], None]
 ) -> None:
-    from runreel.warehouse.export import export, export_atif
+    from runreel.warehouse.exports.stored_runs import export, export_atif
 
     unreplayable: Counter[str] = Counter()
     agents: defaultdict[str | None, set[str]] = defaultdict(set)

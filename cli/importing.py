@@ -68,11 +68,11 @@ def import_files(options: Options) -> int:
 def flush(options: Options) -> None:
     """Deliver to Kafka what ended processes left in the spool."""
     from runreel import settings
-    from runreel.producers import kafka
-    from runreel.producers.delivery import Courier
+    from runreel.kafka import clients
+    from runreel.producers.delivery.kafka_sender import Courier
 
     configured = settings.load()
     if not configured.kafka:
         raise RunreelError("no Kafka is set, and without it any reading command takes in the spool")
-    kafka.ensure_topics(configured)
+    clients.ensure_topics(configured)
     terminal.say(f"Messages delivered to {configured.kafka}: {Courier(configured).deliver()}")

@@ -9,7 +9,7 @@ from runreel.cli.options import Commands, Options, add_where, command, count, op
 from runreel.errors import RunreelError
 
 if TYPE_CHECKING:
-    from runreel.warehouse.learning import Learned
+    from runreel.warehouse.learning.training import Learned
 
 
 def register(commands: Commands) -> None:
@@ -28,16 +28,16 @@ def register(commands: Commands) -> None:
 
 def learn(options: Options) -> None:
     """Learn to spot silent failures from runs that have a `success` label."""
-    from runreel.warehouse import learning
-    from runreel.warehouse.fitting import TooFewLabels
+    from runreel.warehouse.learning import training
+    from runreel.warehouse.learning.fitting import TooFewLabels
 
     warehouse = open_warehouse()
-    choice = learning.Choice(options.where, options.group, options.limit)
-    services = learning.labelled_services(warehouse, options.service, options.where)
+    choice = training.Choice(options.where, options.group, options.limit)
+    services = training.labelled_services(warehouse, options.service, options.where)
     skipped = []
     for service in services:
         try:
-            learned = learning.learn(warehouse, service, choice, not options.dry_run, terminal.note)
+            learned = training.learn(warehouse, service, choice, not options.dry_run, terminal.note)
         except TooFewLabels as error:
             skipped.append(f"nothing was learned for {service}: {error}")
             continue
@@ -64,7 +64,7 @@ def _row(learned: "Learned") -> dict[str, object]:
 
 
 def _figures(learned: "Learned") -> Iterator[str]:
-    from runreel.warehouse.fitting import FOLDS, REPEATS
+    from runreel.warehouse.learning.fitting import FOLDS, REPEATS
 
     got = learned.quality
     yield (

@@ -9,7 +9,7 @@ from runreel.cli.options import Commands, Options, add_where, command, open_ware
 from runreel.errors import RunreelError
 
 if TYPE_CHECKING:
-    from runreel.sinks.maintenance import Done
+    from runreel.sinks.maintenance.one_pass import Done
 
 _SHOWN = 20
 
@@ -28,13 +28,13 @@ def register(commands: Commands) -> None:
 def maintain(options: Options) -> None:
     """Compact the tables, apply retention and delete unused files."""
     from runreel import settings
-    from runreel.sinks import maintenance
+    from runreel.sinks.maintenance import one_pass
     from runreel.warehouse.reader import Warehouse
 
     # Taking in the spool may itself maintain, which a dry run must not.
     lake = (Warehouse(settings.load()) if options.dry_run else open_warehouse()).lake
     with lake.explained():
-        passed = maintenance.maintain(lake, dry_run=options.dry_run)
+        passed = one_pass.maintain(lake, dry_run=options.dry_run)
     if options.json:
         for done in passed:
             terminal.json_line(vars(done))

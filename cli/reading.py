@@ -30,7 +30,8 @@ def register(commands: Commands) -> None:
 
 def runs(options: Options) -> None:
     """List runs, newest first."""
-    from runreel.warehouse import clusters, reader, reports
+    from runreel.warehouse import reader
+    from runreel.warehouse.analysis import clusters, reports
 
     where = options.where
     if options.cluster is not None:
@@ -52,7 +53,7 @@ def runs(options: Options) -> None:
 def show(options: Options) -> None:
     """Show one run, step by step."""
     from runreel.cli import transcript
-    from runreel.warehouse import reports
+    from runreel.warehouse.analysis import reports
 
     if options.html:
         if options.json:

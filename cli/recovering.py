@@ -27,7 +27,7 @@ def register(commands: Commands) -> None:
 def dead(options: Options) -> None:
     """List the messages that could not be taken in, or send them again."""
     from runreel import settings
-    from runreel.sinks import dead_letters
+    from runreel.sinks.recovery import dead_letters
 
     configured, resending = settings.load(), options.resend or options.again
     if resending and not configured.kafka:
@@ -67,8 +67,8 @@ def dead(options: Options) -> None:
 def rebuild(options: Options) -> None:
     """Fill the tables from the events topic, as far back as it reaches."""
     from runreel import settings
-    from runreel.sinks import rebuilding
-    from runreel.sinks.lake import Lake
+    from runreel.sinks.iceberg.lake import Lake
+    from runreel.sinks.recovery import rebuilding
 
     configured = settings.load()
     if not configured.kafka:

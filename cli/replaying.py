@@ -15,7 +15,7 @@ from runreel.cli.verdicts import Printer
 from runreel.errors import RunreelError, UnknownRun, needs_extra
 
 if TYPE_CHECKING:
-    from runreel.replayer.engines import Engine
+    from runreel.replayer.cohorts.engines import Engine
     from runreel.replayer.plans import Plan
     from runreel.replayer.results import Result
 
@@ -102,9 +102,9 @@ def replay(options: Options) -> int:
 def _replay(options: Options, bisecting: bool) -> int:
     with needs_extra("`runreel replay`", "replay" if options.paths else None):
         from runreel import settings
-        from runreel.replayer import junit
         from runreel.replayer.plans import TIMEOUT_SECONDS, Plan
-        from runreel.replayer.rows import as_row
+        from runreel.replayer.reports import junit
+        from runreel.replayer.reports.rows import as_row
 
     given = [options.run_ids, options.where is not None, options.cluster, options.paths]
     if sum(map(bool, given)) != 1:
@@ -151,8 +151,8 @@ def _replay(options: Options, bisecting: bool) -> int:
 
 
 def _engine(options: Options) -> "Engine":
-    from runreel.replayer.engines import Engine
-    from runreel.replayer.fork_plan import ForkPlan
+    from runreel.replayer.cohorts.engines import Engine
+    from runreel.replayer.forks.fork_plan import ForkPlan
 
     asked = {name: value for name in _FORK_OPTIONS if (value := vars(options)[name]) is not None}
     asked |= {"results": dict(asked["results"])} if "results" in asked else {}
@@ -170,8 +170,8 @@ def _under_a_debugger() -> bool:
 
 
 def _of_warehouse(options: Options, plan: "Plan", engine: "Engine") -> Started:
-    from runreel.replayer.cohort import Cohort, CohortReplay, latest
-    from runreel.warehouse import clusters
+    from runreel.replayer.cohorts.stored_cohorts import Cohort, CohortReplay, latest
+    from runreel.warehouse.analysis import clusters
 
     where = clusters.condition(options.cluster) if options.cluster else options.where
     warehouse = open_warehouse()
@@ -193,7 +193,8 @@ def _of_warehouse(options: Options, plan: "Plan", engine: "Engine") -> Started:
 
 
 def _of_files(options: Options, plan: "Plan", engine: "Engine") -> Started:
-    from runreel.replayer import engines, exported
+    from runreel.replayer import exported
+    from runreel.replayer.cohorts import engines
 
     if options.good or options.resume is not None:
         raise RunreelError("--good and --resume need the warehouse, which --from does not open")

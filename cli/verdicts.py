@@ -8,8 +8,8 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from runreel.cli import terminal
-from runreel.replayer.remarks import remarks
-from runreel.replayer.tally import Tally
+from runreel.replayer.reports.remarks import remarks
+from runreel.replayer.reports.verdict_counts import Tally
 
 _SHOWN = 200  # characters of an output
 _FEW_RUNS, _SHOWN_CAUSES = 20, 20

@@ -8,7 +8,7 @@ from runreel.cli.replaying import add_seal_options
 from runreel.errors import RunreelError
 
 if TYPE_CHECKING:
-    from runreel.replayer.verifying import Sample, Verified
+    from runreel.replayer.cohorts.verifying import Sample, Verified
 
 _SAMPLE, _SHOWN_CAUSES = 20, 10
 
@@ -31,8 +31,8 @@ def register(commands: Commands) -> None:
 
 def verify(options: Options) -> int:
     """Replay recent runs through unchanged code, and say what keeps any from reproducing."""
-    from runreel.replayer import verifying
-    from runreel.replayer.engines import Engine
+    from runreel.replayer.cohorts import verifying
+    from runreel.replayer.cohorts.engines import Engine
     from runreel.replayer.plans import TIMEOUT_SECONDS, Plan
 
     warehouse = open_warehouse()

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from runreel.errors import RunreelError, first_line
-from runreel.producers.delivery import Courier
-from runreel.producers.spool import SpoolFull, SpoolWriter
+from runreel.producers.delivery.kafka_sender import Courier
+from runreel.producers.delivery.spool import SpoolFull, SpoolWriter
 from runreel.settings import Settings
 
 log = logging.getLogger("runreel.gateway")

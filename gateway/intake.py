@@ -14,10 +14,10 @@ from prometheus_client import Counter
 from runreel.gateway import bodies
 from runreel.gateway.bodies import Refusal
 from runreel.gateway.durable import Durable, Messages, NotStored
-from runreel.producers import credentials
+from runreel.producers.delivery.packing import Packer, payload_size
 from runreel.producers.otlp import conversion
 from runreel.producers.otlp.span import BadSpan, Span
-from runreel.producers.packing import Packer, payload_size
+from runreel.producers.redaction import credentials
 from runreel.schemas.events import Event
 from runreel.settings import Settings
 

@@ -16,7 +16,7 @@ from runreel.gateway import guard, otlp_grpc, otlp_http, proxy
 from runreel.gateway.bodies import Refusal
 from runreel.gateway.durable import Durable
 from runreel.gateway.intake import Intake
-from runreel.producers import kafka
+from runreel.kafka import clients
 from runreel.settings import Settings
 
 log = logging.getLogger("runreel.gateway")
@@ -77,7 +77,7 @@ async def serving(
             "token: set RUNREEL_TOKEN"
         )
     if settings.kafka:
-        await asyncio.to_thread(kafka.ensure_topics, settings)
+        await asyncio.to_thread(clients.ensure_topics, settings)
     async with AsyncExitStack() as stack:
         durable = Durable(settings)
         stack.push_async_callback(durable.close)

@@ -9,7 +9,7 @@ from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from runreel.errors import RunreelError
-from runreel.producers import kafka
+from runreel.kafka import clients
 from runreel.settings import Settings
 
 TOPIC_OF = {"stream": "events", "sink": "runs"}
@@ -31,10 +31,10 @@ class Lag:
         return sum(self.by_partition.values())
 
 
-def read(settings: Settings, timeout: float = kafka.TIMEOUT_SECONDS) -> list[Lag]:
+def read(settings: Settings, timeout: float = clients.TIMEOUT_SECONDS) -> list[Lag]:
     """One for each job. Joins no group. Raises RunreelError if Kafka cannot tell."""
-    with kafka.explained(settings):
-        admin = AdminClient(kafka.client_properties(settings))
+    with clients.explained(settings):
+        admin = AdminClient(clients.client_properties(settings))
         return [_of_job(admin, settings, job, timeout) for job in TOPIC_OF]
 
 
@@ -54,7 +54,7 @@ def _of_job(admin: AdminClient, settings: Settings, job: str, timeout: float) ->
     group, topic = settings.topic(job), settings.topic(TOPIC_OF[job])
     partitions = [TopicPartition(topic, number) for number in _numbers(admin, topic, timeout)]
     own = {"group.id": group, "enable.auto.commit": False}
-    with closing(Consumer(kafka.client_properties(settings) | own)) as consumer:
+    with closing(Consumer(clients.client_properties(settings) | own)) as consumer:
         asked = consumer.committed(partitions, timeout)
     committed = {each.partition: each.offset for each in asked if each.offset >= 0}
     waiting, expired = {}, 0

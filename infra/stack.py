@@ -16,10 +16,10 @@ from typing import Any
 from runreel.errors import RunreelError
 from runreel.infra import broker, s3
 from runreel.infra.processes import Processes
+from runreel.kafka import clients
 from runreel.locks import locked
-from runreel.producers import kafka
 from runreel.settings import Settings, on_stack
-from runreel.sinks.lake import Lake
+from runreel.sinks.iceberg.lake import Lake
 
 PARTS = ("kafka", "s3", "stream", "sink")
 _START_SECONDS = 120.0
@@ -196,7 +196,7 @@ def _size(processes: Processes, name: str) -> int:
 
 def _has_topics(settings: Settings) -> bool:
     try:
-        kafka.ensure_topics(settings)
+        clients.ensure_topics(settings)
     except RunreelError:
         return False
     return True

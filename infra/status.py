@@ -6,9 +6,10 @@ from runreel.errors import RunreelError
 from runreel.infra import lag
 from runreel.infra.processes import Processes
 from runreel.infra.stack import PARTS
-from runreel.producers import kafka, spool
+from runreel.kafka import clients
+from runreel.producers.delivery import spool
 from runreel.settings import Settings
-from runreel.sinks.lake import Lake
+from runreel.sinks.iceberg.lake import Lake
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def _pipeline(settings: Settings) -> list[Part]:
         return [Part("mode", True, "embedded: no Kafka is set and the local stack is down")]
     if not settings.on_stack:
         try:
-            kafka.topics(settings)
+            clients.topics(settings)
         except RunreelError as error:
             return [Part("kafka", False, str(error))]
         return [Part("kafka", True, settings.kafka)]

@@ -8,11 +8,11 @@ from typing import Literal
 
 from runreel import settings
 from runreel.errors import RunreelError
-from runreel.producers import process
+from runreel.producers.sdk import process
 from runreel.replayer.agents import Function
-from runreel.replayer.cohort import Cohort, CohortReplay
-from runreel.replayer.engines import Engine, Pool
-from runreel.replayer.fork_plan import MAX_COST, ForkPlan
+from runreel.replayer.cohorts.engines import Engine, Pool
+from runreel.replayer.cohorts.stored_cohorts import Cohort, CohortReplay
+from runreel.replayer.forks.fork_plan import MAX_COST, ForkPlan
 from runreel.replayer.plans import TIMEOUT_SECONDS, Plan
 from runreel.replayer.results import Result
 from runreel.schemas import values

@@ -4,15 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from runreel.producers import code
-from runreel.producers.watch import paths
+from runreel.producers.origins import code, paths
 from runreel.replayer import git
 from runreel.replayer.player import Replay
 from runreel.replayer.results import Result
 from runreel.schemas import code as code_format
 from runreel.schemas.code import Code
 from runreel.schemas.crossings import Crossing
-from runreel.stream.signatures import masked
+from runreel.stream.trajectories.signatures import masked
 
 _MOST = 20
 _FILES = ("write", "database")

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from runreel.errors import RunreelError, UnknownRun
-from runreel.producers.importers import exported
+from runreel.producers.importers.formats import exported
 from runreel.schemas.messages import Assembled
-from runreel.schemas.run_files import SUFFIX, BadRunFile, nested_ids
+from runreel.schemas.run_files.run_file import SUFFIX, BadRunFile, nested_ids
 from runreel.schemas.trajectory import Trajectory
 from runreel.settings import Settings
 from runreel.stream import derive

@@ -9,8 +9,8 @@ from typing import Any
 
 from runreel import references
 from runreel.errors import RunreelError
-from runreel.producers import process, shapes
-from runreel.producers.recording import encode
+from runreel.producers.sdk import outcomes, process
+from runreel.producers.sdk.recording import encode
 from runreel.replayer import exported
 from runreel.replayer.agents import Function
 from runreel.replayer.player import Load
@@ -115,7 +115,7 @@ class Plan:
     def signed(self, run: Trajectory, result: Result) -> Result:
         agent = self._choice(run.service)[0]
         if callable(agent):
-            agent = f"{getattr(agent, '__module__', '')}:{shapes.name_of(agent)}"
+            agent = f"{getattr(agent, '__module__', '')}:{outcomes.name_of(agent)}"
         return replace(result, agent=agent, code_version=process.settings().version)
 
     def _choice(self, service: str | None) -> tuple[Function | str | None, Function | str | None]:

@@ -6,20 +6,22 @@ from dataclasses import replace
 from typing import Any, NoReturn, cast
 
 from runreel.errors import UnknownRun
-from runreel.producers import credentials, process, scrubbing
-from runreel.producers.code import Entry
-from runreel.producers.recording import Recording
-from runreel.producers.redaction import Redactor
-from runreel.producers.runs import RunWatch
-from runreel.producers.scope import Call, Opening, ReplayStopped, Run, Scope, Watch, unrecorded
-from runreel.producers.watch.origins import origin
-from runreel.replayer import timeouts, verdicts
-from runreel.replayer.clock import VirtualClock
-from runreel.replayer.matching import Matcher
-from runreel.replayer.notes import Notes
+from runreel.producers.origins.code import Entry
+from runreel.producers.origins.stack import origin
+from runreel.producers.redaction import credentials, event_redaction
+from runreel.producers.redaction.redactor import Redactor
+from runreel.producers.sdk import process
+from runreel.producers.sdk.recording import Recording
+from runreel.producers.sdk.runs import RunWatch
+from runreel.producers.sdk.scope import Call, Opening, ReplayStopped, Run, Scope, Watch, unrecorded
+from runreel.replayer import verdicts
+from runreel.replayer.matching import timeouts
+from runreel.replayer.matching.matcher import Matcher
+from runreel.replayer.matching.notes import Notes
 from runreel.replayer.results import Divergence
 from runreel.replayer.sealing.allowances import Allowances
 from runreel.replayer.sealing.guard import Guard
+from runreel.replayer.virtual_clock import VirtualClock
 from runreel.schemas import values
 from runreel.schemas.crossings import Crossing
 from runreel.schemas.deltas import BrokenDelta
@@ -176,7 +178,9 @@ class Replay:
                 source="replay", seq=0, output=data, error=error, attributes=attributes
             )
             try:
-                self._playback.ended = cast(RunEnded, scrubbing.scrubbed(ended, self._redactor))
+                self._playback.ended = cast(
+                    RunEnded, event_redaction.scrubbed(ended, self._redactor)
+                )
             except Exception as fault:
                 self.spoil(f"redaction raised {type(fault).__name__}")
 

@@ -21,7 +21,7 @@ import pytest
 from runreel.errors import RunreelError, UnknownRun, needs_extra
 
 if TYPE_CHECKING:
-    from runreel.replayer.engines import Pool
+    from runreel.replayer.cohorts.engines import Pool
     from runreel.replayer.plans import Plan
     from runreel.replayer.results import Result
     from runreel.schemas.trajectory import Trajectory
@@ -110,7 +110,8 @@ class RunTest(pytest.Item):
     def runtest(self) -> None:
         with needs_extra("replaying a run file", "replay"), _in_project(self.config.rootpath):
             from runreel import settings
-            from runreel.replayer import exported, remarks, rows
+            from runreel.replayer import exported
+            from runreel.replayer.reports import remarks, rows
 
             configured = settings.load()
             run, load = exported.read(self.path, configured)
@@ -129,7 +130,7 @@ class RunTest(pytest.Item):
 
     def _plan(self, configured: Settings, run: Trajectory) -> Plan:
         from runreel import settings
-        from runreel.producers import process
+        from runreel.producers.sdk import process
         from runreel.replayer.plans import Plan
 
         own = configured.for_service(run.service)
@@ -153,7 +154,7 @@ class RunTest(pytest.Item):
 
     def _replay(self, plan: Plan) -> Result:
         """A pool outlives its test, since a worker is slow to start."""
-        from runreel.replayer.engines import Engine, Pool
+        from runreel.replayer.cohorts.engines import Engine, Pool
 
         pools, key = self.config.stash.setdefault(_POOLS, {}), (plan.agent, plan.check)
         if key not in pools:

@@ -13,9 +13,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from runreel.errors import RunreelError
-from runreel.producers import capture, code, shapes
-from runreel.producers.scope import REPLAYING, ReplayStopped, current, replays
-from runreel.replayer import agents, clock, evidence
+from runreel.producers.origins import code
+from runreel.producers.patching import libraries
+from runreel.producers.sdk import outcomes
+from runreel.producers.sdk.scope import REPLAYING, ReplayStopped, current, replays
+from runreel.replayer import agents, evidence, virtual_clock
 from runreel.replayer.agents import Function
 from runreel.replayer.player import Load, Replay, outcome_watch
 from runreel.replayer.results import Result
@@ -24,7 +26,7 @@ from runreel.replayer.verdicts import Judgement
 from runreel.schemas import values
 from runreel.schemas.trajectory import Trajectory
 from runreel.settings import Settings
-from runreel.stream.signatures import masked
+from runreel.stream.trajectories.signatures import masked
 
 
 def replay_run(
@@ -56,10 +58,10 @@ class Played:
 
 
 def play(replay: Replay, agent: Function, settings: Settings) -> Played:
-    capture.install()
-    if reason := capture.unguarded_tools():
+    libraries.install()
+    if reason := libraries.unguarded_tools():
         raise RunreelError(f"{reason}, so a replay would execute its tools")
-    clock.install()
+    virtual_clock.install()
     began = time.perf_counter()
     output = exception = None
     with _under_way(replay):
@@ -139,7 +141,7 @@ def _execute(replay: Replay, agent: Function, settings: Settings) -> Any:
     recorded = replay.value(started.input, inspect.unwrap(agent))
     args, kwargs = agents.arguments(agent, recorded, started.attributes.get("entry") == "block")
     current.set(None)
-    result = shapes.watched(outcome_watch(replay, settings), agent, args, kwargs)
+    result = outcomes.watched(outcome_watch(replay, settings), agent, args, kwargs)
     # A generator whose reader left early is read just as far again.
     most = len(values.plain(ended.output)) if ended.ending == "cut_short" and ended.output else None
     if inspect.isgenerator(result):

@@ -5,15 +5,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from runreel.replayer import diffs
-from runreel.replayer.likeness import fits
+from runreel.replayer.matching import diffs
+from runreel.replayer.matching.equality import fits
 from runreel.replayer.results import Divergence, Verdict
 from runreel.schemas import values
 from runreel.schemas.events import RunEnded, Step
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.settings import Settings
 from runreel.stream import derive
-from runreel.stream.signatures import masked, signature
+from runreel.stream.trajectories.signatures import masked, signature
 
 REJECTED = "the check rejects the new outcome"
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")

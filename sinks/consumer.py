@@ -19,13 +19,14 @@ from confluent_kafka.admin import AdminClient
 
 from runreel import monitoring
 from runreel.errors import RunreelError, first_line
-from runreel.producers import kafka
-from runreel.producers.registry import Registry, RegistryDown
+from runreel.kafka import clients
+from runreel.kafka.registry import Registry, RegistryDown
 from runreel.schemas import chunks, codec
 from runreel.schemas.messages import Assembled, DeadLetter
 from runreel.settings import Settings
-from runreel.sinks import metrics, upkeep
-from runreel.sinks.lake import Lake, is_outside
+from runreel.sinks import metrics
+from runreel.sinks.iceberg.lake import Lake, is_outside
+from runreel.sinks.maintenance import schedule
 from runreel.sinks.writer import Progress, StaleWriter, Writer
 from runreel.stream.rules import own
 
@@ -60,7 +61,7 @@ class Sink:
     def _run(self, stop: threading.Event) -> None:
         settings = self._settings
         own.load_all(settings)
-        kafka.ensure_topics(settings)
+        clients.ensure_topics(settings)
         with self._lake.explained():
             self._writer.progress()
             self._lake.create("replays")
@@ -71,12 +72,12 @@ class Sink:
             "session.timeout.ms": 10_000,
             "heartbeat.interval.ms": 1_000,
         }
-        with kafka.explained(settings):
+        with clients.explained(settings):
             self._topic_id = self._find_topic_id()
-            consumer = Consumer(kafka.client_properties(settings, group))
+            consumer = Consumer(clients.client_properties(settings, group))
         consumer.subscribe([self._topic], on_assign=self._assigned, on_revoke=self._revoked)
         keeper = threading.Thread(
-            target=upkeep.keep_maintaining, args=(settings, stop, metrics.maintained), daemon=True
+            target=schedule.keep_maintaining, args=(settings, stop, metrics.maintained), daemon=True
         )
         if settings.sink_maintains:
             keeper.start()
@@ -203,8 +204,8 @@ class Sink:
         return f"{self._topic}.{self._topic_id}.{partition}"
 
     def _find_topic_id(self) -> str:
-        admin = AdminClient(kafka.client_properties(self._settings))
-        deadline = time.monotonic() + kafka.TIMEOUT_SECONDS
+        admin = AdminClient(clients.client_properties(self._settings))
+        deadline = time.monotonic() + clients.TIMEOUT_SECONDS
         while True:  # a topic that was just made takes a moment to be known
             try:
                 found = admin.describe_topics(TopicCollection([self._topic]))[self._topic].result()
@@ -216,11 +217,11 @@ class Sink:
 
     @cached_property
     def _producer(self) -> Producer:
-        return kafka.new_producer(self._settings)
+        return clients.new_producer(self._settings)
 
     def _bury(self, letter: DeadLetter) -> None:
         log.warning("offset %d of partition %d: %s", letter.offset, letter.partition, letter.cause)
         monitoring.DEAD_LETTERS.labels(letter.topic).inc()
         values = chunks.split(letter, self._settings.max_message_bytes)
         key = (letter.key or b"")[: codec.MAX_RUN_ID]
-        kafka.send(self._producer, self._settings.topic("dead"), [(key, v) for v in values])
+        clients.send(self._producer, self._settings.topic("dead"), [(key, v) for v in values])

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from runreel.errors import first_line
 from runreel.locks import locked
-from runreel.producers import spool
+from runreel.producers.delivery import spool
 from runreel.schemas import chunks, codec
 from runreel.schemas.events import Heartbeat
 from runreel.schemas.messages import Batch
 from runreel.settings import Settings
-from runreel.sinks.lake import Lake
-from runreel.sinks.maintenance import maintain
+from runreel.sinks.iceberg.lake import Lake
+from runreel.sinks.maintenance.one_pass import maintain
 from runreel.sinks.writer import Writer
 from runreel.stream import derive
 from runreel.stream.assembler import Assembler, Piece

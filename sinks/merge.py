@@ -13,7 +13,7 @@ from runreel.settings import Settings
 from runreel.sinks import rows
 from runreel.sinks.rows import Row
 from runreel.stream import derive
-from runreel.stream.signatures import signature
+from runreel.stream.trajectories.signatures import signature
 
 COMMIT_ORDER = ("pending_labels", "steps", "runs")
 """A run's row comes last, so a run that can be seen is whole."""

@@ -10,8 +10,8 @@ from runreel.schemas.messages import Flag
 from runreel.schemas.readings import Reading
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.sinks.tables import TOKEN_COLUMNS
-from runreel.stream.reading import read_steps, shortened, total
-from runreel.stream.signatures import signature
+from runreel.stream.trajectories.readings import read_steps, shortened, total
+from runreel.stream.trajectories.signatures import signature
 
 Row = dict[str, Any]
 STEPS_DELETED: Row = {"steps_deleted": True, "unreplayable": "retention has deleted its steps"}

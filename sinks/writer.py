@@ -8,9 +8,10 @@ import pyarrow as pa
 from pyiceberg.table import Table
 
 from runreel.schemas.messages import Assembled
-from runreel.sinks import commits, datafiles, tables
-from runreel.sinks.files import Files, without
-from runreel.sinks.lake import Lake
+from runreel.sinks import tables
+from runreel.sinks.iceberg import commits, datafiles
+from runreel.sinks.iceberg.files import Files, without
+from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.merge import COMMIT_ORDER, Change, Stored, merge, origins
 from runreel.sinks.rows import Row
 

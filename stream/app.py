@@ -19,13 +19,14 @@ from faust.types import TP
 
 from runreel import monitoring
 from runreel.errors import RunreelError, first_line
-from runreel.producers import kafka
-from runreel.producers.registry import Registry
+from runreel.kafka import aiokafka_credentials, clients
+from runreel.kafka.registry import Registry
 from runreel.settings import Settings
-from runreel.stream import metrics, registered, security, webhook
+from runreel.stream import metrics, schema_registry
+from runreel.stream.alerts import webhook
+from runreel.stream.alerts.failure_rates import Spikes
 from runreel.stream.partition import Outgoing, Partition
 from runreel.stream.rules import own
-from runreel.stream.spikes import Spikes
 
 log = logging.getLogger("runreel.stream")
 _TICK_SECONDS = 1.0
@@ -35,9 +36,9 @@ _YIELD_SECONDS = 0.02
 
 def run(settings: Settings) -> None:
     """Work until SIGTERM or SIGINT. Raises RunreelError if the job cannot go on."""
-    secured = security.faust_options(settings)
+    secured = aiokafka_credentials.faust_options(settings)
     own.load_all(settings)
-    kafka.ensure_topics(settings)
+    clients.ensure_topics(settings)
     settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)  # Faust wants a data folder
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
@@ -120,7 +121,7 @@ class Job:
                         key, value, offset = message.key, message.value, message.offset
                         if value and not value[0]:  # Confluent's framing
                             held = partial(self._holds, tp, partition)
-                            value = await registered.plain(self._registry, value, held)
+                            value = await schema_registry.plain(self._registry, value, held)
                             if value is None:
                                 continue
                         if out := partition.add(key, value, offset, message.timestamp):
@@ -142,7 +143,7 @@ class Job:
         for outgoing in out:
             metrics.count(outgoing.message)
             values = [
-                await registered.framed(self._registry, outgoing.topic, value)
+                await schema_registry.framed(self._registry, outgoing.topic, value)
                 for value in outgoing.values
             ]
             queued = [

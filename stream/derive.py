@@ -8,13 +8,15 @@ from runreel.errors import RunreelError
 from runreel.schemas.deltas import BrokenDelta
 from runreel.schemas.events import Event, Kind, Step
 from runreel.schemas.messages import Flag
+from runreel.schemas.providers import dialect_of
 from runreel.schemas.readings import Reading
 from runreel.schemas.trajectory import RecordedStep, Requests, Trajectory, in_order
 from runreel.settings import Settings
-from runreel.stream import detector, rules, traces
-from runreel.stream.dialects import dialect_of
-from runreel.stream.reading import Readings
+from runreel.stream import rules
+from runreel.stream.detector import scoring
 from runreel.stream.rules import evidence, outcomes, own
+from runreel.stream.spans import traces
+from runreel.stream.trajectories.readings import Readings
 
 log = logging.getLogger("runreel")
 UNJUDGED = "unjudged"
@@ -42,7 +44,7 @@ def flagged(run: Trajectory, settings: Settings) -> Trajectory:
     """Raises RunreelError if one of the user's rules cannot be imported."""
     settings = settings.for_service(run.service)
     found = [rule(run, settings) for rule in rules.RULES]
-    score, suspicion = detector.judge(run, settings) if run.complete else (None, None)
+    score, suspicion = scoring.judge(run, settings) if run.complete else (None, None)
     run = replace(run, flags=rules.graded([*found, suspicion], settings), score=score)
     if not (settings.rules and run.started and (run.complete or run.fell_silent)):
         return run

@@ -9,9 +9,9 @@ from runreel.schemas.events import Heartbeat, Step
 from runreel.schemas.messages import Alert, Batch, DeadLetter, Message
 from runreel.settings import MIB, Settings
 from runreel.stream import derive
+from runreel.stream.alerts.failure_rates import Spikes
+from runreel.stream.alerts.live_alerts import Lookout
 from runreel.stream.assembler import Assembler, Piece
-from runreel.stream.lookout import Lookout
-from runreel.stream.spikes import Spikes
 
 _TICK_SECONDS = 0.25
 _EVENT_BYTES = 2000  # of memory, beside its content

@@ -7,7 +7,7 @@ from hypothesis import settings as hypothesis_settings
 
 from runreel import settings
 from runreel.infra.stack import Stack
-from runreel.producers import process
+from runreel.producers.sdk import process
 from tests.kit.model_server import ModelServer
 from tests.kit.pipeline import Pipeline
 

@@ -12,7 +12,7 @@ import pytest
 import runreel
 from runreel import settings
 from runreel.cli.main import new_parser
-from runreel.producers import process
+from runreel.producers.sdk import process
 from runreel.sinks.tables import SCHEMAS
 from tests.kit.commands import cli, runreel_process, spawn
 

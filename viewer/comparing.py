@@ -6,9 +6,9 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
-from runreel.replayer import diffs
+from runreel.replayer.matching import diffs
 from runreel.schemas.events import clean
-from runreel.stream.dialects.calls import parse
+from runreel.schemas.providers.calls import parse
 from runreel.viewer.drawing import Data, Drawing
 
 _EXACT_STEPS = 400  # aligning more, with no shortcut, takes the cube of their number

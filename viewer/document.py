@@ -9,9 +9,9 @@ from pathlib import Path
 
 import orjson
 
-from runreel.producers import process
+from runreel.producers.sdk import process
 from runreel.schemas.trajectory import Trajectory
-from runreel.stream.reading import read_steps
+from runreel.stream.trajectories.readings import read_steps
 from runreel.viewer.drawing import Data, Drawing
 
 STATIC = Path(__file__).parent / "static"

@@ -10,8 +10,8 @@ from runreel.schemas.deltas import BrokenDelta
 from runreel.schemas.events import Error, RunStarted, clean
 from runreel.schemas.readings import ChatMessage, Reading
 from runreel.schemas.trajectory import RecordedStep, Trajectory
-from runreel.stream.reading import MAX_TEXT, total
-from runreel.stream.span_steps import SpanStep
+from runreel.stream.spans.steps import SpanStep
+from runreel.stream.trajectories.readings import MAX_TEXT, total
 from runreel.viewer import images
 
 Data = dict[str, Any]

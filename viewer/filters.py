@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from runreel.errors import RunreelError
-from runreel.warehouse import clusters
+from runreel.warehouse.analysis import clusters
 from runreel.warehouse.reader import condition, without_forks
 
 Query = Mapping[str, str]

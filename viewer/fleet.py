@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 from runreel.errors import RunreelError
 from runreel.infra import lag
-from runreel.producers import spool
+from runreel.producers.delivery import spool
 from runreel.settings import Settings
 from runreel.sinks.rows import Row
 from runreel.viewer import filters
 from runreel.viewer.filters import WHEN, Query
-from runreel.warehouse import clusters
-from runreel.warehouse.intervals import Rate, newcombe
+from runreel.warehouse.analysis import clusters
+from runreel.warehouse.analysis.intervals import Rate, newcombe
 from runreel.warehouse.reader import Warehouse
 
 _MINUTE, _HOUR, _DAY = 60_000, 3_600_000, 86_400_000

@@ -6,7 +6,7 @@ import time
 from cachetools import TTLCache
 
 from runreel.errors import RunreelError
-from runreel.producers import sdk
+from runreel.producers.sdk import api
 from runreel.schemas.events import as_text
 from runreel.sinks.rows import Row
 
@@ -27,10 +27,10 @@ class Labels:
     def give(self, run_id: str, success: bool) -> None:
         """Like any event, it waits in the spool while Kafka is away."""
         with self._lock:
-            dropped = sdk.faults().dropped_events
-            sdk.label(run_id, "success", success)
-            sdk.flush(_FLUSH_SECONDS)
-            if (faults := sdk.faults()).dropped_events > dropped:
+            dropped = api.faults().dropped_events
+            api.label(run_id, "success", success)
+            api.flush(_FLUSH_SECONDS)
+            if (faults := api.faults()).dropped_events > dropped:
                 raise RunreelError(f"the label was not kept: {list(faults.causes)[-1]}")
             self._given[run_id] = as_text(success)
             self._busy_until = time.monotonic() + _BUSY_SECONDS

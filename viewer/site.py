@@ -13,8 +13,8 @@ from runreel.viewer import comparing, filters, fleet, listing, replays, stored
 from runreel.viewer.drawing import Drawing, clipped
 from runreel.viewer.filters import Query
 from runreel.viewer.labels import Labels
-from runreel.warehouse.confined import Confined
 from runreel.warehouse.reader import Warehouse
+from runreel.warehouse.sql.confined import Confined
 
 _INGEST_WAIT_SECONDS, _OPEN_RUN_SECONDS = 2.0, 120
 _ALTERNATIVES, _REPLAYS = 5, 20

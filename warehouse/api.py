@@ -3,9 +3,9 @@
 import time
 
 from runreel import settings
-from runreel.producers import process, sdk
 from runreel.producers.ids import minted_at
-from runreel.producers.scope import unrecorded
+from runreel.producers.sdk import api, process
+from runreel.producers.sdk.scope import unrecorded
 from runreel.schemas.trajectory import Trajectory
 from runreel.warehouse.reader import Warehouse
 
@@ -16,7 +16,7 @@ _latest: Warehouse | None = None
 def open_warehouse() -> Warehouse:
     """With this process's own events flushed, and its caches kept while the settings last."""
     global _latest
-    sdk.flush()
+    api.flush()
     wanted = settings.load(**process.arguments())
     if _latest is None or _latest.settings != wanted:
         _latest = Warehouse(wanted)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from runreel.errors import RunreelError, UnknownRun
-from runreel.producers.purging import purge
+from runreel.producers.delivery.spool_purge import purge
 from runreel.schemas.codec import MAX_RUN_ID
-from runreel.sinks import commits, sweeping
-from runreel.sinks.files import Files, without
-from runreel.sinks.lake import Lake
-from runreel.sinks.rewriting import rewrite
+from runreel.sinks.iceberg import commits
+from runreel.sinks.iceberg.files import Files, without
+from runreel.sinks.iceberg.lake import Lake
+from runreel.sinks.iceberg.rewriting import rewrite
+from runreel.sinks.maintenance import expiry
 from runreel.warehouse.reader import Warehouse
 
 _TABLES = ("runs", "steps", "replays", "pending_labels")
@@ -78,7 +79,7 @@ def erase(warehouse: Warehouse, run_ids: Collection[str]) -> set[str]:
         for name in _TABLES:
             rewrite(lake, files, name, gone, lambda rows: without(rows, gone))
         for name in _TABLES:
-            sweeping.scrub(lake, files, name, gone)
+            expiry.scrub(lake, files, name, gone)
     purge(warehouse.settings, gone)
     with lake.explained():
         _refuse_if_held(lake, files, gone)  # by a tag that was made meanwhile

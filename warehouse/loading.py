@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from runreel.errors import RunreelError
-from runreel.producers import kafka
-from runreel.producers.delivery import Courier
-from runreel.producers.packing import Packer
-from runreel.producers.spool import SpoolWriter
+from runreel.kafka import clients
+from runreel.producers.delivery.kafka_sender import Courier
+from runreel.producers.delivery.packing import Packer
+from runreel.producers.delivery.spool import SpoolWriter
 from runreel.schemas.messages import Batch
 from runreel.settings import MIB, Settings
 
@@ -45,7 +45,7 @@ def load(runs: Iterable[Batch], settings: Settings, say: Callable[[str], None]) 
             run_ids = list({key.decode() for key, _ in portion})
             new.update(set(run_ids) - warehouse.known(run_ids))
         if settings.kafka:
-            kafka.ensure_topics(settings)
+            clients.ensure_topics(settings)
             courier.send(portion)
         elif warehouse:
             with closing(SpoolWriter(settings)) as spool:

@@ -15,9 +15,9 @@ from runreel.schemas.events import RunStarted
 from runreel.schemas.trajectory import Trajectory
 from runreel.settings import Settings
 from runreel.sinks import embedded, rows
-from runreel.sinks.commits import restarting
-from runreel.sinks.files import Files
-from runreel.sinks.lake import Lake
+from runreel.sinks.iceberg.commits import restarting
+from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.rows import Row
 from runreel.sinks.tables import SCHEMAS
 from runreel.sinks.writer import Writer
@@ -45,11 +45,11 @@ class Warehouse:
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> tuple[list[str], Iterator[Row]]:
         """The result's column names, and its rows as they are fetched."""
-        from runreel.warehouse import duck
+        from runreel.warehouse.sql import connection
 
         def found() -> Iterator[Row]:
             for batch in batches:
-                with duck.explained():  # such as a date that Python cannot hold
+                with connection.explained():  # such as a date that Python cannot hold
                     rows = batch.to_pylist(maps_as_pydicts="lossy")
                 yield from rows
 
@@ -58,7 +58,7 @@ class Warehouse:
 
     def arrow(self, sql: str, parameters: Sequence[Any] = ()) -> pa.RecordBatchReader:
         """The result as it is fetched. No two of its columns have one name."""
-        from runreel.warehouse import duck
+        from runreel.warehouse.sql import connection
 
         with self.lake.explained():
             # `runs` is first, so that no run is seen without its steps.
@@ -68,13 +68,13 @@ class Warehouse:
                 for name, table in named.items()
             }
             s3 = self.lake.s3_properties()
-        with duck.explained():
+        with connection.explained():
             kept = self._databases.get(os.getpid())
             if not (kept and kept.serves(s3)):
-                kept = self._databases[os.getpid()] = duck.Kept(self.lake.location, s3)
+                kept = self._databases[os.getpid()] = connection.Kept(self.lake.location, s3)
             database = result = kept.select(files, sql, parameters)
             if database is None:
-                database = duck.connect({name: files.get(name, []) for name in SCHEMAS}, s3)
+                database = connection.connect({name: files.get(name, []) for name in SCHEMAS}, s3)
                 result = database.execute(sql, parameters)
             if result is None:
                 raise RunreelError("the query is empty")
@@ -84,7 +84,7 @@ class Warehouse:
         schema = pa.schema(map(pa.Field.with_name, batches.schema, columns))
 
         def fetch() -> Iterator[pa.RecordBatch]:
-            with duck.explained(), database, duck.true_cause(database, sql, parameters):
+            with connection.explained(), database, connection.true_cause(database, sql, parameters):
                 yield from (batch.rename_columns(columns) for batch in batches)
 
         return pa.RecordBatchReader.from_batches(schema, fetch())

@@ -5,8 +5,10 @@ from dataclasses import replace
 from functools import cached_property
 
 from runreel.gateway.proxy.incoming import Asked
-from runreel.producers import credentials, ids, packing
-from runreel.producers.capture import http
+from runreel.producers import ids
+from runreel.producers.capture.http import exchange
+from runreel.producers.delivery import packing
+from runreel.producers.redaction import credentials
 from runreel.schemas.events import REDACTED, Ending, Error, Step, clean
 from runreel.settings import Settings
 
@@ -53,7 +55,8 @@ class Exchange:
         whole = len(self._pieces) == 1 and self.ending == "finished" and not self.error
         in_pieces = not whole and response == body
         headers = [
-            self._hidden(part.encode()).decode() for part in http.response_headers(self._headers)
+            self._hidden(part.encode()).decode()
+            for part in exchange.response_headers(self._headers)
         ]
         step = Step(
             source=source,

@@ -12,9 +12,11 @@ from yarl import URL
 
 from runreel.gateway.proxy import upstreams
 from runreel.gateway.proxy.refusals import Refusal
-from runreel.producers import bodies, ids, recording
-from runreel.producers.capture import http
-from runreel.producers.scope import Call
+from runreel.producers import ids
+from runreel.producers.capture.http import exchange
+from runreel.producers.delivery import content_encoding
+from runreel.producers.sdk import recording
+from runreel.producers.sdk.scope import Call
 from runreel.schemas import codec
 from runreel.schemas.events import Error, Http, RunEnded, RunStarted, Step, clean
 from runreel.settings import Settings
@@ -44,7 +46,7 @@ class Asked:
     body: bytes
 
     def as_call(self) -> Call:
-        return http.call(self.method, str(self.url), self.headers, self.body, None)
+        return exchange.call(self.method, str(self.url), self.headers, self.body, None)
 
 
 def caller(request: web.Request, settings: Settings, named: bool = False) -> Caller:
@@ -144,7 +146,7 @@ async def _body(request: web.Request, limit: int) -> tuple[bytes, bool]:
     head = Http(method="", url="", headers=["content-encoding", encoding])
     packed = Step(source="", seq=0, kind="http", name="", http=head, response=bytes(body))
     try:
-        unpacked = await asyncio.to_thread(bodies.decoded, packed, limit)
-    except bodies.TooLarge:
+        unpacked = await asyncio.to_thread(content_encoding.decoded, packed, limit)
+    except content_encoding.TooLarge:
         raise too_large from None
     return unpacked.response or b"", unpacked is not packed

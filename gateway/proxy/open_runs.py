@@ -9,7 +9,7 @@ from collections import OrderedDict, deque
 from dataclasses import dataclass, field, replace
 
 from runreel.producers import ids
-from runreel.producers.outbox import Outbox
+from runreel.producers.delivery.outbox import Outbox
 from runreel.schemas.events import RunEnded, RunStarted, Step
 from runreel.settings import Settings
 

@@ -16,7 +16,7 @@ from runreel.gateway.proxy import hangups, incoming, refusals, upstreams
 from runreel.gateway.proxy.exchange import Exchange
 from runreel.gateway.proxy.incoming import Asked, Caller
 from runreel.gateway.proxy.open_runs import OpenRuns
-from runreel.producers import recording
+from runreel.producers.sdk import recording
 from runreel.schemas.events import RunEnded
 from runreel.settings import Settings
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from runreel.gateway.proxy.incoming import HOW_TO_REPLAY
-from runreel.producers.redaction import Redactor
-from runreel.producers.scope import Call
+from runreel.producers.redaction.redactor import Redactor
+from runreel.producers.sdk.scope import Call
 from runreel.replayer import verdicts
-from runreel.replayer.matching import Matcher
+from runreel.replayer.matching.matcher import Matcher
 from runreel.replayer.results import Divergence, passes
 from runreel.schemas.deltas import BrokenDelta
 from runreel.schemas.events import ROOT_LANE, RunEnded

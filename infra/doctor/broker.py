@@ -16,9 +16,9 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 from runreel.errors import RunreelError
 from runreel.infra import lag
 from runreel.infra.doctor.findings import Finding, fault, ok, size, span, warning
-from runreel.producers import kafka
+from runreel.kafka import clients
 from runreel.settings import Settings
-from runreel.sinks import dead_letters
+from runreel.sinks.recovery import dead_letters
 
 _LARGE_LAG = 10_000
 _DAY_MS = 86_400_000
@@ -36,9 +36,9 @@ def examine(settings: Settings, timeout: float) -> Iterator[Finding]:
     if not settings.kafka:
         return
     try:
-        kafka.topics(settings)  # which tells a refused login from a silent broker
-        with kafka.explained(settings):
-            admin = AdminClient(kafka.client_properties(settings))
+        clients.topics(settings)  # which tells a refused login from a silent broker
+        with clients.explained(settings):
+            admin = AdminClient(clients.client_properties(settings))
             cluster = admin.list_topics(timeout=timeout)
     except RunreelError as error:
         advice = "check `kafka` and `kafka_properties`; agents keep their events in the spool"
@@ -46,7 +46,7 @@ def examine(settings: Settings, timeout: float) -> Iterator[Finding]:
         return
     yield ok("kafka", f"{settings.kafka} answers; brokers: {len(cluster.brokers)}")
     yield from of_security(settings)
-    names = [settings.topic(name) for name in kafka.TOPICS]
+    names = [settings.topic(name) for name in clients.TOPICS]
     if missing := [name for name in names if name not in cluster.topics]:
         advice = "start `runreel stream`, which creates them; or check topic_prefix and the ACLs"
         yield fault("topics", f"missing: {', '.join(missing)}", advice)
@@ -60,7 +60,7 @@ def examine(settings: Settings, timeout: float) -> Iterator[Finding]:
         yield from of_topics(topics, settings)
     try:
         yield from map(of_lag, lag.read(settings, timeout))
-        with kafka.explained(settings):
+        with clients.explained(settings):
             dead = sum(map(len, lag.held(admin, settings.topic("dead"), timeout).values()))
     except RunreelError as error:
         yield warning("lag", str(error), "allow this user to describe the groups and topics")
@@ -76,10 +76,10 @@ def of_security(settings: Settings) -> Iterator[Finding]:
     # Once imported, Faust has replaced its module with one that `find_spec` rejects.
     if not settings.kafka_properties or not ("faust" in sys.modules or find_spec("faust")):
         return
-    from runreel.stream import security
+    from runreel.kafka import aiokafka_credentials
 
     try:
-        security.faust_options(settings)
+        aiokafka_credentials.faust_options(settings)
     except RunreelError as error:
         yield warning("kafka", str(error), "the stream job needs other kafka_properties than these")
 

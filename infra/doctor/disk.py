@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runreel.errors import first_line
 from runreel.infra.doctor.findings import Finding, fault, ok, size, span, warning
-from runreel.producers import spool
+from runreel.producers.delivery import spool
 from runreel.settings import MIB, Settings
 
 _LATE_SECONDS = 60

@@ -9,7 +9,7 @@ from importlib import metadata
 from runreel import references
 from runreel.errors import RunreelError
 from runreel.infra.doctor.findings import Finding, fault, ok, warning
-from runreel.producers.scope import REPLAYING
+from runreel.producers.sdk.scope import REPLAYING
 from runreel.settings import Settings
 
 _VARIABLES = (

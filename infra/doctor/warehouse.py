@@ -17,7 +17,7 @@ from runreel.errors import RunreelError, needs_extra
 from runreel.infra.doctor.disk import try_folder
 from runreel.infra.doctor.findings import Finding, fault, ok, size, warning
 from runreel.settings import MIB, Settings
-from runreel.sinks.lake import Lake
+from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.tables import SCHEMAS
 
 _SMALL_BYTES = 4 * MIB

@@ -7,7 +7,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from runreel.producers.importers import (
+from runreel.producers.importers.documents import Document, Fault, read_documents
+from runreel.producers.importers.fields import BadRecord, unwrapped
+from runreel.producers.importers.formats import (
     anthropic,
     atif,
     chat,
@@ -20,12 +22,10 @@ from runreel.producers.importers import (
     swe_agent,
     tau_bench,
 )
-from runreel.producers.importers.documents import Document, Fault, read_documents
-from runreel.producers.importers.fields import BadRecord, unwrapped
 from runreel.producers.importers.gathering import Gathered, Gatherer
 from runreel.producers.importers.transcript import check_length, to_events
-from runreel.schemas import run_files
 from runreel.schemas.messages import Batch
+from runreel.schemas.run_files import run_file
 from runreel.settings import Settings
 
 __all__ = ["Fault", "read", "read_all"]
@@ -56,7 +56,7 @@ def read_all(
         for path in (file for given in paths for file in _files(given)):
             if isinstance(path, Fault):
                 yield path
-            elif path.endswith(run_files.SUFFIX):
+            elif path.endswith(run_file.SUFFIX):
                 yield from _run_file(path, settings)
             else:
                 before = records
@@ -90,7 +90,7 @@ def _files(path: str) -> Iterator[str | Fault]:
 def _run_file(path: str, settings: Settings) -> Iterator[Batch | Fault]:
     try:
         yield from exported.batches(exported.read(Path(path), settings), settings)
-    except run_files.BadRunFile as error:
+    except run_file.BadRunFile as error:
         yield Fault(path, None, str(error))
 
 
@@ -115,8 +115,8 @@ def _record(
 
 
 def _whole(record: Any, settings: Settings) -> list[Batch]:
-    if run_files.recognises(record):
-        file = exported.within_limits(run_files.from_document(record), settings)
+    if run_file.recognises(record):
+        file = exported.within_limits(run_file.from_document(record), settings)
         return exported.batches(file, settings)
     if atif.recognises(record):
         return atif.runs(record, settings)

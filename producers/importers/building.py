@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runreel.producers.importers.fields import BadRecord, text
-from runreel.producers.recording import encode
-from runreel.producers.redaction import Redactor
+from runreel.producers.redaction.redactor import Redactor
+from runreel.producers.sdk.recording import encode
 from runreel.schemas.events import Error, Event, Label, RunEnded, RunStarted, Step, as_text
 from runreel.schemas.messages import Batch
 from runreel.settings import Settings

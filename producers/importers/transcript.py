@@ -10,7 +10,7 @@ from runreel.producers.ids import content_run_id
 from runreel.producers.importers import building
 from runreel.producers.importers.building import Outline, dump
 from runreel.producers.importers.fields import BadRecord, is_unique, parsed
-from runreel.producers.recording import encode
+from runreel.producers.sdk.recording import encode
 from runreel.schemas.deltas import DeltaWriter
 from runreel.schemas.events import Error, Step, Usage, as_text
 from runreel.schemas.messages import Batch

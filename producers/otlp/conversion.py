@@ -1,7 +1,7 @@
 """Spans as events. Each depends on its span alone, so any gateway may take any span, twice.
 
 A span is one Step, whose `request` is its attributes and whose `response` is the rest of it. Each
-resource of a trace is one RunStarted. stream/traces.py derives the run from the set of them.
+resource of a trace is one RunStarted. stream/spans/traces.py derives the run from the set of them.
 """
 
 import json
@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from runreel.producers import credentials
 from runreel.producers.ids import minted_at
 from runreel.producers.otlp import roles
 from runreel.producers.otlp.span import ERROR, Attributes, Span
+from runreel.producers.redaction import credentials
 from runreel.schemas import values
 from runreel.schemas.events import REDACTED, Error, Event, RunStarted, Step, clean
 from runreel.settings import fingerprint

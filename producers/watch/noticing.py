@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from runreel.producers.capture import stand_ins
-from runreel.producers.capture.stand_ins import Function, set_method
-from runreel.producers.scope import Act, active, current, here, replays
+from runreel.producers.patching import stand_ins
+from runreel.producers.patching.stand_ins import Function, set_method
+from runreel.producers.sdk.scope import Act, active, current, here, replays
 
 Describe = Callable[..., Iterable[Act]]
 """Takes the entry point's arguments, and says what the call would do. It may raise."""

@@ -5,9 +5,9 @@ import sys
 from types import FrameType, ModuleType
 from typing import Any
 
-from runreel.producers.scope import Act, current, here
+from runreel.producers.origins.stack import is_project
+from runreel.producers.sdk.scope import Act, current, here
 from runreel.producers.watch.noticing import notice
-from runreel.producers.watch.origins import is_project
 
 _MAPPING = ("os", "collections.abc", "_collections_abc")
 # Libraries read their own variables all the time. These read them for the user.

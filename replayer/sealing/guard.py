@@ -11,12 +11,13 @@ from functools import cache
 from types import FrameType
 from typing import Any
 
-from runreel.producers import code
-from runreel.producers.capture.imports import when_imported
-from runreel.producers.scope import Act, ReplayStopped, Scope, replays
-from runreel.producers.watch import entry_points, files, noticing, paths, sockets
-from runreel.producers.watch.origins import Origin, origin, shown
-from runreel.producers.watch.uncaptured import is_for_a_client
+from runreel.producers.crossings.uncaptured import is_for_a_client
+from runreel.producers.origins import code, paths
+from runreel.producers.origins.stack import Origin, origin, shown
+from runreel.producers.patching import watched_libraries
+from runreel.producers.patching.imports import when_imported
+from runreel.producers.sdk.scope import Act, ReplayStopped, Scope, replays
+from runreel.producers.watch import files, noticing, sockets
 from runreel.replayer.results import Seal
 from runreel.replayer.sealing import kernel, other_threads, temporary
 from runreel.replayer.sealing.allowances import DNS_PORT, Allowances, database_of, flag_for
@@ -25,7 +26,8 @@ from runreel.schemas.crossings import Crossing
 _READS = ("read", "lookup", "database", "variable")
 _MOST = 20
 _TRANSPORTS = tuple(
-    f"runreel.producers.capture.{client}" for client in ("aiohttp", "httpx", "requests", "urllib3")
+    f"runreel.producers.capture.http.{client}"
+    for client in ("aiohttp", "httpx", "requests", "urllib3")
 )
 _stopped_threads: dict[threading.Thread, Crossing] = {}
 """Those outside any run that a guard has raised in, and so may have ended."""
@@ -219,7 +221,7 @@ def _notice_open_files(package: str, undo: ExitStack) -> None:
 
 @cache
 def _install() -> None:
-    entry_points.install()
+    watched_libraries.install()
     files.notice_lookups()
     other_threads.end_waits(_stopped_threads)
     when_imported("logging.handlers", "runreel.replayer.sealing.logs")

@@ -15,11 +15,11 @@ from multiprocessing.connection import Connection
 from types import FrameType
 from typing import Protocol
 
-from runreel.producers import native
-from runreel.producers.scope import Act
-from runreel.producers.watch import paths
+from runreel.producers import native_threads
+from runreel.producers.origins import paths
+from runreel.producers.origins.stack import origin
+from runreel.producers.sdk.scope import Act
 from runreel.producers.watch.noticing import looking
-from runreel.producers.watch.origins import origin
 from runreel.replayer.sealing import holdings, processes, seccomp
 from runreel.replayer.sealing.allowances import Allowances
 from runreel.replayer.sealing.messages import Answer, Gate, Holdings, Question
@@ -47,9 +47,11 @@ class Kernel:
         self._files = holdings.buffered_files()
         self._started_at_import = _threads() - {threading.get_native_id()}
         self._children = set(processes.children(os.getpid()))
-        self._hearing, self._telling = native.Lock(), native.Lock()
+        self._hearing, self._telling = native_threads.Lock(), native_threads.Lock()
         self._live_tools = 0
-        self._main_thread = {os.getpid(): native.thread_id()}  # gevent gives it another ident
+        self._main_thread = {
+            os.getpid(): native_threads.thread_id()
+        }  # gevent gives it another ident
 
     def listen(self) -> None:
         """Answer the supervisor until it hangs up."""
@@ -146,7 +148,7 @@ def seal(channel: Connection, allowances: Allowances, temporary: str, own: Colle
         channel.close()
         return
     in_force = kernel
-    native.start(kernel.listen)
+    native_threads.start(kernel.listen)
 
 
 def _threads() -> frozenset[int]:

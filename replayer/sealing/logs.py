@@ -4,7 +4,7 @@ import functools
 from types import ModuleType
 from typing import Any
 
-from runreel.producers.scope import replays
+from runreel.producers.sdk.scope import replays
 from runreel.replayer.sealing import kernel
 
 

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator
 from types import FrameType
 from typing import Any
 
-from runreel.producers.scope import current
-from runreel.producers.watch.origins import is_ours, origin
+from runreel.producers.origins.stack import is_ours, origin
+from runreel.producers.sdk.scope import current
 
 _SETTLE_SECONDS, _GLANCE_SECONDS, _WAIT_SECONDS = 0.2, 0.001, 2.0
 _SERVERS = ("socketserver", "uvicorn.server")

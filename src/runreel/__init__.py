@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from runreel.errors import RunreelError, UnknownRun, needs_extra
 
 if TYPE_CHECKING:
-    from runreel.producers.links import context
-    from runreel.producers.runs import agent, current_run, run
-    from runreel.producers.scope import Run
-    from runreel.producers.sdk import faults, flush, init, label
-    from runreel.producers.tally import Faults
-    from runreel.producers.tools import tool, value
+    from runreel.producers.delivery.fault_counts import Faults
+    from runreel.producers.sdk.api import faults, flush, init, label
+    from runreel.producers.sdk.links import context
+    from runreel.producers.sdk.runs import agent, current_run, run
+    from runreel.producers.sdk.scope import Run
+    from runreel.producers.sdk.tools import tool, value
     from runreel.replayer.api import fork, replay, replay_cohort, replay_each
     from runreel.replayer.results import Divergence, Result
     from runreel.schemas.crossings import Crossing
@@ -51,12 +51,12 @@ __all__ = [
 ]
 
 _HOMES = {
-    "producers.links": ("context",),
-    "producers.runs": ("agent", "current_run", "run"),
-    "producers.scope": ("Run",),
-    "producers.sdk": ("faults", "flush", "init", "label"),
-    "producers.tally": ("Faults",),
-    "producers.tools": ("tool", "value"),
+    "producers.sdk.links": ("context",),
+    "producers.sdk.runs": ("agent", "current_run", "run"),
+    "producers.sdk.scope": ("Run",),
+    "producers.sdk.api": ("faults", "flush", "init", "label"),
+    "producers.delivery.fault_counts": ("Faults",),
+    "producers.sdk.tools": ("tool", "value"),
     "replayer.api": ("fork", "replay", "replay_cohort", "replay_each"),
     "replayer.results": ("Divergence", "Result"),
     "schemas.crossings": ("Crossing",),

@@ -6,8 +6,8 @@ from itertools import accumulate
 from runreel.schemas.messages import Flag
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.settings import Settings
-from runreel.stream.reading import read_steps
 from runreel.stream.rules.evidence import flag
+from runreel.stream.trajectories.readings import read_steps
 
 
 def step_budget(run: Trajectory, settings: Settings) -> Flag | None:

@@ -5,7 +5,7 @@ from runreel.schemas.messages import Flag
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.settings import Settings
 from runreel.stream.rules.evidence import flag
-from runreel.stream.tool_errors import is_pause
+from runreel.stream.trajectories.tool_errors import is_pause
 
 _INTERRUPTIONS = ("SystemExit", "KeyboardInterrupt", "GreenletExit")
 

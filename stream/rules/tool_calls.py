@@ -8,10 +8,10 @@ import jsonschema_rs
 
 from runreel.schemas.events import REDACTED
 from runreel.schemas.messages import Flag
+from runreel.schemas.providers.calls import parse
 from runreel.schemas.readings import ToolCall
 from runreel.schemas.trajectory import Trajectory
 from runreel.settings import Settings
-from runreel.stream.dialects.calls import parse
 from runreel.stream.rules.evidence import broke_off, model_steps, of_last_reply
 from runreel.stream.rules.models import is_cut_off
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runreel.schemas import chunks, codec
 from runreel.schemas.messages import DeadLetter
-from runreel.sinks.lake import Lake
+from runreel.sinks.iceberg.lake import Lake
 from runreel.stream import derive
 from tests.faults.scripts import script_of
 

@@ -13,9 +13,9 @@ from pathlib import Path
 import psutil
 from confluent_kafka import KafkaException
 
-from runreel.producers import kafka
+from runreel.kafka import clients
+from runreel.producers.delivery.packing import Packer
 from runreel.producers.ids import new_run_id
-from runreel.producers.packing import Packer
 from runreel.schemas import values
 from runreel.schemas.events import Error, Label
 from tests.faults.scripts import script_of
@@ -97,7 +97,9 @@ def wake_stale(world, chance):
 def send(world, topic, messages):
     def sent():
         with suppress(KafkaException):  # the broker has its own troubles
-            kafka.send(kafka.new_producer(world.settings), world.settings.topic(topic), messages)
+            clients.send(
+                clients.new_producer(world.settings), world.settings.topic(topic), messages
+            )
             return True
 
     eventually(sent, True, 300)

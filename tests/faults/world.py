@@ -16,10 +16,10 @@ from confluent_kafka import Consumer, TopicPartition
 
 from runreel import settings
 from runreel.infra.stack import Stack
-from runreel.producers import kafka
+from runreel.kafka import clients
 from runreel.schemas import codec
 from runreel.schemas.messages import Assembled
-from runreel.sinks.lake import Lake
+from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.writer import Writer
 from tests.kit.commands import eventually, runreel_process
 
@@ -102,7 +102,7 @@ class World:
 
     def consumer(self, group):
         properties = {"group.id": self.settings.topic(group), "enable.auto.commit": False}
-        return Consumer(kafka.client_properties(self.settings, properties))
+        return Consumer(clients.client_properties(self.settings, properties))
 
     def drain(self, seconds):
         """Stop the load, and wait until all that reached a spool or a topic is in the tables."""
@@ -122,7 +122,7 @@ class World:
             lambda: [max(p.offset, 0) for p in consumer.committed(partitions, 60)], ends, seconds
         )
         consumer.close()
-        ends, producer = self.offsets("runs"), kafka.new_producer(self.settings)
+        ends, producer = self.offsets("runs"), clients.new_producer(self.settings)
         writer = Writer(Lake(self.settings))
 
         turns = itertools.count(1)

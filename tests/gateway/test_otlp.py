@@ -19,7 +19,7 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from runreel.gateway import durable
-from runreel.producers import kafka
+from runreel.kafka import clients
 from runreel.settings import MIB
 from tests.kit.commands import cli, eventually, sql, unused_address
 from tests.kit.gateway import Gateway
@@ -206,7 +206,7 @@ def test_a_full_spool_asks_for_a_retry_which_works_once_it_is_read():
 
 def test_spans_that_kafka_did_not_take_are_not_acknowledged(monkeypatch):
     monkeypatch.setattr(
-        kafka, "ensure_topics", lambda _: None
+        clients, "ensure_topics", lambda _: None
     )  # as if it went down after the start
     monkeypatch.setattr(durable, "_KAFKA_WAIT_MS", 200)
     with Gateway(kafka=unused_address()) as gateway:

@@ -17,7 +17,7 @@ from runreel.errors import RunreelError
 from runreel.gateway import proxy
 from runreel.gateway.proxy.open_runs import OpenRuns
 from runreel.locks import locked
-from runreel.producers import credentials
+from runreel.producers.redaction import credentials
 from runreel.schemas import codec
 from tests.kit.commands import eventually, spawn, sql, unused_address
 from tests.kit.gateway import Gateway

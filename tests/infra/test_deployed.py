@@ -16,14 +16,13 @@ from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth
 import runreel
 from runreel import settings
 from runreel.errors import RunreelError
-from runreel.producers import kafka
-from runreel.sinks.lake import Lake
+from runreel.kafka import aiokafka_credentials, clients
+from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.writer import Writer
-from runreel.stream import security
-from tests.kit import postgres, rest_catalog, secured
 from tests.kit.commands import cli, eventually, sql
 from tests.kit.pipeline import Pipeline
-from tests.kit.spark import spark_sql
+from tests.kit.servers import postgres, rest_catalog, secured
+from tests.kit.servers.spark import spark_sql
 
 pytestmark = pytest.mark.servers
 COUNTS = """
@@ -263,7 +262,7 @@ def lets_in(given):
     """Whether librdkafka gets in with these settings, and whether Faust's client does."""
 
     async def connect():
-        credentials = security.faust_options(given).get("broker_credentials")
+        credentials = aiokafka_credentials.faust_options(given).get("broker_credentials")
         client = AIOKafkaProducer(
             bootstrap_servers=given.kafka, **credentials_to_aiokafka_auth(credentials)
         )
@@ -279,7 +278,7 @@ def lets_in(given):
             return False
         return True
 
-    return works(lambda: kafka.topics(given)), works(lambda: asyncio.run(connect()))
+    return works(lambda: clients.topics(given)), works(lambda: asyncio.run(connect()))
 
 
 def test_both_clients_get_in_or_are_kept_out_by_the_same_settings(broker):

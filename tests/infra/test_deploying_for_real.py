@@ -16,10 +16,11 @@ from runreel import settings
 from runreel.infra import conda, s3, stack
 from runreel.locks import locked
 from runreel.schemas.events import Error
-from tests.kit import deployment, postgres
+from tests.kit import deployment
 from tests.kit.commands import eventually, spawn, unused_address
 from tests.kit.deployment import INFRA, ROOT
 from tests.kit.runs import whole
+from tests.kit.servers import postgres
 
 pytestmark = pytest.mark.long
 UV = os.environ.get("UV") or "uv"

@@ -16,8 +16,9 @@ import runreel
 from runreel import settings
 from runreel.infra import lag
 from runreel.infra.doctor import broker, disk, setup, warehouse
-from runreel.producers import kafka, spool
-from runreel.sinks.lake import Lake
+from runreel.kafka import clients
+from runreel.producers.delivery import spool
+from runreel.sinks.iceberg.lake import Lake
 from tests.kit.commands import cli, eventually, runreel_process, script, spawn, sql, unused_address
 from tests.kit.runs import record
 
@@ -200,16 +201,16 @@ def test_missing_and_ill_made_topics_are_faults(pipeline, monkeypatch):
     monkeypatch.setenv("RUNREEL_TOPIC_PREFIX", f"{pipeline.settings.topic_prefix}-own")
     own = settings.load()
     assert ("topics", "fault") in levels(doctor()[1])
-    assert own.topic("events") not in kafka.topics(own)
+    assert own.topic("events") not in clients.topics(own)
     assert cli("status").status == 0
 
     config = {"max.message.bytes": "50000", "retention.ms": "60000", "cleanup.policy": "compact"}
-    admin = AdminClient(kafka.client_properties(own))
+    admin = AdminClient(clients.client_properties(own))
     admin.create_topics([NewTopic(own.topic("events"), 1, config=config)])[
         own.topic("events")
     ].result()
-    kafka.ensure_topics(own)
-    eventually(lambda: set(map(own.topic, kafka.TOPICS)) <= kafka.topics(own), True)
+    clients.ensure_topics(own)
+    eventually(lambda: set(map(own.topic, clients.TOPICS)) <= clients.topics(own), True)
     advice = [r["advice"] for r in doctor()[1] if (r["check"], r["level"]) == ("topics", "fault")]
     wanted = ("max.message.bytes", "cleanup.policy", "LogAppendTime", "retention.ms")
     assert [word in each for word, each in zip(wanted, advice, strict=True)] == [True] * 4
@@ -226,7 +227,7 @@ def test_lag_workers_and_dead_letters_are_read_from_kafka(pipeline):
 
     [partition] = [number for number, count in lag.read(ours)[0].by_partition.items() if count]
     group = {"group.id": ours.topic("stream"), "enable.auto.commit": False}
-    member = Consumer(kafka.client_properties(ours, group | {"auto.offset.reset": "earliest"}))
+    member = Consumer(clients.client_properties(ours, group | {"auto.offset.reset": "earliest"}))
     member.subscribe([events])
     assert member.poll(60).offset() == 0
     member.commit(offsets=[TopicPartition(events, partition, 3)], asynchronous=False)
@@ -234,7 +235,7 @@ def test_lag_workers_and_dead_letters_are_read_from_kafka(pipeline):
     assert (shown["stream_lag"], shown["sink_lag"]) == (7, 0)
     assert broker.of_lag(lag.read(ours)[0]).level == "ok"
 
-    admin = AdminClient(kafka.client_properties(ours))
+    admin = AdminClient(clients.client_properties(ours))
     for deletion in admin.delete_records([TopicPartition(events, partition, 8)]).values():
         deletion.result()
     found = lag.read(ours)[0]
@@ -262,7 +263,7 @@ def test_asking_for_the_lag_with_too_little_time_does_not_end_the_process(pipeli
         import contextlib, runreel
         from runreel import settings
         from runreel.infra import lag
-        from runreel.producers import kafka
+        from runreel.kafka import clients as kafka
 
         kafka.ensure_topics(ours := settings.load())
         for microseconds in range(1000, 30_000, 500):

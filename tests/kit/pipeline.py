@@ -8,8 +8,8 @@ from pathlib import Path
 from confluent_kafka import Consumer, TopicPartition
 
 from runreel import settings
-from runreel.producers import kafka
-from runreel.producers.packing import Packer
+from runreel.kafka import clients
+from runreel.producers.delivery.packing import Packer
 from tests.kit.commands import eventually
 
 
@@ -29,8 +29,8 @@ class Pipeline:
             monkeypatch.setenv(variable, value)
         self.settings = settings.load()
         self.jobs = []
-        kafka.ensure_topics(self.settings)
-        self._producer = kafka.new_producer(self.settings)
+        clients.ensure_topics(self.settings)
+        self._producer = clients.new_producer(self.settings)
 
     def __enter__(self):
         return self
@@ -65,7 +65,7 @@ class Pipeline:
         self.send_raw("events", [message for messages in packed for message in messages])
 
     def send_raw(self, topic, messages):
-        kafka.send(self._producer, self.settings.topic(topic), messages)
+        clients.send(self._producer, self.settings.topic(topic), messages)
 
     def read(self, topic):
         """Every message that the topic holds now."""
@@ -91,4 +91,4 @@ class Pipeline:
 
     def _consumer(self, group):
         properties = {"group.id": self.settings.topic(group), "enable.auto.commit": False}
-        return Consumer(kafka.client_properties(self.settings, properties))
+        return Consumer(clients.client_properties(self.settings, properties))

@@ -22,12 +22,12 @@ from runreel.errors import RunreelError
 from runreel.producers import importers
 from runreel.replayer import exported
 from runreel.replayer.runner import replay_run
-from runreel.schemas import run_bodies, run_files
 from runreel.schemas.deltas import DeltaWriter
 from runreel.schemas.events import Delta, Error, Http, Label, Silence, Usage
 from runreel.schemas.messages import Assembled, Batch, Flag
-from runreel.schemas.run_files import BadRunFile, RunFile
-from runreel.schemas.run_layout import laid_out
+from runreel.schemas.run_files import bodies, run_file
+from runreel.schemas.run_files.layout import laid_out
+from runreel.schemas.run_files.run_file import BadRunFile, RunFile
 from runreel.warehouse import loading
 from tests.kit.commands import cli, script, spawn, sql
 from tests.kit.model_server import streamed
@@ -67,7 +67,7 @@ FULL = Assembled(
     [Flag("loop", "failure", "again", 2)],
     0.25,
 )
-TEXT = run_files.encode(RunFile(FULL)).decode()
+TEXT = run_file.encode(RunFile(FULL)).decode()
 
 
 def store(*batches):
@@ -88,13 +88,13 @@ def resealed(change):
     """The sample file, changed by someone who also computes the checksum again."""
     document = json.loads(TEXT)
     change(document)
-    return json.dumps(document | {"checksum": run_files.checksum(document)})
+    return json.dumps(document | {"checksum": run_file.checksum(document)})
 
 
 @hypothesis_settings(max_examples=200)
 @given(st.lists(SPELLED | st.binary(max_size=6), max_size=3).map(b"".join))
 def test_any_body_comes_back_byte_for_byte(data):
-    assert run_bodies.restored(json.loads(laid_out(run_bodies.written(data)).decode())) == data
+    assert bodies.restored(json.loads(laid_out(bodies.written(data)).decode())) == data
 
 
 @pytest.mark.parametrize(
@@ -113,13 +113,13 @@ def test_any_body_comes_back_byte_for_byte(data):
     ],
 )
 def test_a_body_is_json_where_that_is_exact_then_text_then_base64(data, body):
-    assert run_bodies.written(data) == body
+    assert bodies.written(data) == body
 
 
 def test_every_field_survives_and_no_control_character_is_in_the_file():
     silent = Assembled("inner", [started(), Silence(at_us=5)], [])
     file = RunFile(FULL, [silent])
-    assert run_files.decode(run_files.encode(file)) == file
+    assert run_file.decode(run_file.encode(file)) == file
     assert TEXT.replace("\n", "").isprintable() and "café" in TEXT
 
 
@@ -133,7 +133,7 @@ def test_every_field_survives_and_no_control_character_is_in_the_file():
     ids=["windows", "powershell", "formatter"],
 )
 def test_saving_a_file_in_another_way_does_not_damage_it(data):
-    assert run_files.decode(data).run == FULL
+    assert run_file.decode(data).run == FULL
 
 
 DAMAGE = {
@@ -184,7 +184,7 @@ def test_any_wrong_value_anywhere_is_refused_or_read_and_never_a_crash():
         original = holder[key]
         for holder[key] in (None, True, -1, 10**400, float("nan"), "\ud800", [[]], {"json": {}}):
             try:
-                run_files.from_document(document | {"checksum": run_files.checksum(document)})
+                run_file.from_document(document | {"checksum": run_file.checksum(document)})
             except BadRunFile:
                 refused += 1
         holder[key] = original
@@ -193,7 +193,7 @@ def test_any_wrong_value_anywhere_is_refused_or_read_and_never_a_crash():
 
 def test_any_id_makes_a_safe_and_distinct_file_name():
     ids = ["a", "A", "../a", "..", "a\\b:c*", "con", "con.txt", "-rf", "%41", "é" * 200, "é" * 199]
-    names = [run_files.file_name(run_id) for run_id in ids]
+    names = [run_file.file_name(run_id) for run_id in ids]
     assert names[0] == "a.run.json" and len({name.lower() for name in names}) == len(ids)
     for name in names:
         stem = name.removesuffix(".run.json")
@@ -303,7 +303,7 @@ def test_import_knows_a_run_file_by_its_content_and_goes_on_past_a_bad_one():
     Path("runs").mkdir()
     Path("runs/a.run.json").write_text(TEXT[:300])
     silent = Assembled("silent", [started(), step(1), Silence(at_us=1_800_000_000_000_000)], [])
-    Path("runs/b.run.json").write_bytes(run_files.encode(RunFile(silent)))
+    Path("runs/b.run.json").write_bytes(run_file.encode(RunFile(silent)))
     Path("renamed.txt").write_text(TEXT)
     done = cli("import", "runs", "renamed.txt")
     assert (done.status, "a.run.json: it is cut short" in done.err) == (2, True)
@@ -319,7 +319,7 @@ def test_import_redacts_inside_deltas_and_keeps_them_readable(monkeypatch):
     ]
     assert steps[1].delta
     run = Assembled("r", [started(), *steps, ended(2)], [])
-    Path("r.run.json").write_bytes(run_files.encode(RunFile(run)))
+    Path("r.run.json").write_bytes(run_file.encode(RunFile(run)))
     assert list(importers.read("r.run.json", settings.load())) == [Batch("r", run.events)]
 
     monkeypatch.setenv("RUNREEL_REDACT", r"\w+@example\.com")
@@ -377,7 +377,7 @@ def project():
 
 def add_run(name, events, flags=()):
     file = RunFile(Assembled(name, events, flags))
-    Path(f"tests/runs/{name}.run.json").write_bytes(run_files.encode(file))
+    Path(f"tests/runs/{name}.run.json").write_bytes(run_file.encode(file))
 
 
 def run_pytest(*arguments, cwd="."):

@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 import runreel
-from runreel.replayer import meaning
+from runreel.replayer.matching import meaning
 from tests.kit.runs import record
 
 

@@ -14,11 +14,13 @@ from pathlib import Path
 import pytest
 
 from runreel import settings
-from runreel.producers import importers, spool
-from runreel.schemas import chunks, codec, deltas, framing, run_bodies, run_files, values
+from runreel.producers import importers
+from runreel.producers.delivery import spool
+from runreel.schemas import chunks, codec, deltas, framing, values
 from runreel.schemas.events import Delta, Error, Http
 from runreel.schemas.messages import Assembled, Batch
-from runreel.stream import signatures, tracebacks
+from runreel.schemas.run_files import bodies, run_file
+from runreel.stream.trajectories import signatures, tracebacks
 from tests.kit.fuzzing import INTEGERS, Unbounded, bounded, damaged, fuzz, mutated, reshaped
 from tests.kit.runs import reply, whole
 from tests.matrix import providers
@@ -125,7 +127,7 @@ def test_the_frames_of_any_stream_add_up_to_it(speak, rounds):
 
 def test_any_body_comes_back_from_a_run_file(rounds):
     def parse(data):
-        assert run_bodies.restored(json.loads(json.dumps(run_bodies.written(data)))) == data
+        assert bodies.restored(json.loads(json.dumps(bodies.written(data)))) == data
 
     fuzz(parse, [reply(1).response, b"".join(providers.chat([], True).body)], rounds)
 
@@ -152,20 +154,20 @@ def test_a_damaged_spool_file_gives_only_records_that_were_written(rounds):
     assert {5, 6} <= set(kept)
 
 
-RUN_FILE = run_files.encode(run_files.RunFile(Assembled("r", [*EVENTS, reply(2)], [FLAG], 0.5)))
+RUN_FILE = run_file.encode(run_file.RunFile(Assembled("r", [*EVENTS, reply(2)], [FLAG], 0.5)))
 
 
 def with_checksum(data, chance):
     """Or the checksum would refuse everything that the reader lets by."""
     document = reshaped(json.loads(data), chance)
     if isinstance(document, dict):
-        document = document | {"checksum": run_files.checksum(document)}
+        document = document | {"checksum": run_file.checksum(document)}
     return json.dumps(document).encode()
 
 
 @pytest.mark.parametrize("mutate", [damaged, with_checksum])
 def test_a_damaged_run_file_is_refused_as_one(mutate, rounds):
-    assert fuzz(run_files.decode, [RUN_FILE], rounds, run_files.BadRunFile, mutate)["refused"]
+    assert fuzz(run_file.decode, [RUN_FILE], rounds, run_file.BadRunFile, mutate)["refused"]
 
 
 def test_any_traceback_has_a_reading_and_any_message_a_mask(rounds):

@@ -6,13 +6,14 @@ from hypothesis import strategies as st
 
 import runreel
 from runreel.schemas.messages import Assembled
-from runreel.sinks import abridging, datafiles, rows
-from runreel.sinks.files import Files
-from runreel.sinks.rewriting import rewrite
+from runreel.sinks import abridging, rows
+from runreel.sinks.iceberg import datafiles
+from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg.rewriting import rewrite
 from runreel.stream import derive
 from tests.kit.commands import sql
 from tests.kit.runs import ended, reply, started, step
-from tests.sinks.test_maintenance import DAY, IDS, label, later, live, maintain  # noqa: F401
+from tests.sinks.maintenance.test_maintenance import DAY, IDS, label, later, live, maintain  # noqa: F401
 from tests.sinks.test_writer import new_writer
 
 LONG = 'the "pässenger" list\n' * 8000

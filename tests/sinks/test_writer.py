@@ -6,7 +6,7 @@ from runreel import settings
 from runreel.schemas.events import Label
 from runreel.schemas.messages import Assembled
 from runreel.sinks import tables
-from runreel.sinks.lake import Lake
+from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.writer import StaleWriter, Writer
 from tests.kit.commands import sql
 from tests.kit.runs import whole

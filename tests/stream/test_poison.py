@@ -12,8 +12,10 @@ from runreel.schemas.events import Delta, Error, Heartbeat, Http, Label, Usage
 from runreel.schemas.messages import Assembled, Batch, Chunk, DeadLetter
 from runreel.settings import MIB, Settings
 from runreel.sinks import merge, tables
-from runreel.stream import derive, features, reading, rules
+from runreel.stream import derive, rules
+from runreel.stream.detector import features
 from runreel.stream.partition import Partition
+from runreel.stream.trajectories import readings
 from tests.faults.simulated import Tables
 from tests.kit.fuzzing import FLOATS, INTEGERS, TEXTS, bounded, fuzz, mutated
 from tests.kit.runs import ended, started, step, whole
@@ -168,7 +170,7 @@ def test_five_events_of_which_the_third_raises_once_are_all_stored(monkeypatch):
 
 
 def test_a_run_that_always_raises_is_stored_unjudged_with_every_event(monkeypatch):
-    raising(monkeypatch, reading, "_read", 10**9)
+    raising(monkeypatch, readings, "_read", 10**9)
     log, stored = Log(), Tables()
     log.add("r", started(), step(1))
     log.wait(3)

@@ -10,8 +10,9 @@ from genai_prices.data_snapshot import get_snapshot
 
 from runreel.schemas.deltas import DeltaWriter
 from runreel.schemas.events import Http, Usage
+from runreel.schemas.providers import prices
 from runreel.schemas.trajectory import Requests
-from runreel.stream import derive, prices
+from runreel.stream import derive
 from tests.kit.runs import reply, step
 
 

@@ -8,11 +8,11 @@ import pytest
 from runreel import settings
 from runreel.schemas.events import RunEnded
 from runreel.stream import derive
-from runreel.stream.reading import read_steps
+from runreel.stream.trajectories.readings import read_steps
 from runreel.viewer import comparing, document, filters, images, stored
 from runreel.viewer.drawing import Drawing
 from runreel.viewer.site import Site
-from runreel.warehouse.confined import Confined
+from runreel.warehouse.sql.confined import Confined
 from tests.kit.commands import cli, eventually, spawn
 from tests.kit.runs import ended, reply, started, step
 from tests.viewer.scenes import PIXEL, order, store

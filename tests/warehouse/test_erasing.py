@@ -7,16 +7,17 @@ import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
 from runreel import settings
-from runreel.producers.packing import Packer
-from runreel.producers.spool import SpoolWriter
+from runreel.producers.delivery.packing import Packer
+from runreel.producers.delivery.spool import SpoolWriter
 from runreel.schemas.events import Label
 from runreel.schemas.messages import Assembled
-from runreel.sinks import commits, maintenance
+from runreel.sinks.iceberg import commits
+from runreel.sinks.maintenance import one_pass
 from runreel.warehouse import erasing
 from runreel.warehouse.reader import Warehouse
 from tests.kit.commands import cli, sql
 from tests.kit.runs import ended, started, step
-from tests.sinks.test_maintenance import IDS, filled
+from tests.sinks.maintenance.test_maintenance import IDS, filled
 from tests.sinks.test_writer import around_next_commit, new_writer, runs
 
 MARKER = "zz-secret"
@@ -60,7 +61,7 @@ def test_nothing_of_an_erased_run_is_left_in_any_file_and_redelivery_brings_noth
     writer.append("replays", [{"run_id": SECRET, "output": MARKER}, {"run_id": IDS[0]}])
     steps = writer.lake.table("steps")  # another engine keeps bounds of every column
     steps.overwrite(steps.scan().to_arrow())
-    maintenance.maintain(writer.lake)
+    one_pass.maintain(writer.lake)
     spool = SpoolWriter(settings.load())  # its process lives on, so the segment stays
     spool.append(Packer(SECRET, settings.load()).pack(secret()[0].events))
     assert {path.suffix for path in leaks(home)} == {".parquet", ".avro", ".spool"}
@@ -109,7 +110,7 @@ def test_a_compaction_that_began_before_an_erase_brings_nothing_back(home, monke
         original(table, files, edit, *more, **named)
 
     monkeypatch.setattr(commits, "commit", racing)
-    maintenance.maintain(writer.lake)
+    one_pass.maintain(writer.lake)
     assert (leaks(home), stored()) == ([], IDS[:3])
 
 

@@ -3,14 +3,15 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
-from benchmarks import counting
+from benchmarks.tables import counting
 from runreel import settings
 from runreel.errors import RunreelError
-from runreel.sinks import footers, objects, tables
-from runreel.sinks.files import Files
-from runreel.sinks.lake import Lake
-from runreel.warehouse import duck
+from runreel.sinks import tables
+from runreel.sinks.iceberg import file_io, footers
+from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg.lake import Lake
 from runreel.warehouse.reader import Warehouse
+from runreel.warehouse.sql import connection
 from tests.sinks.test_writer import new_writer, runs
 
 TRACES = [f"{n * 2654435761 % 2**32:08x}" for n in range(60)]
@@ -41,16 +42,16 @@ def test_an_error_in_the_middle_of_a_result_is_explained():
 
 
 def test_and_so_is_one_that_duckdb_reports_as_an_interruption():
-    database, sql = duck.connect({}, {}), "select error(?) from range(9)"
-    with pytest.raises(Exception, match="late"), duck.true_cause(database, sql, ["late"]):
+    database, sql = connection.connect({}, {}), "select error(?) from range(9)"
+    with pytest.raises(Exception, match="late"), connection.true_cause(database, sql, ["late"]):
         raise OSError("INTERRUPT Error: Interrupted!")
 
 
 def test_a_random_id_is_sought_in_its_own_shard_and_read_from_one_file(monkeypatch):
-    writer, paths, read = new_writer(), [], objects.read_range
+    writer, paths, read = new_writer(), [], file_io.read_range
     writer.commit(runs(*TRACES[::2]))
     writer.commit(runs(*TRACES[1::2]))
-    monkeypatch.setattr(objects, "read_range", lambda *a: paths.append(a[1]) or read(*a))
+    monkeypatch.setattr(file_io, "read_range", lambda *a: paths.append(a[1]) or read(*a))
     reader = Warehouse(settings.load())
     reader.trajectory(TRACES[7])
     assert all(f"shard={tables.shard(TRACES[7])}/" in path for path in paths)

@@ -9,10 +9,10 @@ from runreel.producers.importers.messages import declared_tools
 from runreel.schemas import values
 from runreel.schemas.deltas import BrokenDelta
 from runreel.schemas.events import Error, Usage
+from runreel.schemas.providers.calls import parse
 from runreel.schemas.readings import ChatMessage, ToolCall
 from runreel.schemas.trajectory import RecordedStep, Trajectory
-from runreel.stream.dialects.calls import parse
-from runreel.stream.reading import read_steps, total
+from runreel.stream.trajectories.readings import read_steps, total
 
 VERSION = "ATIF-v1.7"
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)

@@ -13,10 +13,10 @@ from runreel.producers.importers.messages import (
     tool_call,
 )
 from runreel.schemas.events import Step
+from runreel.schemas.providers import dialect_of
 from runreel.schemas.trajectory import RecordedStep, Requests, Trajectory
-from runreel.stream.dialects import dialect_of
-from runreel.stream.prompts import UNREADABLE, Conversation, Prompt
-from runreel.stream.span_steps import SpanStep
+from runreel.stream.spans.steps import SpanStep
+from runreel.stream.trajectories.prompts import UNREADABLE, Conversation, Prompt
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""The speed and the memory of the stream job and the sink."""

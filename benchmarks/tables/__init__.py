@@ -1,0 +1,1 @@
+"""The size of the tables, and how fast they are read."""

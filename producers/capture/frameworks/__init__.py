@@ -1,0 +1,1 @@
+"""Makes tool steps of frameworks' tools, one file a framework."""

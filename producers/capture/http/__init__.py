@@ -1,0 +1,1 @@
+"""Captures HTTP clients, one file a client."""

@@ -1,0 +1,1 @@
+"""Follows a run into its threads, tasks and greenlets, and records who won each race."""

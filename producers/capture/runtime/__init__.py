@@ -1,0 +1,1 @@
+"""Captures what Python itself tells a run: the clock, randomness and ids."""

@@ -1,0 +1,1 @@
+"""Keeps account of what a run did that its recording does not hold."""

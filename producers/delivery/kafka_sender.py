@@ -1,0 +1,147 @@
+"""Moves messages from the spool to Kafka."""
+
+import logging
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from runreel.producers import native_threads
+from runreel.producers.delivery import spool
+from runreel.producers.delivery.backlog import Backlog
+from runreel.producers.delivery.fault_counts import Tally
+from runreel.settings import MIB, Settings
+
+if TYPE_CHECKING:
+    from confluent_kafka import Producer
+
+log = logging.getLogger("runreel")
+_ADOPT_SECONDS = 10.0  # how often an idle process looks for the segments of dead ones
+_RETRY_SECONDS = 1.0
+_PORTION_BYTES = 4 * MIB
+
+
+class Courier:
+    """Delivers finished segments, whoever wrote them, and the one that this process is writing."""
+
+    def __init__(self, settings: Settings, own: str | None = None) -> None:
+        """`own` is the name of this process's spool writer."""
+        self._settings, self._own = settings, own
+        self.producer: Producer | None = None
+        self.segment: spool.Segment | None = None
+
+    def connect(self) -> "Producer":
+        from runreel.kafka import clients
+
+        if self.producer is None:
+            self.producer = clients.new_producer(self._settings)
+        return self.producer
+
+    def deliver(self) -> int:
+        """Returns the number of messages, once the broker has them. Blocks; may raise."""
+        count = 0
+        for path in spool.segment_paths(spool.folder_of(self._settings)):
+            self.segment = spool.open_segment(path)
+            if self.segment:
+                with closing(self.segment) as segment:
+                    # Our own even if another courier has it: a flush vouches for its delivery.
+                    if segment.finished or path.stem.rpartition("-")[2] == self._own:
+                        count += self._deliver(segment)
+        return count
+
+    def send(self, messages: list[tuple[bytes, bytes]]) -> None:
+        from runreel.kafka import clients
+
+        with clients.explained(self._settings):
+            try:
+                clients.send(self.connect(), self._settings.topic("events"), messages)
+            except Exception:
+                self.producer = None  # an idempotent producer does not recover from every error
+                raise
+
+    def _deliver(self, segment: spool.Segment) -> int:
+        messages: list[tuple[bytes, bytes]] = []
+        count, position = 0, segment.position
+        for item in segment.read():
+            position = item.end
+            if isinstance(item, spool.Damage):
+                _set_aside(segment, item)
+            else:
+                messages.append((item.key, item.value))
+            if messages and position - segment.position >= _PORTION_BYTES:
+                self.send(messages)
+                _note(segment, position)
+                count, messages = count + len(messages), []
+        if messages:
+            self.send(messages)
+        _note(segment, position)
+        return count + len(messages)
+
+
+def _set_aside(segment: spool.Segment, damage: spool.Damage) -> None:
+    """A full disk must not stop delivery, which is what makes room on it."""
+    try:
+        kept = segment.set_aside(damage.data, damage.start)
+    except OSError as error:
+        log.warning("runreel: a spool record was torn, and its bytes cannot be kept: %s", error)
+    else:
+        log.warning("runreel: a spool record was torn; its bytes are kept in %s", kept)
+
+
+def _note(segment: spool.Segment, position: int) -> None:
+    try:
+        segment.delivered(position)
+    except OSError:  # a full copy-on-write disk; at worst the messages are sent again
+        segment.position = position
+
+
+class Delivery:
+    """Runs a Courier behind the agent, trying again for as long as the process lives."""
+
+    def __init__(self, settings: Settings, own: str, backlog: Backlog, tally: Tally) -> None:
+        self._backlog, self._tally = backlog, tally
+        self.courier = Courier(settings, own)
+        self._asked = native_threads.Bell()
+        self._waiting: set[native_threads.Bell] = set()
+        self._stopped = False
+        native_threads.start(self._work)
+
+    def wake(self) -> None:
+        self._asked.ring()
+
+    def wait(self, seconds: float) -> bool:
+        """Whether all that was spooled before the call reached the broker in time."""
+        self._waiting.add(delivered := native_threads.Bell())
+        try:
+            self.wake()
+            return delivered.wait(seconds)
+        finally:
+            self._waiting.discard(delivered)
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.wake()
+
+    def _work(self) -> None:
+        while not self._stopped:
+            waiting = self._waiting.copy()
+            try:
+                self._deliver()
+            except Exception as error:
+                self._tally.add(f"{error}; events wait in the spool")
+                native_threads.sleep(_RETRY_SECONDS)
+                continue
+            for delivered in waiting:
+                delivered.ring()
+            self._asked.wait(_ADOPT_SECONDS)
+
+    def _deliver(self) -> None:
+        # Listed first: a parcel that leaves the backlog before this is in the spool by then.
+        held = self._backlog.parcels()
+        self.courier.deliver()
+        while held:
+            portion, size = [], 0
+            while held and size < _PORTION_BYTES:
+                portion.append(held.pop(0))
+                size += portion[-1].size
+            self.courier.send([message for parcel in portion for message in parcel.messages])
+            for parcel in portion:
+                self._backlog.release(parcel)

@@ -1,0 +1,1 @@
+"""The formats of files that can be imported, one file a format."""

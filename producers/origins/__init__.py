@@ -1,0 +1,1 @@
+"""Tells which code is running, whose it is, and which of its lines made a call."""

@@ -1,0 +1,1 @@
+"""Puts a patch on a library when the program imports it."""

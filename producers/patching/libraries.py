@@ -1,0 +1,86 @@
+"""Says which module captures which library. Outside a run each patch passes straight through."""
+
+import threading
+
+from runreel.producers.patching.imports import failed, when_imported
+from runreel.producers.sdk.scope import follow_greenlets
+
+# Library module -> our module that patches it. Neither is imported before the program needs it.
+_LANES = {
+    "threading": "lanes.threads",
+    "concurrent.futures.thread": "lanes.pools",
+    "multiprocessing.pool": "lanes.pools",
+    "asyncio": "lanes.tasks",
+    "uvloop": "lanes.tasks",
+    "anyio._backends._asyncio": "lanes.anyio",
+    "greenlet": "lanes.greenlets",
+    "gevent": "lanes.greenlets",
+    "gevent.threadpool": "lanes.greenlets",
+}
+_CALLS = {
+    "aiohttp": "http.aiohttp",
+    "httpx": "http.httpx",
+    "httpx2": "http.httpx",
+    "requests.sessions": "http.requests",
+    "urllib3": "http.urllib3",
+    "agents.tool": "frameworks.openai_agents",
+    "langchain_core.tools.base": "frameworks.langchain",
+    "mcp.client.session": "frameworks.mcp",
+    "mcp.client.stdio": "frameworks.mcp",
+    "mcp.client.streamable_http": "frameworks.mcp",
+    "pydantic_ai.toolsets.function": "frameworks.pydantic_ai",
+    "pyfakefs.fake_filesystem_unittest": "runtime.fake_files",
+}
+_CHANCE = {
+    "time": "runtime.clock",
+    "freezegun.api": "runtime.fake_clocks",
+    "time_machine": "runtime.fake_clocks",
+    "random": "runtime.randomness",
+    "uuid": "runtime.uuids",
+    "fastuuid": "runtime.uuids",
+    "pydantic_ai._uuid": "runtime.uuids",
+    "uuid_utils": "runtime.uuids",
+    "uuid_utils.compat": "runtime.uuids",
+    "asyncio": "lanes.task_races",
+    "concurrent.futures": "lanes.thread_races",
+}
+_installed: set[str] = set()
+_installing = threading.RLock()
+
+
+def install(chance: bool = True) -> None:
+    """Capture calls and frameworks' tools, and with `chance` the clock, randomness and races."""
+    follow_lanes()
+    _install("calls")
+    if chance:
+        _install("chance")
+
+
+def captures_calls() -> bool:
+    return "calls" in _installed
+
+
+def unguarded_tools() -> str | None:
+    """Why a loaded framework's tools would execute in a replay, if they would."""
+    frameworks = ("langchain", "mcp", "openai_agents", "pydantic_ai")
+    return next((failed[name] for name in frameworks if name in failed), None)
+
+
+def follow_lanes() -> None:
+    """Carry a run into the threads, tasks and greenlets that it starts."""
+    _install("lanes")
+    follow_greenlets()
+
+
+def _install(group: str) -> None:
+    if group in _installed:
+        return
+    with _installing:
+        if group not in _installed:
+            _patch(group)
+            _installed.add(group)
+
+
+def _patch(group: str) -> None:
+    for library, patcher in {"lanes": _LANES, "calls": _CALLS, "chance": _CHANCE}[group].items():
+        when_imported(library, f"runreel.producers.capture.{patcher}")

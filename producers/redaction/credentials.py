@@ -1,0 +1,85 @@
+"""Knows the services that issue credentials, and the credentials that this process holds."""
+
+import os
+import re
+from functools import lru_cache
+
+from runreel.producers.redaction import credential_text
+from runreel.producers.redaction.credential_fields import is_secret as is_secret
+from runreel.producers.redaction.credential_fields import is_secret_parameter
+from runreel.schemas.events import REDACTED
+
+_SECRET_VARIABLE = r"(API_?KEY|SECRET_(ACCESS_)?KEY|_TOKEN|_SECRET|PASSWORD)$"
+_UNRECORDED = (
+    r"169\.254\.(169\.254|170\.2|170\.23)|fd00:ec2::.*|metadata\.google\.internal"
+    r"|(oauth2|sts|iamcredentials)\.googleapis\.com|login\.microsoftonline\.com"
+    r"|(sts|oidc|portal\.sso)(\.[\w-]+)?\.amazonaws\.com"
+)
+_ISSUERS = (
+    r"([\w-]+\.)?(sts|oidc|portal\.sso|eks-auth|cognito-identity|rolesanywhere|signin)(-fips)?"
+    r"(\.[\w-]+)?(\.vpce)?\.(amazonaws\.(com|com\.cn|eu)|api\.aws"
+    r"|api\.amazonwebservices\.(com\.cn|eu)|(c2s|csp\.hci)\.ic\.gov|sc2s\.sgov\.gov"
+    r"|cloud\.adc-e\.uk)"
+    r"|(oauth2|sts|iamcredentials)(-\w+\.p|\.mtls|\.[\w-]+\.rep)\.googleapis\.com"
+    r"|login\.(microsoftonline\.us|chinacloudapi\.cn|partner\.microsoftonline\.cn|windows\.net)"
+    r"|([\w-]+\.)?login\.microsoft\.com"
+)
+_FORM = r"[\w.%+\[\]-]++=[^&\s]*+(&[\w.%+\[\]-]++=[^&\s]*+)*+"
+_SHORTEST = 12  # anything shorter is a placeholder, and would match ordinary text
+_MOST = 64
+_seen: dict[str, None] = {}
+
+
+def is_unrecorded(host: str) -> bool:
+    """Whether it is one of the usual addresses of a cloud's credential service."""
+    return bool(re.fullmatch(_UNRECORDED, host))
+
+
+def issues_credentials(host: str) -> bool:
+    """Also on a private, FIPS or dual-stack endpoint, or in another partition."""
+    return is_unrecorded(host) or bool(re.fullmatch(_ISSUERS, host))
+
+
+def remember(value: str) -> None:
+    """A header's value, which a server may echo or an exception may quote."""
+    *scheme, secret = value.split(" ")
+    if secret not in _seen and len(secret) >= _SHORTEST and len(scheme) < 2:
+        _seen[secret] = None
+        for oldest in list(_seen)[:-_MOST]:
+            _seen.pop(oldest, None)
+
+
+def known() -> tuple[str, ...]:
+    return tuple(_seen)
+
+
+def in_environment() -> list[str]:
+    values = (os.environ.get(name, "") for name in os.environ if _is_secret_variable(name))
+    return [value for value in values if len(value) >= _SHORTEST and not value.startswith("/")]
+
+
+@lru_cache(1024)
+def _is_secret_variable(name: str) -> bool:
+    return bool(re.search(_SECRET_VARIABLE, name))
+
+
+def is_form(text: str) -> bool:
+    """Whether it is a query string or a form's body."""
+    return bool(re.fullmatch(_FORM, text))
+
+
+def out_of_url(url: str) -> str:
+    """Without the user and password at all, since clients differ in whether they keep them."""
+    if "@" in url:
+        url = re.sub(r"(?<=://)[^/?#]*@", "", url, count=1)
+    return re.sub(r"([?&]([^=&#?]+)=)([^&#]+)", _hide, url) if "?" in url else url
+
+
+def out_of_text(text: str) -> str:
+    """With the credentials hidden that their shapes or their names give away."""
+    suspect = credential_text.may_be_in(text.encode(errors="surrogatepass"))
+    return credential_text.hidden(text) if suspect else text
+
+
+def _hide(parameter: re.Match[str]) -> str:
+    return parameter[1] + REDACTED if is_secret_parameter(parameter[2]) else parameter[0]

@@ -1,0 +1,1 @@
+"""What an agent's author calls, and the recording of a run."""

@@ -1,0 +1,352 @@
+"""One run being recorded: numbers its steps, and sends each as it ends."""
+
+import itertools
+import json
+import os
+import sys
+import traceback
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Protocol
+
+from runreel.producers import ids, native_threads
+from runreel.producers.crossings.uncaptured import Uncaptured
+from runreel.producers.delivery import packing
+from runreel.producers.delivery.outbox import Outbox
+from runreel.producers.patching import libraries, watched_libraries
+from runreel.producers.sdk import open_runs, process
+from runreel.producers.sdk.scope import Call, Opening, Scope
+from runreel.schemas import values
+from runreel.schemas.crossings import Crossing
+from runreel.schemas.events import (
+    SHUTDOWN,
+    Ending,
+    Error,
+    Event,
+    Http,
+    RunEnded,
+    RunStarted,
+    Step,
+    as_text,
+    clean,
+)
+from runreel.settings import Settings
+
+_MAX_MESSAGE = 100_000  # characters; the exception's typed value still holds it all
+_STEP_BYTES = 1500  # a finished step in the queue, less its payloads
+Headers = Sequence[str] | Callable[[], Sequence[str]]
+"""Names and values in turn, or what makes them once the agent has moved on."""
+_process = object()  # stands for this process, without the system call that its id would take
+
+
+def _forked() -> None:
+    global _process
+    _process = object()
+
+
+os.register_at_fork(after_in_child=_forked)
+
+
+def encode(value: object, settings: Settings) -> values.Encoded:
+    return values.encode(value, max_depth=settings.max_depth, max_bytes=settings.max_payload_bytes)
+
+
+def describe(error: BaseException, settings: Settings) -> Error:
+    try:
+        message = str(error)
+        trace = "".join(traceback.format_exception(error))
+    except Exception:
+        message, trace = "<its __str__ raised>", ""
+    return Error(
+        type=clean(type(error).__qualname__),
+        message=clean(message[:_MAX_MESSAGE]),
+        traceback=clean(trace[-_MAX_MESSAGE:]),
+        value=encode(error, settings).data,
+    )
+
+
+def ending_of(error: BaseException) -> Ending:
+    if isinstance(error, GeneratorExit):
+        return "cut_short"
+    # By name, since importing asyncio would triple the SDK's start-up time.
+    cancelled = type(error).__name__ == "CancelledError" and not isinstance(error, Exception)
+    return "cancelled" if cancelled else "finished"
+
+
+def is_clean_exit(error: BaseException) -> bool:
+    return isinstance(error, SystemExit) and not error.code
+
+
+class Destination(Protocol):
+    """The process's outbox, or a fork, which holds its events until it ends."""
+
+    settings: Settings
+
+    def put(self, run_id: str, event: Event) -> None: ...
+
+    def put_later(self, run_id: str, step: Callable[[], Step], size: int) -> None:
+        """`step()` may be called in any thread. `size` is about what it keeps alive."""
+
+    def put_ended(self, run_id: str, ended: RunEnded, uncaptured: Uncaptured) -> None:
+        """The event is still to be completed with the run's crossings and code."""
+
+    def fault(self, what: str, events: int = 0, payloads: int = 0) -> None: ...
+
+
+class Recording:
+    def __init__(self, outbox: Destination, opening: Opening, parent_run_id: str | None) -> None:
+        self.run_id = ids.new_run_id()
+        self.outbox = outbox
+        self.settings = settings = outbox.settings
+        self.source = ids.new_source()
+        self.conversation = opening.conversation
+        self._process = _process
+        self._lock = native_threads.RLock()
+        self._seqs = itertools.count(1)
+        self._count = 0
+        self._open: dict[int, OpenStep] = {}
+        self._ended = False
+        self._inexact: str | None = None
+        self._reads: list[tuple[str, int, str, str, object]] = []
+        self._objects: dict[int, tuple[Callable[[], object], int]] = {}
+        self._numbers = itertools.count(1)
+        self.unfinished: set[str] = set()
+        """The lanes that have not run to their end."""
+        self.attributes: dict[str, str] = {}
+        is_watched = settings.watch and watched_libraries.is_installed()
+        self.package = opening.entry.package
+        self.uncaptured = Uncaptured(opening.entry, outbox.fault, is_watched)
+        if opening.call.inexact:
+            self.unreplayable(f"the input of {opening.call.name}", opening.call.inexact)
+        started = RunStarted(
+            source=self.source,
+            at_us=ids.now_us(),
+            service=clean(settings.service),
+            version=settings.version and clean(settings.version),
+            agent=clean(opening.call.name),
+            input=opening.call.request,
+            tags={as_text(name): as_text(value) for name, value in opening.tags.items()},
+            parent_run_id=parent_run_id,
+            conversation_id=opening.conversation,
+            inexact=opening.call.inexact and f"its input: {opening.call.inexact}",
+            attributes={"entry": "block" if opening.block else "function"}
+            | ({} if libraries.captures_calls() else {"http": "not captured"}),
+        )
+        self._handling = id(sys.exception())  # a run may be part of the clean-up after one
+        self._is_live = isinstance(outbox, Outbox)  # a fork's run is stored whole or not at all
+        if self._is_live:
+            process.prepare_for_end()
+        outbox.put(self.run_id, started)
+        if self._is_live:
+            open_runs.add(self)
+
+    @property
+    def over(self) -> bool:
+        """In a forked child too, whose steps would take the parent's numbers."""
+        return self._ended or self._process is not _process
+
+    def begin(self, call: Call, scope: Scope, form: str = "value") -> "OpenStep":
+        with self._lock:
+            step = OpenStep(self, next(self._seqs), call, scope, form)
+            scope.lane.calls += 1
+            if self._count >= self.settings.max_steps:
+                self.spoil(
+                    f"it has more than max_steps ({self.settings.max_steps:,}) steps", events=1
+                )
+            elif not self._ended:
+                self._count += 1
+                self._open[step.seq] = step
+            return step
+
+    def note(self, scope: Scope, what: str, caller: str, value: object) -> None:
+        """Keep a small read. `value` is plain JSON, and may be filled in until the run ends."""
+        if len(self._reads) < self.settings.max_steps:
+            self._reads.append((scope.lane.name, scope.lane.calls, what, caller, value))
+        elif not self._inexact:
+            limit = f"max_steps ({self.settings.max_steps:,})"
+            self.spoil(f"it read the clock or randomness more than {limit} times")
+
+    def number_of(self, thing: object) -> int:
+        """The same for the same object. It tells apart calls whose recorded arguments are equal."""
+        known = self._objects.get(id(thing))
+        if known is None or known[0]() is not thing:
+            try:
+                known = weakref.ref(thing), next(self._numbers)
+            except TypeError:
+                known = (lambda: thing), next(self._numbers)
+            self._objects[id(thing)] = known
+        return known[1]
+
+    def spoil(self, reason: str, events: int = 0) -> None:
+        """The run cannot be replayed exactly."""
+        self._inexact = self._inexact or reason
+        self.outbox.fault(f"a run cannot be replayed exactly: {reason}", events)
+
+    def unreplayable(self, what: str, reason: str, site: str | None = None, lost: int = 0) -> None:
+        """Name a value that could not be kept, and its line, which by default is the agent's."""
+        site = site or self.uncaptured.entry.site
+        self.uncaptured.keep(Crossing("value", f"{what} ({reason})", site))
+        self.outbox.fault(f"{what} cannot be replayed exactly: {reason} ({site})", 0, lost)
+
+    def claim(self, step: "OpenStep") -> bool:
+        """True once for each step, for whoever is to send it."""
+        return self._open.pop(step.seq, None) is not None and self._process is _process
+
+    def end(self, output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
+        if self._take_end():
+            raised = sys.exception()
+            if id(raised) != self._handling and (cause := open_runs.interruption(self, raised)):
+                self._send_cut_off(cause, output, error.traceback if error else None)
+            else:
+                self._send_end(output, error, ending)
+        if self._is_live:
+            process.before_returning()
+
+    def cut_off(self, cause: str, again: bool = False) -> None:
+        """End it from any thread, as the process ends. `again` is for an end left half done."""
+        if self._take_end() or again:
+            self._send_cut_off(cause, None, None)
+
+    def _take_end(self) -> bool:
+        """True once, for whoever is to send the end."""
+        with self._lock:
+            was_over, self._ended = self.over, True
+        return not was_over
+
+    def _send_cut_off(self, cause: str, output: values.Encoded | None, trace: str | None) -> None:
+        """With an error too, so that a reader that knows no shutdowns takes it for no good run."""
+        self.attributes[SHUTDOWN] = cause
+        self._inexact = f"a shutdown cut it off: {cause}"
+        error = Error(type="Shutdown", message=f"{cause} before the run ended", traceback=trace)
+        self._send_end(output, error, "cancelled")
+
+    def _send_end(self, output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
+        for step in list(self._open.values()):  # a dropped stream, a thread left running
+            step.finish(ending="cut_short" if step.answered else "cancelled")
+        if output and output.inexact:
+            self._inexact = self._inexact or f"its output: {output.inexact}"
+            self.unreplayable("its output", output.inexact, lost=packing.is_refusal(output.inexact))
+        ended = RunEnded(
+            source=self.source,
+            seq=next(self._seqs),
+            at_us=ids.now_us(),
+            output=output.data if output else None,
+            error=error,
+            step_counts={self.source: self._count},
+            notes=self._notes(),
+            ending=ending,
+            inexact=self._inexact,
+            attributes=self.attributes.copy(),
+        )
+        self.outbox.put_ended(self.run_id, ended, self.uncaptured)
+        open_runs.discard(self)
+        self._reads, self._objects = [], {}
+
+    def _notes(self) -> bytes | None:
+        if not (self._reads or self.unfinished):
+            return None
+        notes = {"reads": list(self._reads), "unfinished": sorted(set(self.unfinished))}
+        return json.dumps(notes, separators=(",", ":"), default=str).encode()
+
+
+class OpenStep:
+    """A call under way. It keeps references only; the outbox's thread does the rest."""
+
+    def __init__(self, recording: Recording, seq: int, call: Call, scope: Scope, form: str) -> None:
+        self.recording, self.seq, self.form = recording, seq, form
+        self.attributes: dict[str, str] = {}
+        self.inexact = call.inexact
+        self.request = call.request
+        self.answered = False
+        self._call, self._scope = call, scope
+        self._status: int | None = None
+        self._headers: Headers = ()
+        self._pieces: list[bytes] = []
+        self._piece_us: list[int] = []
+        self._size = 0
+        self._started_us = ids.now_ns() // 1000
+        self._head_us: int | None = None
+
+    def respond(self, status: int, headers: Headers, reason: str | None = None) -> None:
+        self._head_us = ids.now_ns() // 1000 - self._started_us
+        if reason and reason != "OK":
+            self.attributes["reason"] = clean(reason)
+        self._status, self._headers, self.answered = status, headers, True
+
+    def add(self, piece: bytes) -> None:
+        """The next piece of a streamed response."""
+        self._size += len(piece)
+        if self._size > self.recording.settings.max_payload_bytes:
+            self.inexact = packing.too_large(self.recording.settings)
+            self._pieces, self._piece_us = [], []
+        else:
+            self._pieces.append(piece)
+            self._piece_us.append(ids.now_ns() // 1000 - self._started_us)
+
+    def fail(self, error: BaseException) -> None:
+        ending = ending_of(error)
+        described = describe(error, self.recording.settings) if ending == "finished" else None
+        self.finish(error=described, ending=ending)
+
+    def finish(
+        self, response: bytes | None = None, error: Error | None = None, ending: Ending = "finished"
+    ) -> None:
+        recording = self.recording
+        if not recording.claim(self):
+            return
+        ended_us, pieces, inexact = ids.now_ns() // 1000, self._pieces[:], self.inexact
+        if inexact and self._scope.parent_seq is None:
+            recording.unreplayable(self._call.name, inexact, self._scope.origin().site)
+        elif inexact:
+            recording.outbox.fault(f"{self._call.name} cannot be replayed exactly: {inexact}")
+        step = partial(self._step, ended_us, pieces, response, error, ending, inexact)
+        if error:
+            recording.outbox.put(recording.run_id, step())
+            return
+        size = len(self.request or b"") + len(response or b"") + self._size + 100 * len(pieces)
+        if self.attributes:
+            size += sum(map(len, self.attributes.values()))
+        recording.outbox.put_later(recording.run_id, step, _STEP_BYTES + size)
+
+    def _step(
+        self,
+        ended_us: int,
+        pieces: list[bytes],
+        response: bytes | None,
+        error: Error | None,
+        ending: Ending,
+        inexact: str | None,
+    ) -> Step:
+        call, asked, headers = self._call, self._call.http, self._headers
+        whole = self.form == "http" and len(pieces) == 1 and ending == "finished" and not error
+        timing = {} if call.timeout is None else {"timeout": str(call.timeout)}
+        if self._head_us is not None:
+            timing["head_us"] = str(self._head_us)
+        http = asked and Http(
+            method=asked.method,
+            url=asked.url,
+            content_type=asked.content_type,
+            status=self._status,
+            headers=list(headers() if callable(headers) else headers),
+        )
+        return Step(
+            source=self.recording.source,
+            seq=self.seq,
+            kind=call.kind,
+            name=clean(call.name),
+            format=self.form,
+            lane=self._scope.lane.name,
+            parent_seq=self._scope.parent_seq,
+            started_us=self._started_us,
+            ended_us=ended_us,
+            request=self.request,
+            response=b"".join(pieces) if pieces else response,
+            pieces=[] if whole else [len(piece) for piece in pieces],
+            piece_us=[] if whole else self._piece_us[: len(pieces)],
+            http=http,
+            error=error,
+            ending=ending,
+            inexact=inexact and clean(inexact),
+            attributes=timing | self.attributes,
+        )

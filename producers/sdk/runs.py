@@ -1,0 +1,217 @@
+"""`agent` and `run`: where a run starts and ends."""
+
+import functools
+import sys
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar, overload
+
+from runreel.producers.origins import code
+from runreel.producers.patching import libraries
+from runreel.producers.sdk import links, outcomes, process
+from runreel.producers.sdk.decorators import decorated
+from runreel.producers.sdk.outcomes import Function
+from runreel.producers.sdk.recording import Recording, describe, encode, ending_of, is_clean_exit
+from runreel.producers.sdk.scope import (
+    Call,
+    Opening,
+    Run,
+    Scope,
+    Watch,
+    active,
+    current,
+    unrecorded,
+)
+from runreel.schemas import values
+from runreel.schemas.events import Ending, Error, as_text
+from runreel.settings import Settings
+
+F = TypeVar("F", bound=Function)
+NO_OUTPUT = object()
+"""What a `with` block returns unless it sets `run.output`."""
+
+
+@overload
+def agent(function: F, /) -> F: ...
+@overload
+def agent(
+    *,
+    name: str | None = None,
+    tags: Mapping[str, object] | None = None,
+    ignore: Collection[str] = (),
+) -> Callable[[F], F]: ...
+def agent(
+    function: Function | None = None,
+    /,
+    *,
+    name: str | None = None,
+    tags: Mapping[str, object] | None = None,
+    ignore: Collection[str] = (),
+) -> Any:
+    """Make each call of a function one run. Its arguments, less `ignore`, are the run's input."""
+    if function is None:
+        return lambda function: agent(function, name=name, tags=tags, ignore=ignore)  # type: ignore[call-overload]
+    return decorated(function, functools.partial(_as_agent, name=name, tags=tags, ignore=ignore))
+
+
+def _as_agent(function: Function, **options: Any) -> Function:
+    return outcomes.wrap(function, _Agent(function, **options).begin)
+
+
+class _Agent:
+    """Opens a run for each call of one function."""
+
+    def __init__(
+        self,
+        function: Function,
+        name: str | None,
+        tags: Mapping[str, object] | None,
+        ignore: Collection[str],
+    ) -> None:
+        self._function, self._tags, self._ignore = function, tags, ignore
+        self._name = name or outcomes.name_of(function)
+        self._arguments = outcomes.Arguments(function, ignore, defaults=False)
+        self._entry = code.entry_of(function)
+        with unrecorded():
+            code.hash_loaded_modules(self._entry)
+
+    def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Function, Watch]:
+        linked, input = links.links_for(None, None, self._tags), self._arguments.of(args, kwargs)[0]
+        return self._function, _open(self._name, input, linked, self._entry, block=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A function that is pickled by value must not take all of its module's globals along."""
+        return _Agent, (self._function, self._name, self._tags, self._ignore)
+
+
+class run:
+    """Make a `with` or `async with` block one run."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        input: object = None,
+        tags: Mapping[str, object] | None = None,
+        conversation: str | None = None,
+        traceparent: str | None = None,
+    ) -> None:
+        self._name, self._input = name, input
+        self._links = traceparent, conversation, tags
+
+    def __enter__(self) -> Run:
+        linked, entry = links.links_for(*self._links), code.entry_at(sys._getframe(1))
+        self._watch = _open(str(self._name), self._input, linked, entry, block=True)
+        self._outer = current.get()
+        current.set(self._watch.scope)
+        self._run = self._watch.scope.run if self._watch.scope else Run("")
+        return self._run
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if current.get() is self._watch.scope:  # or the garbage collector is in another run
+            current.set(self._outer)
+        if error is None:
+            self._watch.returned(NO_OUTPUT if self._run.output is None else self._run.output)
+        else:
+            self._watch.raised(error)
+
+    async def __aenter__(self) -> Run:
+        return self.__enter__()
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self.__exit__(_, error, __)
+
+
+def current_run() -> Run | None:
+    """The run that the calling code is part of. In replay it has the recorded run's id."""
+    scope = active()
+    return scope.run if scope else None
+
+
+def _open(name: str, input: object, linked: links.Links, entry: code.Entry, block: bool) -> Watch:
+    request = encode(input, process.settings())
+    call = Call("tool", name, request.data, None, request.inexact)
+    outer, scope, conversation = current.get(), active(), linked.conversation
+    if conversation is None and outer and outer.recording:
+        conversation = outer.recording.conversation
+    opening = Opening(
+        call, linked.tags, None if conversation is None else as_text(conversation), block, entry
+    )
+    if scope and scope.player:
+        return scope.player.open_run(opening, scope)
+    parent = scope.run.id if scope else linked.parent_run_id or (outer.run.id if outer else None)
+    outbox = process.outbox()
+    try:
+        libraries.follow_lanes()
+        return _RecordedRun(Recording(outbox, opening, parent), call, scope)
+    except Exception as error:
+        outbox.fault(f"a run of {name} was not recorded: {error!r}", events=1)
+        return Watch()
+
+
+class RunWatch(Watch):
+    """Works out a run's outcome, the same way in recording and in replay."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._items: list[bytes] | None = None
+        self._size = 0
+        self._inexact: str | None = None
+
+    def ended(self, output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
+        raise NotImplementedError
+
+    def deferred(self, shape: str) -> None:
+        if shape != outcomes.COROUTINE:
+            self._items = []
+
+    def yielded(self, item: object) -> None:
+        assert self._items is not None
+        encoded = encode(item, self._settings)
+        self._size += len(encoded.data)
+        if self._size > self._settings.max_payload_bytes:
+            self._inexact = (
+                f"it is larger than max_payload_bytes ({self._settings.max_payload_bytes:,})"
+            )
+        else:
+            self._items.append(encoded.data)
+            self._inexact = self._inexact or encoded.inexact
+
+    def returned(self, value: object) -> None:
+        self.ended(self._output(value), None, "finished")
+
+    def raised(self, error: BaseException) -> None:
+        ending = ending_of(error)
+        harmless = ending == "cut_short" or is_clean_exit(error)
+        self.ended(
+            self._output(NO_OUTPUT), None if harmless else describe(error, self._settings), ending
+        )
+
+    def _output(self, value: object) -> values.Encoded | None:
+        """A generator's output is the list of what it yielded."""
+        if self._items is not None:
+            return values.Encoded(b"[" + b",".join(self._items) + b"]", self._inexact)
+        return None if value is NO_OUTPUT else encode(value, self._settings)
+
+
+class _RecordedRun(RunWatch):
+    """A run inside another is a run of its own, and one tool step of the outer run."""
+
+    def __init__(self, recording: Recording, call: Call, outer: Scope | None) -> None:
+        super().__init__(recording.settings)
+        self._recording = recording
+        self.scope = Scope(Run(recording.run_id), recording)
+        self._step = None
+        if outer and outer.recording:
+            # In replay the outer code passes the input itself, so a description of it will do.
+            self._step = outer.recording.begin(call._replace(inexact=None), outer)
+            self._step.attributes["child_run_id"] = recording.run_id
+
+    def received(self) -> None:
+        self._recording.spoil("values were sent into its generator")
+
+    def ended(self, output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
+        if self._items is not None:
+            self._recording.attributes["yielded"] = "true"
+        self._recording.end(output, error, ending)
+        if self._step:
+            self._step.finish(output.data if output else None, error, ending)

@@ -1,0 +1,71 @@
+"""Lets `fixed` and `cleared` stand only if a change, and not the world, explains them. Pure."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePath
+
+from runreel.replayer.results import Result
+from runreel.schemas.crossings import Crossing
+from runreel.stream.trajectories.signatures import masked
+
+_SHOWN = 3
+
+
+def needs_control(result: Result) -> bool:
+    return result.verdict in ("fixed", "cleared")
+
+
+def controlled(
+    result: Result, changed: str | None, baselines: Sequence[Result] = (), is_same: bool = False
+) -> Result:
+    """The result, or else `unreplayable` with the doubt as its reason.
+
+    `changed` is the user's word for a fix outside the code. `baselines` are replays of the same run
+    through the old code, and `is_same` says that this is in fact today's.
+    """
+    if not needs_control(result):
+        return result
+    if other := next((each for each in baselines if each.verdict != "reproduced"), None):
+        why = f": {other.reason}" if other.reason else ""
+        cause = f"the baseline does not reproduce it (it is {other.verdict} there)"
+        return _doubted(result, cause, cause + why)
+    if baselines and not is_same:
+        return replace(result, control="baseline")
+    if (result.changes == () or is_same) and not changed:
+        cause = "the same code no longer fails, so the recording lacks what made it fail"
+        advice = "if the fix is a setting or the like, name it with --changed"
+        return _doubted(
+            result, cause, f"{cause}{_listed('; it rests on', result.live_reads)}; {advice}"
+        )
+    if unexplained := [each for each in result.live_reads if not _is_named(each, changed)]:
+        what = f"it would be {result.verdict}, but{_listed(' rests on', unexplained)}"
+        advice = "--baseline shows whether the old code still fails on today's data"
+        first = unexplained[0]
+        cause = f"it read live data: {masked(first.what)}, {first.site}"
+        return _doubted(result, cause, f"{what}, which may have changed since; {advice}")
+    if changed:
+        return replace(result, control="declared", changes=(*(result.changes or ()), changed))
+    return replace(result, control="uncontrolled" if result.changes is None else "code changed")
+
+
+def _doubted(result: Result, cause: str, reason: str) -> Result:
+    return replace(
+        result,
+        verdict="unreplayable",
+        failed=result.was_failed,
+        reason=reason,
+        cause=cause,
+        divergence=None,
+    )
+
+
+def _is_named(read: Crossing, changed: str | None) -> bool:
+    words = re.findall(r"[\w./-]*\w", changed or "")
+    return read.target in words or PurePath(read.target).name in words
+
+
+def _listed(opening: str, reads: Sequence[Crossing]) -> str:
+    named = [f"{each.what} ({each.site})" if each.site else each.what for each in reads[:_SHOWN]]
+    more = f" and {len(reads) - _SHOWN} more" if reads[_SHOWN:] else ""
+    return f"{opening} {', '.join(named)}{more}" if reads else ""

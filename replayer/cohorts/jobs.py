@@ -1,0 +1,61 @@
+"""What a worker and its parent send each other, beside stored runs and errors."""
+
+import signal
+import sys
+from dataclasses import dataclass
+from types import ModuleType
+
+from runreel.replayer.forks.fork_plan import ForkPlan
+from runreel.replayer.plans import Item
+from runreel.replayer.results import Result, Seal
+
+DUMP = signal.SIGUSR2
+"""Makes a worker write where each thread is."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run to replay, or to fork once."""
+
+    item: Item
+    fork: ForkPlan | None = None
+    spent: float = 0.0
+    """By the command's forks so far."""
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """The worker has imported the user's code, and is sealed."""
+
+    seal: Seal
+
+
+@dataclass(frozen=True)
+class Spent:
+    """The forks' new total."""
+
+    dollars: float
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """The seal has stopped an attempt. This is the result, should the code never return."""
+
+    result: Result
+
+
+@dataclass(frozen=True)
+class Done:
+    result: Result
+    is_used_up: bool
+    """The run has left the worker unfit for another."""
+
+
+class Breakpoint:
+    """The run needs a debugger, and so the terminal."""
+
+
+def patch(pdb: ModuleType) -> None:
+    """In a worker, which has no terminal, `pdb.set_trace()` is a breakpoint like any other."""
+    if sys.breakpointhook is not sys.__breakpointhook__:
+        vars(pdb)["set_trace"] = sys.breakpointhook

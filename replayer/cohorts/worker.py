@@ -1,0 +1,114 @@
+"""The sealed process in which runs are replayed. One that hangs or crashes takes no other along.
+
+It is sent a Job, may ask for nested runs, and answers with Done or a RunreelError. The pickles
+between it and its parent hold only runreel's own classes; the user's values travel encoded.
+"""
+
+import faulthandler
+import os
+import signal
+import sys
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection
+
+from runreel.errors import RunreelError
+from runreel.producers import native_threads
+from runreel.producers.patching.imports import when_imported
+from runreel.producers.sdk import process
+from runreel.replayer import git
+from runreel.replayer.cohorts.jobs import DUMP, Breakpoint, Done, Job, Loaded, Spent, Stopped
+from runreel.replayer.forks import forking
+from runreel.replayer.forks.fork_budget import Purse
+from runreel.replayer.plans import Plan
+from runreel.replayer.results import Result
+from runreel.replayer.sealing import guard, kernel, temporary
+from runreel.replayer.sealing.allowances import Allowances
+from runreel.warehouse.packed import Packed
+
+
+class _Parent:
+    """Any thread may speak to it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._speaking = connection, native_threads.RLock()
+
+    def tell(self, message: object) -> None:
+        with self._speaking:
+            self._connection.send(message)
+
+    def fetch(self, run_id: str) -> Packed:
+        with self._speaking:
+            self._connection.send(run_id)
+            answer: Packed | RunreelError = self._connection.recv()
+        if isinstance(answer, RunreelError):
+            raise answer
+        return answer
+
+    def hand_back(self, *_: object, **__: object) -> None:
+        self.tell(Breakpoint())
+        os._exit(0)
+
+
+def serve(connection: Connection, supervisor: Connection, plan: Plan, dump: int) -> None:
+    """Until the parent hangs up. `dump` is the descriptor that takes the stack of a fault."""
+    faulthandler.enable(dump)
+    faulthandler.register(DUMP, dump)
+    native_threads.start(partial(_follow_parent, os.getppid()))
+    os.dup2(2, 1)  # what the agent prints must not come between the lines that a script reads
+    process.configure(dict(plan.arguments))
+    process.leave_signals_alone()
+    sys.stdout = sys.stderr
+    parent = _Parent(connection)
+    if os.environ.get("PYTHONBREAKPOINT") != "0":
+        sys.breakpointhook = parent.hand_back
+    when_imported("pdb", "runreel.replayer.cohorts.jobs")
+    with suppress(EOFError, BrokenPipeError):
+        try:
+            plan.load()
+            _seal(plan, supervisor, own=(1, 2, connection.fileno(), supervisor.fileno()))
+            parent.tell(Loaded("kernel" if kernel.in_force else "python"))
+            while True:
+                result = plan.packed(_do(connection.recv(), plan, parent))
+                is_tainted = kernel.in_force is not None and kernel.in_force.is_tainted
+                parent.tell(Done(result, is_tainted or guard.has_lost_a_thread()))
+        except RunreelError as error:
+            parent.tell(error)
+
+
+def _seal(plan: Plan, supervisor: Connection, own: tuple[int, ...]) -> None:
+    allowances = Allowances(plan.settings.allow)
+    if allowances.everything:
+        return
+    os.environ["PYTHONDONTWRITEBYTECODE"], sys.dont_write_bytecode = "1", True
+    if sys.platform == "linux":
+        kernel.seal(supervisor, allowances, temporary.folder(), own)
+
+
+def _do(job: Job, plan: Plan, parent: _Parent) -> Result:
+    if job.fork is None:
+        return plan.replay(job.item, parent.fetch, lambda result: parent.tell(Stopped(result)))
+    purse = Purse(
+        job.fork.max_cost, plan.settings.prices, job.spent, lambda n: parent.tell(Spent(n))
+    )
+    return forking.fork_once(job.item, plan, job.fork, parent.fetch, purse, parent.tell)
+
+
+def _follow_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        native_threads.sleep(1)
+    os.kill(0, signal.SIGKILL)
+
+
+def main() -> None:
+    """Its arguments are the descriptors of the parent, the supervisor and the dump."""
+    descriptors = [int(each) for each in sys.argv[1:]]
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    connection: Connection = Connection(descriptors[0])
+    sys.path[:], private, folders, plan = connection.recv()
+    if folders:
+        sys.meta_path.insert(0, git.OldModules(*folders))
+    if not Allowances(plan.settings.allow).everything:
+        temporary.adopt(private)
+    serve(connection, Connection(descriptors[1]), plan, descriptors[2])

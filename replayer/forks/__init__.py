@@ -1,0 +1,1 @@
+"""Replays that go on live from a chosen step."""

@@ -1,0 +1,56 @@
+"""Keeps forks within what the user will spend on them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from runreel.producers.delivery import content_encoding
+from runreel.schemas.events import Step, Usage
+from runreel.schemas.providers.prices import cost_usd
+from runreel.settings import Settings
+from runreel.stream import derive
+from runreel.stream.trajectories.readings import read_steps
+
+# Until a call's usage is known, it is taken to cost this much.
+_BYTES_A_TOKEN, _REPLY_TOKENS = 3, 500
+
+
+@dataclass
+class Purse:
+    """One for all the forks of a command."""
+
+    cap: float
+    prices: Mapping[str, str] = field(default_factory=dict)
+    spent: float = 0.0
+    tell: Callable[[float], None] = lambda spent: None
+    """Hears each new total, so that it outlives a worker that dies."""
+
+    def estimate(self, call: Step, model: str) -> float | None:
+        """None if the model has no price."""
+        usage = Usage(
+            input_tokens=len(call.request or b"") // _BYTES_A_TOKEN, output_tokens=_REPLY_TOKENS
+        )
+        return cost_usd(usage, model, call, self.prices)
+
+    def reserve(self, estimate: float) -> bool:
+        """False if that would pass the cap."""
+        if self.spent + estimate > self.cap:
+            return False
+        self._add(estimate)
+        return True
+
+    def settle(self, step: Step, estimate: float, settings: Settings) -> None:
+        """The estimate stands for a reply that reports no usage."""
+        if step.http and (step.http.status or 0) >= 400:
+            self._add(-estimate)
+            return
+        try:
+            step = content_encoding.decoded(step, settings.max_payload_bytes)
+        except content_encoding.TooLarge:
+            return
+        (reading,) = read_steps(derive.trajectory("", [step]), self.prices)
+        if reading.usage and reading.usage.cost_usd is not None:
+            self._add(reading.usage.cost_usd - estimate)
+
+    def _add(self, amount: float) -> None:
+        self.spent += amount
+        self.tell(self.spent)

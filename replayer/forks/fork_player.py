@@ -1,0 +1,210 @@
+"""A replay that may go on live: for the model, and for tools where the user allows it."""
+
+import shlex
+import threading
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+from runreel.producers import ids
+from runreel.producers.origins.code import Entry
+from runreel.producers.sdk import process
+from runreel.producers.sdk.scope import Call, Opening, ReplayStopped, Scope, Watch, unrecorded
+from runreel.replayer.forks.fork_budget import Purse
+from runreel.replayer.forks.fork_log import ForkLog
+from runreel.replayer.forks.fork_plan import MAX_CALLS, ForkPlan
+from runreel.replayer.matching import timeouts
+from runreel.replayer.player import Load, Outcome, Replay
+from runreel.replayer.results import Divergence
+from runreel.replayer.sealing import kernel
+from runreel.schemas import values
+from runreel.schemas.deltas import BrokenDelta
+from runreel.schemas.events import Ending, Error, RunEnded, Step
+from runreel.schemas.providers import bedrock, dialect_of
+from runreel.schemas.providers.calls import model_in_url, parse
+from runreel.schemas.trajectory import RecordedStep, Trajectory
+from runreel.settings import Settings
+from runreel.stream import derive
+
+
+@dataclass
+class Shared:
+    """What a fork has in common with those of its nested agents."""
+
+    purse: Purse
+    logs: list[ForkLog] = field(default_factory=list)
+    calls: int = 0
+    shift_us: int | None = None
+    """From the replay's time to the real one, once it has gone live."""
+    lock: threading.RLock = field(default_factory=threading.RLock)
+
+
+class Fork(Replay):
+    def __init__(
+        self,
+        run: Trajectory,
+        settings: Settings,
+        load: Load,
+        entry: Entry,
+        plan: ForkPlan,
+        shared: Shared,
+        outer: "Fork | None" = None,
+    ) -> None:
+        super().__init__(run, settings, load, entry, outer)
+        self._plan, self._shared, self._outer, self._lock = plan, shared, outer, shared.lock
+        parent = outer.log.recording.run_id if outer else None
+        self.log: ForkLog = ForkLog(run, entry, process.settings(), parent, self._finished)
+        self.recording = self.log.recording
+        self._routed: dict[int, tuple[Call, RecordedStep]] = {}
+        self._estimates: list[float] = []
+        shared.logs.append(self.log)
+
+    def route(self, call: Call, scope: Scope) -> Call | None:
+        with self._lock, unrecorded():
+            asked = Step(
+                source="",
+                seq=0,
+                kind=call.kind,
+                name=call.name,
+                http=call.http,
+                request=call.request,
+            )
+            dialect = dialect_of(asked, lambda: call.request or b"")
+            step = None if dialect and self.clock.live else self._match(call, scope)
+            may_go = dialect or self._plan.permits(call.name)
+            if step and (step.number in self._plan.results or not (may_go and self.clock.live)):
+                self._play(call, step, scope)
+                return None
+            if not may_go:
+                flag = f"--live-tool {shlex.quote(call.name)}"
+                self._stop(call, f"it was not recorded, and may run only with {flag}")
+            if self._shared.calls >= (most := self._plan.max_calls or MAX_CALLS):
+                self._stop(call, f"the fork has made its {most} live calls (--max-calls)")
+            if dialect is bedrock and self._plan.model:
+                self._stop(call, "a signed request cannot be sent to another model")
+            if dialect:
+                self._pay(call, asked)
+            self._shared.calls += 1
+            if call.http:
+                self.guard.model_is_live = True
+            elif kernel.in_force:
+                kernel.in_force.count_live_tools(+1)
+            return call._replace(model=self._plan.model if dialect else None)
+
+    def recall(self, scope: Scope, what: str, caller: str, near: float | None = None) -> Any:
+        noted = None if self.clock.live else super().recall(scope, what, caller, near)
+        if noted is not None:
+            self.log.recalled(scope, what, caller, noted)
+        return noted
+
+    def timeout_changed(self, old: float | None, new: float | None, matters: bool) -> None:
+        if matters:
+            self._go_live()
+
+    def awaits_calls(self) -> bool:
+        return not self.clock.live and super().awaits_calls()
+
+    def end(self, output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
+        super().end(output, error, ending)
+        if divergence := self._playback.divergence:
+            output, error = None, Error(type="ForkStopped", message=divergence.reason)
+        if self.run.ended and "yielded" in self.run.ended.attributes:
+            self.log.recording.attributes["yielded"] = "true"
+        self.log.recording.end(output, error, ending)
+
+    def _match(self, call: Call, scope: Scope) -> RecordedStep | None:
+        """Goes live unless the recording answers the call from before the fork's start."""
+        if self._stopped:
+            raise ReplayStopped(f"the fork of run {self.run.run_id} has already stopped")
+        try:
+            step = self._matcher.take(call, scope.lane.name)
+        except BrokenDelta as error:
+            self._give_up(f"a recorded request cannot be rebuilt: {error}")
+        if step and step.number not in self._plan.results:
+            unanswered = self.clock.live and step.event.ending == "cancelled"
+            step = None if unanswered or timeouts.change(step.event, call) else step
+        if step is None or self._plan.starts_at(step):
+            self._go_live()
+        return step
+
+    def _play(self, call: Call, step: RecordedStep, scope: Scope) -> None:
+        event = self._plan.edited(step)
+        if self.clock.live:  # at once
+            now, attributes = self.clock.now_us, {**event.attributes, "head_us": "0"}
+            event = replace(event, started_us=now, ended_us=now, piece_us=[], attributes=attributes)
+        self.log.played(step, event, scope)
+        self._routed[id(call)] = call, replace(step, event=event)
+
+    def _take(self, call: Call, scope: Scope) -> RecordedStep | Divergence:
+        """A call that was not routed, as MCP's are not, can only be played."""
+        with self._lock, unrecorded():
+            if id(call) not in self._routed:
+                step = self._match(call, scope) or self._stop(call, "it cannot be made live")
+                self._play(call, step, scope)
+            return self._routed.pop(id(call))[1]
+
+    def _go_live(self) -> None:
+        with self._lock:
+            if self._shared.shift_us is None:
+                self._shared.shift_us = ids.now_us() - self.clock.now_us
+                self.clock.go_live()
+
+    def _pay(self, call: Call, asked: Step) -> None:
+        purse = self._shared.purse
+        named = body.get("model") if isinstance(body := parse(call.request), dict) else None
+        model = str(self._plan.model or named or model_in_url(asked, "/models?/([^/:]+)"))
+        estimate = purse.estimate(asked, model)
+        if estimate is None and self._plan.max_calls is None:
+            reason = (
+                f"{model} has no price to hold to --max-cost: set `prices`, or give --max-calls"
+            )
+            self._stop(call, reason)
+        if not purse.reserve(estimate or 0):
+            self._stop(call, f"the next call would pass --max-cost (${purse.cap:g})")
+        self._estimates.append(estimate or 0)
+
+    def _finished(self, step: Step) -> None:
+        with self._lock, unrecorded():
+            is_tool = not (step.http or "child_run_id" in step.attributes)
+            if kernel.in_force and is_tool and step.parent_seq is None:
+                kernel.in_force.count_live_tools(-1)
+            owed = self._estimates
+            if owed and step.parent_seq is None and dialect_of(step, lambda: step.request or b""):
+                self._shared.purse.settle(step, owed.pop(0), self._settings)
+
+    def _stop(self, call: Call, reason: str) -> NoReturn:
+        divergence = Divergence(None, f"{call.kind} {call.name}", self.site(), reason)
+        self.diverge(divergence, may_clear=False)
+
+    def _note(self, divergence: Divergence, may_clear: bool) -> None:
+        super()._note(divergence, may_clear)
+        if self._outer:
+            self._outer._note(divergence, may_clear)
+
+    def _open_child(self, opening: Opening, scope: Scope) -> Watch:
+        with self._lock, unrecorded():
+            step = self._match(opening.call, scope)
+            run = self._nested_run(step) if step else self._blank(opening)
+            plan = self._plan
+            if plan.from_step or plan.results:  # those numbers are of the outer run's steps
+                plan = replace(plan, from_step=len(run.steps) + 1, results={})
+            child = Fork(run, self._settings, self._load, opening.entry, plan, self._shared, self)
+            place = self.log.recording.begin(opening.call._replace(inexact=None), scope)
+            place.attributes["child_run_id"] = child.log.recording.run_id
+
+        def ended(output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
+            child.end(output, error, ending)
+            place.finish(output.data if output else None, error, ending)
+            if step and not self.clock.live:
+                self._hear_of(child, step)
+
+        return Outcome(self._settings, child.scope, ended)
+
+    def _blank(self, opening: Opening) -> Trajectory:
+        """For a nested agent that the recorded run never called in this way."""
+        assert self.run.started
+        call, now = opening.call, self.clock.now_us
+        entry = {"entry": "block" if opening.block else "function"}
+        started = replace(
+            self.run.started, at_us=now, agent=call.name, input=call.request, attributes=entry
+        )
+        return derive.trajectory(self.run.run_id, [started, RunEnded(source="", seq=1, at_us=now)])

@@ -1,0 +1,99 @@
+"""Runs forks, stores them, and judges each against the run that it came from."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from runreel.producers import ids
+from runreel.producers.delivery import content_encoding
+from runreel.producers.delivery.backlog import Parcel
+from runreel.producers.origins import code
+from runreel.replayer import runner, verdicts
+from runreel.replayer.forks.fork_budget import Purse
+from runreel.replayer.forks.fork_plan import ForkPlan
+from runreel.replayer.forks.fork_player import Fork, Shared
+from runreel.replayer.plans import Fetch, Item, Plan
+from runreel.replayer.results import Result
+from runreel.schemas import values
+from runreel.schemas.events import Event, Step
+from runreel.schemas.trajectory import Trajectory
+from runreel.settings import Settings
+from runreel.stream import derive
+from runreel.stream.trajectories.signatures import signature
+
+
+def fork_once(
+    item: Item,
+    plan: Plan,
+    wanted: ForkPlan,
+    fetch: Fetch,
+    purse: Purse,
+    keep: Callable[[Parcel], None],
+) -> Result:
+    """`keep` stores the fork's messages. The verdict is still to be controlled."""
+    run, load = plan.open(item, fetch)
+    if reason := run.unreplayable or wanted.obstacle(run):
+        return runner.unreplayable(run, reason)
+    agent, check = plan.code_for(run)
+    shared, spent = Shared(purse), purse.spent
+    fork = Fork(run, plan.settings, load, code.entry_of(agent), wanted, shared)
+    played = runner.play(fork, agent, plan.settings)
+    fork.end(None, None, "finished")  # if the code never got to end its run
+    playback = fork.playback()
+    if playback.inexact or not (shared.shift_us is not None or wanted.results):
+        return plan.signed(run, runner.conclude(fork, played, check))
+
+    shift_us = ids.now_us() - fork.clock.now_us if shared.shift_us is None else shared.shift_us
+    fork_run_id = None
+    if shared.calls or not playback.divergence:
+        fork_run_id = fork.log.recording.run_id
+        for log in shared.logs:
+            keep(log.packed(shift_us))
+    events = [_readable(event, plan.settings) for event in fork.log.events(shift_us)]
+    new = derive.flagged(derive.trajectory(fork.log.recording.run_id, events), plan.settings)
+    result = runner.conclude(
+        fork, played, check, lambda accepted: _judge(run, new, playback, accepted, plan.settings)
+    )
+    if result.changes is not None and (wanted.from_step or wanted.model or wanted.results):
+        result = replace(result, changes=(*result.changes, "the fork's options"))
+    result = replace(result, unused=(), fork_run_id=fork_run_id, cost_usd=purse.spent - spent)
+    return plan.signed(run, result)
+
+
+def _judge(
+    run: Trajectory,
+    new: Trajectory,
+    playback: verdicts.Playback,
+    accepted: bool | None,
+    settings: Settings,
+) -> verdicts.Judgement:
+    if stop := playback.divergence:
+        return verdicts.Judgement("diverged", False, stop.reason, verdicts.cause_of(stop))
+    if new.failures or accepted is False:
+        reason = new.failures[0].evidence if new.failures else verdicts.REJECTED
+        cause = signature(new) or verdicts.REJECTED
+        if not run.failed:
+            return verdicts.Judgement("regressed", True, reason, cause)
+        same = cause == signature(run) or not (new.failures or run.failures)
+        return verdicts.Judgement("reproduced" if same else "changed", True, reason, cause)
+    if not run.failed:
+        old, now = (
+            values.canonical(each.output or b"null") for each in (run.ended, playback.ended) if each
+        )
+        if old == now:
+            return verdicts.Judgement("reproduced", False)
+        return verdicts.Judgement("changed", False, "its output differs", "its output differs")
+    if (run.labelled_bad or verdicts.beyond_local_rules(run, settings)) and not accepted:
+        reason = "only a check can say whether it still fails"
+        return verdicts.Judgement("changed", True, reason, reason)
+    return verdicts.Judgement("fixed", False, None, signature(run))
+
+
+def _readable(event: Event, settings: Settings) -> Event:
+    try:
+        return (
+            content_encoding.decoded(event, settings.max_payload_bytes)
+            if isinstance(event, Step)
+            else event
+        )
+    except content_encoding.TooLarge:
+        return event

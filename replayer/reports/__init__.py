@@ -1,0 +1,1 @@
+"""Turns results into rows, counts and sentences."""

@@ -1,0 +1,40 @@
+"""A result as it is stored, printed and reported."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from runreel.replayer.results import Result
+from runreel.stream.trajectories.readings import shortened
+
+_MAX_CAUSE = 300
+
+
+def as_row(result: Result) -> dict[str, Any]:
+    divergence = result.divergence
+    return {
+        "run_id": result.run_id,
+        "verdict": result.verdict,
+        "failed": result.failed,
+        "was_failed": result.was_failed,
+        "reason": shortened(result.reason),
+        "cause": shortened(result.cause and result.cause[:_MAX_CAUSE]),
+        "output": shortened(result.output_text),
+        "error": shortened(result.error),
+        "divergence_step": divergence.step if divergence else None,
+        "divergence_site": shortened(divergence.site) if divergence else None,
+        "divergence": shortened(str(divergence)) if divergence else None,
+        "fork_run_id": result.fork_run_id,
+        "cost_usd": result.cost_usd,
+        "duration_ms": result.duration_ms,
+        "seal": result.seal,
+        "allowed": _texts(result.allowed),
+        "stopped": _texts(result.stopped),
+        "live_reads": _texts(result.live_reads),
+        "control": result.control,
+        "changes": None if result.changes is None else _texts(result.changes),
+        "checked": result.checked,
+    }
+
+
+def _texts(items: Iterable[object]) -> list[str | None]:
+    return [shortened(str(item)) for item in items]

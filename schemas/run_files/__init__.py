@@ -1,0 +1,1 @@
+"""The run file, which `runreel export` writes."""

@@ -1,0 +1,1 @@
+"""The catalog, the files and the commits of the Iceberg tables."""

@@ -1,0 +1,214 @@
+"""One commit to one table: checked again before each retry, and keeping few snapshots.
+
+A table's fence is a sequence number. A writer that read the table before it cannot commit, and
+must start again. That makes it safe, whatever the clocks say, to delete such a writer's files.
+"""
+
+import random
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+from pyiceberg.catalog import MetastoreCatalog
+from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.manifest import DataFile
+from pyiceberg.table import Table, update
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
+from pyiceberg.table.snapshots import Operation, Snapshot, ancestors_of
+
+from runreel.errors import RunreelError
+from runreel.sinks.iceberg import names
+from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg.manifests import Draft
+
+T = TypeVar("T")
+FENCE = "runreel.fence"
+KEPT_SNAPSHOTS = "history.expire.min-snapshots-to-keep"
+_USUALLY_KEPT = 8
+_RETRIES, _RESTARTS = 40, 10
+
+
+class Overtaken(Exception):
+    """Another commit has made this work useless. Read the table again, and start over."""
+
+
+@dataclass(frozen=True)
+class Edit:
+    added: Sequence[DataFile] = ()
+    removed: Sequence[DataFile] = ()
+    properties: Mapping[str, str] = field(default_factory=dict)
+    same_rows: bool = False
+    drop_history: bool = False
+
+
+def commit(
+    table: Table,
+    files: Files,
+    edit: Edit,
+    still_true: Callable[[Table], None] = lambda _: None,
+    slow: bool = False,
+) -> None:
+    """`table` is as it was read before the edit's files were written, and is brought up to date.
+
+    `still_true` sees each newer state of it, and raises to give up. So does this, with Overtaken.
+    After `slow` work the table has surely changed, so the first attempt does not count on it.
+    """
+    if table.metadata.format_version != 2:
+        raise RunreelError(f"{'.'.join(table.name())} is no longer an Iceberg v2 table")
+    draft = Draft(table, files, edit.added, edit.removed)
+    if slow:
+        table.refresh()
+    for attempt in range(_RETRIES):
+        if attempt or slow:
+            try:
+                still_true(table)
+                if fence(table) > draft.began or not _live(table, files, edit.removed):
+                    raise Overtaken
+            except Exception:
+                _discard(table, draft, edit)
+                raise
+        number = table.metadata.next_sequence_number()
+        with suppress(CommitFailedException, FileNotFoundError):
+            snapshot = draft.snapshot(_operation(edit))
+            _send(table, _updates(table, snapshot, edit))
+            return
+        time.sleep(random.uniform(0, 0.01 * min(attempt + 1, 10)))
+        table.refresh()
+
+        # A refusal may be the answer to a request that was sent twice, and applied the first time.
+        rivals = [each for each in table.snapshots() if each.sequence_number == number]
+        if table.snapshot_by_id(draft.snapshot_id):
+            return
+        if not rivals and table.metadata.last_sequence_number >= number:  # too long ago to tell
+            if edit.added and _live(table, files, edit.added):
+                return
+            if fence(table) > draft.began:
+                _discard(table, draft, edit, files.reachable(table))
+            raise Overtaken
+    _discard(table, draft, edit)
+    raise CommitFailedException("other writers keep getting in first")
+
+
+def restarting(work: Callable[[], T]) -> T:
+    """Do work that reads tables and commits, again if it is overtaken or its files are erased."""
+    for _ in range(_RESTARTS - 1):
+        with suppress(Overtaken, FileNotFoundError):
+            return work()
+    try:
+        return work()
+    except Overtaken as error:
+        raise CommitFailedException("other writers keep getting in first") from error
+
+
+def fence(table: Table) -> int:
+    return int(table.properties.get(FENCE, 0))
+
+
+def raise_fence(
+    table: Table, files: Files, to: int | None = None, drop_history: bool = False
+) -> None:
+    """By default against every writer that has begun."""
+    to = table.metadata.next_sequence_number() if to is None else to
+    before = fence(table)
+
+    def unmoved(newer: Table) -> None:
+        if fence(newer) != before:
+            raise Overtaken
+
+    edit = Edit(properties={FENCE: str(max(to, before))}, drop_history=drop_history)
+    commit(table, files, edit, unmoved)
+
+
+def held(table: Table) -> dict[int, str]:
+    """Snapshot id -> the tag, or the branch other than main, that holds it."""
+    found = {}
+    for name, ref in table.metadata.refs.items():
+        if name != MAIN_BRANCH:
+            found[ref.snapshot_id] = name
+            if ref.snapshot_ref_type == SnapshotRefType.BRANCH:
+                line = ancestors_of(table.snapshot_by_id(ref.snapshot_id), table.metadata)
+                found |= {each.snapshot_id: name for each in line}
+    return found
+
+
+def expirable(table: Table, keep: int) -> list[Snapshot]:
+    """All but the newest `keep`, the current one, and those that are held."""
+    spared = {*held(table), table.metadata.current_snapshot_id}
+    ordered = sorted(table.snapshots(), key=lambda each: each.sequence_number or 0, reverse=True)
+    return [each for each in ordered[keep:] if each.snapshot_id not in spared]
+
+
+def expire(table: Table, snapshots: Collection[Snapshot]) -> None:
+    _send(table, [_removal(snapshots)])
+
+
+def _removal(snapshots: Collection[Snapshot]) -> update.RemoveSnapshotsUpdate:
+    ids = [each.snapshot_id for each in snapshots]
+    return update.RemoveSnapshotsUpdate.model_validate({"snapshot_ids": ids})
+
+
+def _updates(table: Table, snapshot: Snapshot, edit: Edit) -> list[Any]:
+    """Even an empty snapshot matters: a commit of properties alone would conflict with nothing."""
+    main = {"ref_name": MAIN_BRANCH, "type": SnapshotRefType.BRANCH}
+    updates: list[Any] = [
+        update.AddSnapshotUpdate(snapshot=snapshot),
+        update.SetSnapshotRefUpdate.model_validate(main | {"snapshot_id": snapshot.snapshot_id}),
+    ]
+    if edit.properties:
+        updates.append(update.SetPropertiesUpdate(updates=dict(edit.properties)))
+    if edit.drop_history:
+        old = [each for each in table.snapshots() if each.snapshot_id not in held(table)]
+    else:
+        old = expirable(table, int(table.properties.get(KEPT_SNAPSHOTS, _USUALLY_KEPT)) - 1)
+    if old:
+        updates.append(_removal(old))
+    return updates
+
+
+class _SameHistory(update.ValidatableTableRequirement):
+    """Removing a snapshot would also remove a tag that was put on it a moment ago."""
+
+    type: Literal["runreel-same-history"] = "runreel-same-history"
+    history: str
+
+    def validate(self, base_metadata: TableMetadata | None) -> None:  # type: ignore[override]
+        if base_metadata is None or _history(base_metadata) != self.history:
+            raise CommitFailedException("the table's snapshots or tags have changed")
+
+
+def _history(metadata: TableMetadata) -> str:
+    refs = sorted((name, ref.snapshot_id) for name, ref in metadata.refs.items())
+    return repr((refs, [each.snapshot_id for each in metadata.snapshots]))
+
+
+def _send(table: Table, updates: Sequence[Any]) -> None:
+    main = table.metadata.refs.get(MAIN_BRANCH)
+    unmoved = {"ref": MAIN_BRANCH, "snapshot_id": main.snapshot_id if main else None}
+    requirements: list[Any] = [
+        update.AssertTableUUID(uuid=table.metadata.table_uuid),
+        update.AssertRefSnapshotId.model_validate(unmoved),
+    ]
+    if isinstance(table.catalog, MetastoreCatalog):  # a REST server knows only the standard ones
+        requirements.append(_SameHistory(history=_history(table.metadata)))
+    table._do_commit(tuple(updates), tuple(requirements))
+
+
+def _operation(edit: Edit) -> Operation:
+    if edit.same_rows:
+        return Operation.REPLACE
+    return Operation.OVERWRITE if edit.removed else Operation.APPEND
+
+
+def _live(table: Table, files: Files, wanted: Collection[DataFile]) -> bool:
+    return not wanted or set(wanted) <= set(files.live(table))
+
+
+def _discard(table: Table, draft: Draft, edit: Edit, spared: Collection[str] = ()) -> None:
+    """At once, since they may hold a run that was just erased. A sweep finds any that stay."""
+    for path in (*draft.written, *(file.file_path for file in edit.added)):
+        if names.base(path) not in spared:
+            with suppress(OSError):
+                table.io.delete(path)

@@ -1,0 +1,179 @@
+"""Opens the Iceberg catalog and its tables, with credentials and the bucket from boto3."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from pyiceberg.catalog import Catalog
+from pyiceberg.exceptions import (
+    CommitFailedException,
+    NoSuchNamespaceError,
+    NoSuchTableError,
+    TableAlreadyExistsError,
+)
+from pyiceberg.table import Table
+
+from runreel.errors import RunreelError, first_line
+from runreel.kafka.mask_secrets import without_secrets
+from runreel.locks import locked
+from runreel.settings import Settings, fingerprint
+from runreel.sinks import tables
+from runreel.sinks.iceberg import catalogs
+
+# Where errors of the storage and the catalog come from, as opposed to faults of our own.
+_OUTSIDE = ("botocore", "psycopg2", "pyiceberg", "requests", "sqlalchemy")
+
+
+class Lake:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        named = settings.catalog.get("warehouse")
+        # A REST catalog may know its warehouse by a name, while `warehouse` says where files are.
+        self._name = named if _is_rest(settings) and "://" not in (named or "://") else None
+        location = (None if self._name else named) or settings.warehouse
+        if not location and _is_rest(settings):
+            raise RunreelError("a REST catalog needs `warehouse` too, to say where its files are")
+        location = location or str(settings.home / "warehouse")
+        if "://" not in location and settings.catalog.get("type", "sql") == "sql":
+            location = f"file://{Path(location).expanduser().absolute()}"
+        self.location = location.rstrip("/")
+        self._catalog: Catalog | None = None
+        self._opened_with: dict[str, str] | None = None
+
+    @property
+    def on_s3(self) -> bool:
+        return self.location.startswith("s3://")
+
+    def table(self, name: str) -> Table | None:
+        """As it is now. None if nothing was ever written."""
+        try:
+            table = self._open().load_table((self.settings.namespace, name))
+        except (NoSuchTableError, NoSuchNamespaceError):
+            return None
+        if int(table.properties.get(tables.FORMAT_PROPERTY, 1)) > tables.FORMAT_VERSION:
+            raise RunreelError(f"the table {name} was written by a newer runreel; upgrade this one")
+        return table
+
+    def reach(self) -> None:
+        """Raises unless the catalog and the storage both answer. `table` may ask only the first."""
+        if table := self.table("runs"):
+            table.io.new_input(table.metadata_location).exists()
+
+    def create(self, name: str) -> Table:
+        """The table, made first with its bucket and namespace, or given new columns, if need be."""
+        if table := self.table(name):
+            if set(tables.SCHEMAS[name].names) <= set(table.schema().column_names):
+                return table
+            with suppress(CommitFailedException), table.update_schema() as update:
+                update.union_by_name(tables.SCHEMAS[name])
+            return self.create(name)
+        catalog, identifier = self._open(), (self.settings.namespace, name)
+        if self.on_s3:
+            self.create_bucket()
+        catalogs.ensure_namespace(catalog, self.settings.namespace)
+        with (
+            suppress(TableAlreadyExistsError, CommitFailedException),  # another writer was first
+            catalog.create_table_transaction(
+                identifier, tables.SCHEMAS[name], properties=dict(tables.PROPERTIES)
+            ) as creation,
+        ):
+            creation.update_spec().add_identity("shard").commit()
+        return catalog.load_table(identifier)
+
+    def create_bucket(self) -> None:
+        from botocore.exceptions import ClientError
+
+        client, bucket = self.s3_client(), urlsplit(self.location).netloc
+        try:
+            client.head_bucket(Bucket=bucket)
+        except ClientError as error:
+            if error.response["Error"]["Code"] not in ("404", "NoSuchBucket"):
+                return  # a role may be allowed to write objects and not to ask about the bucket
+            region = client.meta.region_name
+            place = {"CreateBucketConfiguration": {"LocationConstraint": region}}
+            taken = client.exceptions.BucketAlreadyOwnedByYou, client.exceptions.BucketAlreadyExists
+            with suppress(*taken):  # by another writer; if by a stranger, the first write says so
+                client.create_bucket(Bucket=bucket, **({} if region == "us-east-1" else place))
+
+    def s3_client(self) -> Any:
+        from botocore.config import Config
+
+        s3 = self.s3_properties()
+        return self._session.client(
+            "s3",
+            endpoint_url=s3.get("s3.endpoint"),
+            region_name=s3["s3.region"],
+            aws_access_key_id=s3.get("s3.access-key-id"),
+            aws_secret_access_key=s3.get("s3.secret-access-key"),
+            aws_session_token=s3.get("s3.session-token"),
+            config=Config(connect_timeout=5, read_timeout=20, retries={"max_attempts": 1}),
+        )
+
+    def s3_properties(self) -> dict[str, str]:
+        """The catalog's own, completed from boto3's chain, which renews what expires."""
+        given = {k: v for k, v in self.settings.catalog.items() if k.startswith("s3.")}
+        if not self.on_s3 or {"s3.region", "s3.access-key-id"} <= given.keys():
+            return given
+        # Without a region PyIceberg asks AWS for the bucket's, whatever the endpoint.
+        found = {"s3.region": self._session.region_name or "us-east-1"}
+        if "s3.access-key-id" not in given:
+            credentials = self._session.get_credentials()
+            if credentials is None:
+                raise RunreelError(f"boto3 finds no AWS credentials for {self.location}")
+            keys = credentials.get_frozen_credentials()
+            found["s3.access-key-id"] = keys.access_key
+            found["s3.secret-access-key"] = keys.secret_key
+            found["s3.session-token"] = keys.token
+            found["s3.endpoint"] = self._configured_endpoint
+        return {key: value for key, value in found.items() if value} | given
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not is_outside(error):
+                raise
+            said = f"cannot use the warehouse at {self.location}: {first_line(error)}"
+            hidden = without_secrets(said, self.settings.catalog)
+            raise RunreelError(hidden) from (error if hidden == said else None)
+
+    @cached_property
+    def _session(self) -> Any:
+        import boto3
+
+        return boto3.Session()
+
+    @cached_property
+    def _configured_endpoint(self) -> str | None:
+        """AWS_ENDPOINT_URL and its kin, which PyArrow and DuckDB would not all find."""
+        endpoint: str = self._session.client("s3").meta.endpoint_url
+        return None if ".amazonaws.com" in endpoint else endpoint
+
+    def _open(self) -> Catalog:
+        warehouse = self._name or self.location
+        properties = {**self.settings.catalog, **self.s3_properties(), "warehouse": warehouse}
+        if self._catalog is None or properties != self._opened_with:
+            self._opened_with = dict(properties)
+            if "uri" not in properties and properties.setdefault("type", "sql") == "sql":
+                properties["uri"] = f"sqlite:///{self._default_catalog()}?timeout=30"
+            with locked(self.settings.home / "catalog.lock"):
+                self._catalog = catalogs.connect(properties)
+        return self._catalog
+
+    def _default_catalog(self) -> Path:
+        """One for each warehouse, or a change of warehouse would find the old one's tables."""
+        suffix = f"-{fingerprint(self.location)}" if self.settings.warehouse else ""
+        return self.settings.home / f"catalog{suffix}.db"
+
+
+def _is_rest(settings: Settings) -> bool:
+    inferred = "rest" if settings.catalog.get("uri", "").startswith("http") else None
+    return settings.catalog.get("type", inferred) == "rest"
+
+
+def is_outside(error: Exception) -> bool:
+    return isinstance(error, OSError) or type(error).__module__.partition(".")[0] in _OUTSIDE

@@ -1,0 +1,144 @@
+"""Writes the manifests of a snapshot that is about to be committed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from pyiceberg.manifest import (
+    DataFile,
+    ManifestEntry,
+    ManifestEntryStatus,
+    ManifestFile,
+    write_manifest,
+    write_manifest_list,
+)
+from pyiceberg.table import Table
+from pyiceberg.table.snapshots import (
+    Operation,
+    Snapshot,
+    SnapshotSummaryCollector,
+    Summary,
+    update_snapshot_summaries,
+)
+
+from runreel.sinks.iceberg import names, tiers
+from runreel.sinks.iceberg.files import Files, has_files
+
+_ENTRIES_A_MANIFEST, _FEWEST_MERGED = 256, 8
+
+
+class Draft:
+    """One change, which can be laid over whichever snapshot is current.
+
+    PyIceberg's own would merge every manifest of the table each time that it merges any.
+    """
+
+    def __init__(
+        self, table: Table, files: Files, added: Sequence[DataFile], removed: Sequence[DataFile]
+    ) -> None:
+        self._table, self._files, self._added, self._removed = table, files, added, removed
+        self._gone = {file.file_path for file in removed}
+        self._made: dict[tuple[str, ...], list[ManifestFile]] = {}
+        self.snapshot_id = table.metadata.new_snapshot_id()
+        self.began = names.last_commit(table)
+        self.written: list[str] = []
+
+    def snapshot(self, operation: Operation) -> Snapshot:
+        """The child of the table's current snapshot."""
+        metadata, path = self._table.metadata, self._new_path()
+        parent, number = metadata.current_snapshot(), metadata.next_sequence_number()
+        parent_id = parent.snapshot_id if parent else None
+        manifests = list(self._manifests())
+        output = self._table.io.new_output(path)
+        with write_manifest_list(2, output, self.snapshot_id, parent_id, number, "deflate") as out:
+            out.add_manifests(manifests)
+        fields = {
+            "snapshot_id": self.snapshot_id,
+            "parent_snapshot_id": parent_id,
+            "sequence_number": number,
+            "manifest_list": path,
+            "summary": self._summary(operation, parent),
+            "schema_id": metadata.current_schema_id,
+        }
+        return Snapshot.model_validate(fields)
+
+    def _manifests(self) -> Iterator[ManifestFile]:
+        """What an earlier attempt wrote is used again, so that a retry is quick."""
+        touched, untouched = [], {}
+        for manifest in filter(has_files, self._files.manifests(self._table)):
+            paths = (entry.data_file.file_path for entry in self._entries([manifest]))
+            if manifest.deleted_files_count or (self._gone and not self._gone.isdisjoint(paths)):
+                touched.append(manifest)
+            else:
+                untouched[manifest.manifest_path] = manifest
+        merged = tiers.groups(untouched.values(), _count, _ENTRIES_A_MANIFEST, _FEWEST_MERGED)
+
+        if () not in self._made:
+            status = ManifestEntryStatus.ADDED
+            self._made[()] = self._write(
+                ManifestEntry.from_args(status=status, snapshot_id=self.snapshot_id, data_file=file)
+                for file in self._added
+            )
+        yield from self._made[()]
+        for group in filter(None, [touched, *merged]):
+            key = tuple(manifest.manifest_path for manifest in group)
+            if key not in self._made:
+                self._made[key] = self._write(map(self._carried, self._entries(group)))
+            yield from self._made[key]
+            untouched = {path: each for path, each in untouched.items() if path not in key}
+        yield from untouched.values()
+
+    def _entries(self, manifests: Iterable[ManifestFile]) -> Iterator[ManifestEntry]:
+        for manifest in manifests:
+            yield from self._files.entries(self._table, manifest)
+
+    def _carried(self, entry: ManifestEntry) -> ManifestEntry:
+        gone = entry.data_file.file_path in self._gone
+        return ManifestEntry.from_args(
+            status=ManifestEntryStatus.DELETED if gone else ManifestEntryStatus.EXISTING,
+            snapshot_id=self.snapshot_id if gone else entry.snapshot_id,
+            sequence_number=entry.sequence_number,
+            file_sequence_number=entry.file_sequence_number,
+            data_file=entry.data_file,
+        )
+
+    def _write(self, entries: Iterable[ManifestEntry]) -> list[ManifestFile]:
+        """Deleted files get a manifest of their own, which the next commit simply leaves out."""
+        kinds = defaultdict(list)
+        for entry in entries:
+            kinds[entry.data_file.spec_id, entry.status].append(entry)
+        table, manifests = self._table, []
+        for (spec_id, _), alike in kinds.items():
+            for start in range(0, len(alike), _ENTRIES_A_MANIFEST):
+                spec, output = table.specs()[spec_id], table.io.new_output(self._new_path())
+                writer = write_manifest(
+                    2, spec, table.schema(), output, self.snapshot_id, "deflate"
+                )
+                with writer:
+                    for entry in alike[start : start + _ENTRIES_A_MANIFEST]:
+                        writer.add_entry(entry)
+                manifests.append(writer.to_manifest_file())
+        return manifests
+
+    def _summary(self, operation: Operation, parent: Snapshot | None) -> Summary:
+        collector, schema, specs = (
+            SnapshotSummaryCollector(),
+            self._table.schema(),
+            self._table.specs(),
+        )
+        for file in self._added:
+            collector.add_file(file, schema, specs[file.spec_id])
+        for file in self._removed:
+            collector.remove_file(file, schema, specs[file.spec_id])
+        # PyIceberg adds up the totals of any operation but `replace`.
+        counted = Summary(Operation.OVERWRITE, **collector.build())
+        totalled = update_snapshot_summaries(counted, parent.summary if parent else None)
+        return Summary(operation, **totalled.additional_properties)
+
+    def _new_path(self) -> str:
+        name = names.manifest(self._table, self.began)
+        self.written.append(self._table.location_provider().new_metadata_location(name))
+        return self.written[-1]
+
+
+def _count(manifest: ManifestFile) -> int:
+    return (manifest.added_files_count or 0) + (manifest.existing_files_count or 0)

@@ -1,0 +1,58 @@
+"""The tables as they were at one moment, for a machine that reaches the storage but no catalog."""
+
+from collections.abc import Iterable, Mapping
+
+from pyiceberg.catalog.noop import NoopCatalog
+from pyiceberg.io import load_file_io
+from pyiceberg.table import StaticTable, Table
+from pyiceberg.table.metadata import TableMetadataUtil
+
+from runreel.settings import Settings
+from runreel.sinks.iceberg.file_io import ThriftyIO
+from runreel.sinks.iceberg.lake import Lake
+
+Pins = Mapping[str, tuple[str, str, Mapping[str, str]]]
+"""Table -> where its metadata was, that metadata as JSON, and how to reach its files."""
+
+
+def pin(lake: Lake, names: Iterable[str]) -> Pins:
+    """The metadata itself, since its file is deleted after some more commits.
+
+    Keys that boto3 found stay behind: the other machine has a role of its own.
+    """
+    found = lake.s3_properties().keys() - lake.settings.catalog.keys()
+    with lake.explained():
+        tables = {name: table for name in names if (table := lake.table(name))}
+    return {
+        name: (
+            table.metadata_location,
+            table.metadata.model_dump_json(),
+            {k: v for k, v in table.io.properties.items() if k[:3] == "s3." and k not in found},
+        )
+        for name, table in tables.items()
+    }
+
+
+class PinnedLake(Lake):
+    def __init__(self, settings: Settings, pins: Pins) -> None:
+        super().__init__(settings)
+        self._pins = pins
+        self._tables: dict[str, Table] = {}
+        self._keys: dict[str, str] = {}
+
+    def table(self, name: str) -> Table | None:
+        if name not in self._pins:
+            return None
+        if (keys := self.s3_properties()) != self._keys:  # they were renewed
+            self._keys, self._tables = keys, {}
+        if name not in self._tables:
+            location, metadata, given = self._pins[name]
+            reach = {**keys, **given}
+            self._tables[name] = StaticTable(
+                (self.settings.namespace, name),
+                TableMetadataUtil.parse_raw(metadata),
+                location,
+                ThriftyIO(reach) if self.on_s3 else load_file_io(reach, location),
+                NoopCatalog("pinned"),
+            )
+        return self._tables[name]

@@ -1,0 +1,1 @@
+"""Keeps the tables small and quick: compaction, retention and expiry."""

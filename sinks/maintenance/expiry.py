@@ -1,0 +1,157 @@
+"""Expires snapshots, and deletes the files that nothing refers to or ever will.
+
+Replaced files and orphans are found alike, by listing. A note beside the table says since when
+each has been unused, and its grace period counts from then.
+"""
+
+import logging
+import re
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.manifest import ManifestFile
+from pyiceberg.table import Table
+from pyiceberg.table.snapshots import Snapshot
+
+from runreel.sinks.iceberg import commits, names, storage
+from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg.lake import Lake
+from runreel.sinks.iceberg.storage import Found
+
+log = logging.getLogger("runreel.maintenance")
+SWEEPS_A_GRACE = 4
+_FOREIGN_SECONDS = 3 * 86_400  # no fence stops another engine, so this is how long it may take
+_DELETED_AT_ONCE = 500
+_METADATA = re.compile(r"v?(\d+)[-.].*metadata\.json")
+
+
+@dataclass(frozen=True)
+class Swept:
+    expired_snapshots: int = 0
+    deleted_files: int = 0
+    deleted_bytes: int = 0
+    waiting_files: int = 0
+    """Unused, and still in their grace period."""
+
+
+def sweep(
+    table: Table,
+    files: Files,
+    grace: float,
+    *,
+    patient: bool = True,
+    dry_run: bool = False,
+    stopped: Callable[[], bool] = lambda: False,
+) -> Swept:
+    """If `patient`, only writers that began before the last sweep have to start again."""
+    # 1. List, and only then read the table, so that no committed file can look unused.
+    note, listed = storage.read_note(table, "unused"), storage.listing(table)
+    table.refresh()
+    old = _superseded(table, time.time() - grace / SWEEPS_A_GRACE)
+    if old and not dry_run:
+        try:
+            commits.expire(table, old)
+        except CommitFailedException:  # a writer is at work, and drops old snapshots itself
+            old = []
+
+    # 2. Make sure that what is unused stays so.
+    fence = note.get("next_fence", 0) if patient else table.metadata.next_sequence_number()
+    fence, unused = min(fence, table.metadata.next_sequence_number()), _unused(table, files, listed)
+    began = (name.began for file in unused if (name := names.parse(file.path)))
+    if not dry_run:
+        if any(commits.fence(table) <= number < fence for number in began):
+            commits.raise_fence(table, files, fence)
+            unused = _unused(table, files, listed)
+        fence = commits.fence(table)
+    now = time.time()
+    dead = [file for file in unused if _is_dead(table, file, fence, now)]
+
+    # 3. Note since when, and delete what has had its time.
+    known = note.get("since", {})
+    since = {name: known.get(name, now) for name in (names.base(file.path) for file in dead)}
+    due = [file for file in dead if since[names.base(file.path)] <= now - grace]
+    if not dry_run:
+        next_fence = table.metadata.next_sequence_number()
+        storage.write_note(table, "unused", {"since": since, "next_fence": next_fence})
+        for start in range(0, len(due), _DELETED_AT_ONCE):
+            storage.delete(table, due[start : start + _DELETED_AT_ONCE])
+            if stopped():
+                del due[start + _DELETED_AT_ONCE :]
+                break
+    return Swept(len(old), len(due), sum(file.size for file in due), len(unused) - len(due))
+
+
+def scrub(lake: Lake, files: Files, name: str, run_ids: Collection[str]) -> int:
+    """Once the runs have left the table: delete, with no grace, every file that may hold them."""
+    commits.restarting(lambda: commits.raise_fence(lake.create(name), files, drop_history=True))
+    table = lake.create(name)
+    listed = storage.listing(table)
+    unused = commits.restarting(lambda: _unused(table.refresh(), files, listed))
+    fence, now, wanted = commits.fence(table), time.time(), set(run_ids)
+    doomed = {file for file in unused if _is_dead(table, file, fence, now)}
+
+    # Another engine may be about to commit its files, so they go only if they have to.
+    foreign = [file for file in unused if file not in doomed and not names.parse(file.path)]
+    doomed |= {
+        f for f in foreign if f.path.endswith(".parquet") and _holds(table, files, f, wanted)
+    }
+    left = {names.base(file.path) for file in listed if file not in doomed}
+    doomed |= {f for f in foreign if f.path.endswith(".avro") and _names_others(table, f, left)}
+    storage.delete(table, doomed)
+    return len(doomed)
+
+
+def _superseded(table: Table, before: float) -> list[Snapshot]:
+    """The snapshots that had a successor by then."""
+    reached = [s.sequence_number or 0 for s in table.snapshots() if s.timestamp_ms <= before * 1000]
+    old = commits.expirable(table, int(table.properties.get(commits.KEPT_SNAPSHOTS, 1)))
+    return [each for each in old if (each.sequence_number or 0) < max(reached, default=0)]
+
+
+def _unused(table: Table, files: Files, listed: list[Found]) -> list[Found]:
+    owners = {file: name.owner for file in listed if (name := names.parse(file.path))}
+    if set(owners.values()) - {names.owner(table)}:
+        log.warning(
+            "%s also holds a table that was dropped, or is in another catalog; "
+            "only files that are surely this table's are deleted",
+            table.location(),
+        )
+        listed = [file for file, owner in owners.items() if owner == names.owner(table)]
+    used = files.reachable(table)
+    return [file for file in listed if names.base(file.path) not in used]
+
+
+def _is_dead(table: Table, unused: Found, fence: int, now: float) -> bool:
+    """Whether no writer can commit it any more."""
+    if name := names.parse(unused.path):
+        return name.began < fence
+    version, current = (
+        _METADATA.fullmatch(names.base(path)) for path in (unused.path, table.metadata_location)
+    )
+    if version and current:
+        return int(version[1]) < int(current[1])
+    return unused.written_at < now - _FOREIGN_SECONDS
+
+
+def _holds(table: Table, files: Files, file: Found, run_ids: set[str]) -> bool:
+    try:
+        return not run_ids.isdisjoint(files.ids_in(table, file.path).to_pylist())
+    except (pa.ArrowInvalid, FileNotFoundError):  # torn, so it may
+        return True
+    except KeyError:  # a file of deletes
+        return False
+
+
+def _names_others(table: Table, file: Found, existing: set[str]) -> bool:
+    """Whether it is a manifest with the column bounds of a file that is gone."""
+    if names.base(file.path).startswith("snap-"):
+        return False
+    manifest = ManifestFile.from_args(manifest_path=file.path, partition_spec_id=0)
+    with suppress(FileNotFoundError, EOFError, ValueError):
+        entries = manifest.fetch_manifest_entry(table.io, discard_deleted=False)
+        return any(names.base(entry.data_file.file_path) not in existing for entry in entries)
+    return True

@@ -1,0 +1,100 @@
+"""Fills the tables from the events topic, through the stream job's partition and the sink's writer.
+
+It stores no offsets and the merge is idempotent, so it can run beside a sink, and run again.
+"""
+
+import datetime as dt
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+
+from runreel.schemas.messages import Assembled, DeadLetter
+from runreel.settings import Settings
+from runreel.sinks.iceberg.lake import Lake
+from runreel.sinks.recovery import topic_reader
+from runreel.sinks.writer import Writer
+from runreel.stream.partition import Outgoing, Partition
+from runreel.stream.rules import own
+
+_RUNS_A_COMMIT = 5_000
+
+
+@dataclass
+class Rebuilt:
+    messages: int = 0
+    changed: int = 0
+    """Rows of `runs` that were written. A run that came in fragments may count more than once."""
+    unreadable: int = 0
+    expired: int = 0
+    """Messages that the topic's retention has deleted."""
+    oldest: dt.datetime | None = None
+    whole_since: dt.datetime | None = None
+    """From when every partition has all its messages. None if nothing has expired."""
+
+
+def erased_ids(lake: Lake) -> set[str]:
+    table = lake.table("erased")
+    if table is None:
+        return set()
+    return set(table.scan(selected_fields=("run_id",)).to_arrow()["run_id"].to_pylist())
+
+
+def knows_its_past(lake: Lake) -> bool:
+    """Whether these tables were ever written to, and so can tell which runs were erased."""
+    tables = (lake.table(name) for name in ("runs", "erased"))
+    return any(table is not None and table.current_snapshot() for table in tables)
+
+
+def rebuild(
+    lake: Lake, erased: Callable[[], Collection[str]], report: Callable[[Rebuilt], None]
+) -> Rebuilt:
+    """On return the tables hold every run of the topic as it was at the call, but those erased.
+
+    `erased` gives the ids that these tables may not know of. It is asked before each commit.
+    """
+    settings, writer, done = lake.settings, Writer(lake), Rebuilt()
+    own.load_all(settings)
+    stretches = topic_reader.stretches(settings, "events")
+    carried = erased_ids(lake)
+
+    def commit(arrived: list[Assembled]) -> None:
+        if new := set(erased()) - carried:
+            writer.append("erased", [{"run_id": run_id} for run_id in sorted(new)])
+            carried.update(new)
+        if arrived:
+            done.changed += writer.commit(arrived)
+
+    arrived: list[Assembled] = []
+    size = 0
+    for stretch in stretches:
+        for outgoing in _assembled(stretch, settings, done):
+            if isinstance(outgoing.message, Assembled):
+                arrived.append(outgoing.message)
+                size += sum(map(len, outgoing.values))
+            done.unreadable += isinstance(outgoing.message, DeadLetter)
+            if size > settings.max_buffer_bytes // 8 or len(arrived) >= _RUNS_A_COMMIT:
+                commit(arrived)
+                report(done)
+                arrived, size = [], 0
+    commit(arrived)
+    return done
+
+
+def _assembled(
+    stretch: topic_reader.Stretch, settings: Settings, done: Rebuilt
+) -> Iterator[Outgoing]:
+    partition, began = Partition(stretch.partition, settings), None
+    for entry in topic_reader.read(settings, stretch):
+        began = began or entry
+        done.messages += 1
+        out = partition.add(entry.key, entry.value, entry.offset, entry.at)
+        for outgoing in out + partition.shed(settings.max_buffer_bytes // 2):
+            partition.delivered(outgoing)
+            yield outgoing
+    yield from partition.finish(stretch.asked_at)
+
+    start = dt.datetime.fromtimestamp(began.at if began else stretch.asked_at, dt.UTC)
+    if began:
+        done.oldest = min(done.oldest or start, start)
+    if expired := began.offset if began else stretch.offsets.start:
+        done.expired += expired
+        done.whole_since = max(done.whole_since or start, start)

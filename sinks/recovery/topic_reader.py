@@ -1,0 +1,87 @@
+"""Reads a topic once, from its start to where it ends now, without joining a consumer group."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+
+from runreel.errors import RunreelError
+from runreel.kafka import clients
+from runreel.kafka.registry import Registry
+from runreel.settings import Settings
+
+_STALL_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """What one partition held at the time `asked_at`."""
+
+    topic: str
+    partition: int
+    offsets: range
+    asked_at: float
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: bytes | None
+    value: bytes | None
+    offset: int
+    at: float
+
+
+def stretches(settings: Settings, name: str) -> list[Stretch]:
+    """Raises RunreelError if Kafka cannot be reached or lacks the topic."""
+    topic, found = settings.topic(name), []
+    if topic not in clients.topics(settings):
+        raise RunreelError(
+            f"Kafka at {settings.kafka} has no topic {topic}; is topic_prefix right?"
+        )
+    with clients.explained(settings), _consumer(settings) as consumer:
+        described = consumer.list_topics(topic, clients.TIMEOUT_SECONDS).topics[topic]
+        for number in sorted(described.partitions):
+            asked_at, partition = time.time(), TopicPartition(topic, number)
+            first, end = consumer.get_watermark_offsets(partition, _STALL_SECONDS)
+            found.append(Stretch(topic, number, range(first, end), asked_at))
+    return found
+
+
+def read(settings: Settings, stretch: Stretch) -> Iterator[Entry]:
+    """Raises RunreelError if the broker stops answering."""
+    if not stretch.offsets:
+        return
+    with clients.explained(settings), _consumer(settings) as consumer:
+        consumer.assign([TopicPartition(stretch.topic, stretch.partition, stretch.offsets.start)])
+        waited, registry = 0.0, Registry(settings.schema_registry)
+        while waited < _STALL_SECONDS:
+            if (message := consumer.poll(0.5)) is None:
+                waited += 0.5
+                continue
+            if error := message.error():
+                if error.code() == KafkaError._PARTITION_EOF:  # a last offset may hold no message
+                    return
+                raise KafkaException(error)
+            waited, offset = 0.0, message.offset() or 0
+            if offset < stretch.offsets.stop:
+                value = message.value()
+                value = value and registry.plain(value)
+                yield Entry(message.key(), value, offset, message.timestamp()[1] / 1000)
+            if offset + 1 >= stretch.offsets.stop:
+                return
+        raise RunreelError(f"Kafka at {settings.kafka} stopped answering; it is safe to try again")
+
+
+def _consumer(settings: Settings) -> closing[Consumer]:
+    properties = {
+        "group.id": settings.topic("reader"),  # the client demands one; nothing is committed
+        "enable.auto.commit": False,
+        "enable.partition.eof": True,
+        "auto.offset.reset": "earliest",  # retention may overtake the reader
+        "queued.max.messages.kbytes": 16_384,
+        "fetch.queue.backoff.ms": 10,
+        "fetch.wait.max.ms": 50,
+    }
+    return closing(Consumer(clients.client_properties(settings, properties)))

@@ -1,0 +1,1 @@
+"""Alerts on open runs and on failure rates, and their delivery to a webhook."""

@@ -1,0 +1,1 @@
+"""Makes runs of OpenTelemetry traces."""

@@ -1,0 +1,1 @@
+"""Failure rates, clusters, trends and costs."""

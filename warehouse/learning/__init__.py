@@ -1,0 +1,1 @@
+"""Learns a detector of silent failures from labelled runs."""

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import html
 import json
+import posixpath
 import re
 from pathlib import Path
 
@@ -19,8 +20,8 @@ POLICY = (
     "default-src 'none'; img-src data:; base-uri 'none'; form-action 'none'; "
     "require-trusted-types-for 'script'"
 )
-_STYLES = ("base.css", "run.css")
-_IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+\.js)";\n', re.MULTILINE)
+_STYLES = ("styles/base.css", "styles/run.css")
+_IMPORT = re.compile(r'^import \{[^}]*\} from "(\.[\w./]+\.js)";\n', re.MULTILINE)
 _FILE_BYTES, _NOTEBOOK_BYTES = 8 << 20, 1 << 20
 
 
@@ -69,14 +70,13 @@ def _details(drawing: Drawing, room: int) -> dict[str, Data]:
 
 
 def _joined(name: str, done: set[str]) -> str:
-    """A module after those that it imports, as one module."""
+    """A module after those that it imports, as one module. Names are paths below `STATIC`."""
     if name in done:
         return ""
     done.add(name)
-    source = _text(name)
-    return "".join(_joined(each, done) for each in _IMPORT.findall(source)) + _IMPORT.sub(
-        "", source
-    )
+    source, folder = _text(name), posixpath.dirname(name)
+    imported = [posixpath.normpath(posixpath.join(folder, to)) for to in _IMPORT.findall(source)]
+    return "".join(_joined(each, done) for each in imported) + _IMPORT.sub("", source)
 
 
 def _text(name: str) -> str:

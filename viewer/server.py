@@ -66,7 +66,9 @@ def serving(site: Site, host: str, port: int) -> Iterator[str]:
 
 
 def _application(site: Site) -> web.Application:
-    files = {path.name: path for path in document.STATIC.iterdir() if path.suffix in _TYPES}
+    served = [path for path in document.STATIC.rglob("*") if path.suffix in _TYPES]
+    files = {path.relative_to(document.STATIC).as_posix(): path for path in served}
+    moved = {path.name: name for name, path in files.items()}  # released without their folders
 
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -90,8 +92,10 @@ def _application(site: Site) -> web.Application:
         response.headers.update(_HEADERS)
 
     async def file(request: web.Request) -> web.Response:
-        if (path := files.get(request.match_info.get("name", "index.html"))) is None:
-            raise web.HTTPNotFound
+        name = request.match_info.get("name", "index.html")
+        if name not in files:
+            raise web.HTTPFound(moved[name]) if name in moved else web.HTTPNotFound()
+        path = files[name]
         kind = _TYPES[path.suffix]
         return web.Response(body=path.read_bytes(), content_type=kind, charset="utf-8")
 
@@ -119,7 +123,7 @@ def _application(site: Site) -> web.Application:
     application.add_routes(
         [
             *(web.get(f"/{page}", file) for page in _PAGES),
-            web.get("/static/{name}", file),
+            web.get("/static/{name:.+}", file),
             web.get("/api/{question}", answer),
             web.post("/api/label", label),
         ]

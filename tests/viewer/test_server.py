@@ -4,12 +4,14 @@ import json
 import signal
 import subprocess
 import sys
+import urllib.request
 from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
 
 from runreel import settings
+from runreel.viewer import document
 from runreel.viewer.server import serving
 from runreel.viewer.site import Site
 from tests.kit.commands import cli, sql
@@ -64,6 +66,13 @@ def test_bad_input_gets_its_cause(address):
         assert (response.status, cause in response.text) == (status, True), response.text
     for body, status in [("[", 400), ('{"id": "a"}', 400), ('{"id": "x", "success": true}', 404)]:
         assert fetch(address, "/api/label", JSON, body).status == status
+
+
+@pytest.mark.parametrize("name", ["app.js", "dom.js", "run.css", "runs_page.js"])
+def test_a_static_file_is_found_at_its_released_address(address, name):
+    (path,) = document.STATIC.rglob(name)
+    with urllib.request.urlopen(f"{address}static/{name}") as response:
+        assert response.read() == path.read_bytes()
 
 
 def test_with_a_token_every_request_needs_it():

@@ -1,7 +1,7 @@
 // Draws the run that the HTML file holds.
 
-import { fill, onKeys, visible } from "./dom.js";
-import { runView } from "./run.js";
+import { fill, onKeys, visible } from "./parts/dom.js";
+import { runView } from "./run/run.js";
 
 const recorded = JSON.parse(document.getElementById("recorded").textContent);
 const LEFT_OUT = "This step's raw bytes and images were left out, to keep the page small.";

@@ -1,12 +1,12 @@
 // Draws the page that the address names.
 
-import { comparePage } from "./compare_page.js";
-import { fill, h, onKeys, problem, visible } from "./dom.js";
-import { fleetPage } from "./fleet_page.js";
-import { replaysPage } from "./replays_page.js";
-import { runPage } from "./run_page.js";
-import { runsPage } from "./runs_page.js";
-import { address, empty, go } from "./site.js";
+import { comparePage } from "./pages/compare_page.js";
+import { fill, h, onKeys, problem, visible } from "./parts/dom.js";
+import { fleetPage } from "./pages/fleet_page.js";
+import { replaysPage } from "./pages/replays_page.js";
+import { runPage } from "./pages/run_page.js";
+import { runsPage } from "./pages/runs_page.js";
+import { address, empty, go } from "./pages/site.js";
 
 // A page promises its title and element, and perhaps its keys and what to do once it is shown.
 const PAGES = { "": fleetPage, runs: runsPage, run: runPage, compare: comparePage, replays: replaysPage };

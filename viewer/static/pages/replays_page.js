@@ -1,9 +1,9 @@
 // The verdicts of each replay of a cohort, grouped by cause.
 
-import { h } from "./dom.js";
-import { count, dollars, dotted, moment, short } from "./format.js";
+import { h } from "../parts/dom.js";
+import { count, dollars, dotted, moment, short } from "../parts/format.js";
 import { address, ask, command, empty, panel, verdictPill, verdictTone } from "./site.js";
-import { diffBlock } from "./text.js";
+import { diffBlock } from "../parts/text.js";
 
 export async function replaysPage(query) {
   const found = await ask("replays", { id: query.id });

@@ -1,8 +1,8 @@
 // One run on the site: with its relatives, its place in a cohort, and labelling.
 
-import { h, later } from "./dom.js";
-import { count, dotted, moment, short } from "./format.js";
-import { runView } from "./run.js";
+import { h, later } from "../parts/dom.js";
+import { count, dotted, moment, short } from "../parts/format.js";
+import { runView } from "../run/run.js";
 import { address, ask, command, go, runLine, toast, verdictPill } from "./site.js";
 
 const HINTS = [["g b", "label good or bad, then next"], ["n p", "next or previous run"], ["[ ]", "turn"], ["c", "compare"]];

@@ -1,9 +1,9 @@
 // When each step ran: one row a step, under a map of the lanes that ran side by side.
 
 import { kindOf, toneOf } from "./conversation.js";
-import { h } from "./dom.js";
-import { count, dotted, took } from "./format.js";
-import { windowed } from "./windowed.js";
+import { h } from "../parts/dom.js";
+import { count, dotted, took } from "../parts/format.js";
+import { windowed } from "../parts/windowed.js";
 
 const ROW_HEIGHT = 26, MAPPED_LANES = 6, DEEPEST = 5;
 const BY_NUMBER = new Intl.Collator("en", { numeric: true });

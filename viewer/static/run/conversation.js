@@ -1,8 +1,8 @@
 // A run's input, steps and outcome, as cards.
 
-import { fill, h, later, pill } from "./dom.js";
-import { count, dollars, dotted, gist, tokens, took } from "./format.js";
-import { pictures, textBlock } from "./text.js";
+import { fill, h, later, pill } from "../parts/dom.js";
+import { count, dollars, dotted, gist, tokens, took } from "../parts/format.js";
+import { pictures, textBlock } from "../parts/text.js";
 
 const SPOKEN = ["user", "assistant", "system", "developer", "prompt", "value", "output"];
 const BACKGROUND = ["system", "developer"];

@@ -1,10 +1,10 @@
 // One run. The site, the HTML file and the notebook all draw it with this.
 
 import { inputCard, outcomeCard, stepCard, toneOf } from "./conversation.js";
-import { h, pill } from "./dom.js";
-import { count, dollars, moment, outcome, tokens, took } from "./format.js";
+import { h, pill } from "../parts/dom.js";
+import { count, dollars, moment, outcome, tokens, took } from "../parts/format.js";
 import { timeline } from "./timeline.js";
-import { windowed } from "./windowed.js";
+import { windowed } from "../parts/windowed.js";
 
 const CARD_HEIGHT = 130;
 

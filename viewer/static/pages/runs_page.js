@@ -1,8 +1,8 @@
 // The runs that meet a filter. The address holds the filter, so a cohort is a link.
 
-import { toneOf } from "./conversation.js";
-import { h, pill, problem } from "./dom.js";
-import { UNKNOWN, count, dollars, dotted, duration, gist, moment, outcome, percent, short } from "./format.js";
+import { toneOf } from "../run/conversation.js";
+import { h, pill, problem } from "../parts/dom.js";
+import { UNKNOWN, count, dollars, dotted, duration, gist, moment, outcome, percent, short } from "../parts/format.js";
 import { address, ask, choicesOf, chooser, command, empty, go } from "./site.js";
 
 const OUTCOMES = [["failed", "Failed"], ["good", "Good"], ["incomplete", "Incomplete"], ["unlabelled", "Not labelled"], ["fork", "Forks"]];

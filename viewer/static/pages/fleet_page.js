@@ -1,7 +1,7 @@
 // The fleet: rates over time, what the newest versions changed, and the clusters of failures.
 
-import { h, later, pill } from "./dom.js";
-import { UNKNOWN, count, dollars, dotted, duration, moment, percent } from "./format.js";
+import { h, later, pill } from "../parts/dom.js";
+import { UNKNOWN, count, dollars, dotted, duration, moment, percent } from "../parts/format.js";
 import { address, ask, choicesOf, chooser, command, empty, go, panel, switcher } from "./site.js";
 
 const HOURS = new Map([["1h", 1], ["24h", 24], ["7d", 168], ["30d", 720]]);

@@ -1,11 +1,11 @@
 // Two runs side by side, or a run and its replay.
 
-import { card, kindOf, part } from "./conversation.js";
-import { h, pill } from "./dom.js";
-import { count, dollars, dotted, gist, moment, outcome, took } from "./format.js";
+import { card, kindOf, part } from "../run/conversation.js";
+import { h, pill } from "../parts/dom.js";
+import { count, dollars, dotted, gist, moment, outcome, took } from "../parts/format.js";
 import { address, ask, empty, go, runLine, verdictPill } from "./site.js";
-import { diffBlock } from "./text.js";
-import { windowed } from "./windowed.js";
+import { diffBlock } from "../parts/text.js";
+import { windowed } from "../parts/windowed.js";
 
 const ROW_HEIGHT = 150;
 

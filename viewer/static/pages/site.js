@@ -1,7 +1,7 @@
 // What the site's pages share: the server, addresses, and a few parts.
 
-import { fill, h, pill } from "./dom.js";
-import { gist, outcome, short } from "./format.js";
+import { fill, h, pill } from "../parts/dom.js";
+import { gist, outcome, short } from "../parts/format.js";
 
 const VERDICT_TONES = new Map([
   ["fixed", "good"], ["cleared", "fair"], ["reproduced", "plain"], ["unreplayable", "faint"],

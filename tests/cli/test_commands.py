@@ -1,3 +1,5 @@
+import atexit
+import gc
 import json
 import re
 from pathlib import Path
@@ -137,6 +139,17 @@ def test_settings_come_from_arguments_then_variables_then_the_file(monkeypatch):
     monkeypatch.setenv("RUNREEL_PARTITIONS", "-1")
     with pytest.raises(RunreelError, match="RUNREEL_PARTITIONS must be a whole number"):
         settings.load()
+
+
+def test_only_the_entry_of_a_process_tunes_the_garbage_collector(monkeypatch):
+    calls = []
+    monkeypatch.setattr(gc, "set_threshold", lambda *_: calls.append("thresholds"))
+    monkeypatch.setattr(atexit, "register", calls.append)
+    monkeypatch.setattr("sys.argv", ["runreel", "flush"])
+    assert main(["flush"]) == 2
+    assert not {"thresholds", gc.freeze} & set(calls)
+    assert main() == 2
+    assert {"thresholds", gc.freeze} <= set(calls)
 
 
 def test_every_command_has_help(capsys):

@@ -66,4 +66,4 @@ def take_out(safeguard):
 take_out(os.environ.get("BREAK"))
 if sys.argv[1] == "sink":
     set_traps()
-sys.exit(main(sys.argv[1:]))
+sys.exit(main())

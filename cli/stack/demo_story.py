@@ -8,10 +8,9 @@ from typing import Any
 
 import runreel
 from runreel import settings
-from runreel.cli import terminal
-from runreel.cli.reading import as_percentages
-from runreel.cli.terminal import say
-from runreel.cli.verdicts import describe, tally
+from runreel.cli.output import tables, terminal
+from runreel.cli.output.terminal import say
+from runreel.cli.output.verdicts import describe, tally
 from runreel.errors import RunreelError
 from runreel.examples import fleet, stand_in, support, world
 from runreel.replayer.reports.rows import as_row
@@ -87,10 +86,10 @@ def _record(warehouse: Warehouse, version: str, ours: str, chosen: dict[str, Any
         warehouse, lambda: fleet.RUNS - len(warehouse.cohort(f"{ours} AND status != 'incomplete'"))
     )
     columns, rows = warehouse.query(reports.failures(["service"], ours))
-    terminal.table(columns, as_percentages(rows))
+    tables.table(columns, tables.with_rate_in_percent(rows))
     say()
     causes = f"SELECT service, count(*) AS runs, signature FROM runs WHERE failed AND {ours}"
-    terminal.table(*warehouse.query(f"{causes} GROUP BY ALL ORDER BY runs DESC"))
+    tables.table(*warehouse.query(f"{causes} GROUP BY ALL ORDER BY runs DESC"))
 
 
 def _replay(warehouse: Warehouse, cohort: str) -> None:

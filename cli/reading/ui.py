@@ -1,16 +1,17 @@
-"""`ui`."""
+"""`runreel ui`: serves the viewer."""
 
 import signal
 import sys
 import threading
 from contextlib import closing, suppress
 
-from runreel.cli import terminal
 from runreel.cli.options import Commands, Options, command, count, job
+from runreel.cli.output import terminal
 from runreel.errors import RunreelError
 
 
 def register(commands: Commands) -> None:
+    """Adds the command and its options to the parser."""
     add = command(commands, "ui", ui).add_argument
     add("--host", default="127.0.0.1", help="any but loopback needs the `token` setting")
     add("--port", type=count, default=7335, help="default: 7335; 0: any that is free")

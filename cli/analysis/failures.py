@@ -1,19 +1,15 @@
-"""`failures` and `clusters`."""
+"""`runreel failures`: gives failure rates, and compares versions."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from runreel.cli import costing, terminal
-from runreel.cli.options import Commands, Options, add_where, command, count, open_warehouse
-from runreel.cli.reading import as_percentages
-from runreel.cli.terminal import percent
-
-_DEFAULT_LIMIT = 20
-_SHOWN_VERSIONS = 2
-_CLUSTERS = ("cluster", "trend", "service", "runs", "first_seen", "last_seen", "versions", "sample")
+from runreel.cli.options import Commands, Options, add_where, command, open_warehouse
+from runreel.cli.output import tables, terminal
+from runreel.cli.output.terminal import percent
 
 
 def register(commands: Commands) -> None:
+    """Adds the command and its options to the parser."""
     parser = command(commands, "failures", failures, json=True)
     parser.add_argument(
         "--by",
@@ -26,14 +22,6 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--compare", nargs=2, metavar=("A", "B"), help="does version B fail more than version A?"
     )
-
-    parser = command(commands, "clusters", clusters, json=True)
-    add_where(parser)
-    parser.add_argument(
-        "--limit", type=count, metavar="N", help=f"default: {_DEFAULT_LIMIT}, or all with --json"
-    )
-
-    costing.register(commands)
 
 
 def failures(options: Options) -> None:
@@ -53,39 +41,9 @@ def failures(options: Options) -> None:
     else:
         shown = [
             row | {"95% interval": f"{percent(row['low'])} to {percent(row['high'])}"}
-            for row in as_percentages(rows)
+            for row in tables.with_rate_in_percent(rows)
         ]
-        terminal.table([*by, "runs", "failures", "failure_rate", "95% interval"], shown)
-
-
-def clusters(options: Options) -> None:
-    """Group failed runs by cause, new causes first."""
-    from runreel.warehouse.analysis.clusters import find
-
-    found = find(open_warehouse(), options.where)
-    shown = found[: _DEFAULT_LIMIT if options.limit is None and not options.json else options.limit]
-    if options.json:
-        for row in shown:
-            terminal.json_line(row)
-        return
-    if not found:
-        terminal.say("No failed run meets --where." if options.where else "No run has failed.")
-        return
-    terminal.table(_CLUSTERS, map(_brief, shown), under="signature")
-    if len(shown) < len(found):
-        terminal.note(f"These are {len(shown)} of {len(found):,} clusters; --limit shows more.")
-    terminal.note(
-        f"\nNext:\n  runreel runs --cluster {found[0]['cluster']}"
-        f"\n  runreel replay --cluster {found[0]['cluster']} --agent MODULE:FUNCTION"
-    )
-
-
-def _brief(cluster: Mapping[str, Any]) -> dict[str, Any]:
-    times = {name: terminal.cell(cluster[name])[:-3] for name in ("first_seen", "last_seen")}
-    versions = cluster["versions"]
-    if len(versions) > _SHOWN_VERSIONS:
-        versions = f"{versions[0]} … {versions[-1]} ({len(versions)})"
-    return {**cluster, **times, "versions": versions}
+        tables.table([*by, "runs", "failures", "failure_rate", "95% interval"], shown)
 
 
 def _print_comparison(by: Sequence[str], rows: Sequence[Mapping[str, Any]], a: str, b: str) -> None:
@@ -117,4 +75,4 @@ def _print_comparison(by: Sequence[str], rows: Sequence[Mapping[str, Any]], a: s
     ]
     groups = [name for name in by if name != "signature"]
     columns = [*groups, *heads, "points", "95% interval", "finding"]
-    terminal.table(columns, shown, under="signature" if "signature" in by else None)
+    tables.table(columns, shown, under="signature" if "signature" in by else None)

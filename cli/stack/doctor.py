@@ -1,16 +1,17 @@
-"""`doctor`."""
+"""`runreel doctor`: checks the set-up and says what to mend."""
 
 import contextlib
 import sys
 
-from runreel.cli import terminal
 from runreel.cli.options import Commands, Options, command, count
+from runreel.cli.output import terminal
 from runreel.errors import RunreelError
 
 _LONGEST_SECONDS = 3600
 
 
 def register(commands: Commands) -> None:
+    """Adds the command and its options to the parser."""
     parser = command(commands, "doctor", doctor, json=True)
     parser.add_argument(
         "--timeout", type=count, default=10, metavar="SECONDS", help="for the checks (default: 10)"

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import redirect_stdout
 from typing import Any
 
-from runreel.cli import terminal
+from runreel.cli.output import terminal
 from runreel.replayer.reports.remarks import remarks
 from runreel.replayer.reports.verdict_counts import Tally
 

@@ -1,4 +1,4 @@
-"""`gateway`."""
+"""`runreel gateway`: runs the OTLP receiver and the proxy."""
 
 import argparse
 import signal
@@ -8,6 +8,7 @@ from runreel.cli.options import Commands, Options, command, count, job
 
 
 def register(commands: Commands) -> None:
+    """Adds the command and its options to the parser."""
     parser = command(commands, "gateway", gateway)
     parser.add_argument(
         "--host", default="127.0.0.1", help="any but loopback needs RUNREEL_TOKEN (%(default)s)"

@@ -1,13 +1,13 @@
-"""`cost`."""
+"""`runreel cost`: weighs running again against keeping traces."""
 
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from runreel.cli import terminal
 from runreel.cli.options import Commands, Options, add_where, command, open_warehouse
-from runreel.cli.terminal import percent
+from runreel.cli.output import terminal
+from runreel.cli.output.terminal import percent
 from runreel.errors import RunreelError
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ _MEASURED = ("service", "runs", "failures", "priced_runs", "bytes_per_run", "wor
 
 
 def register(commands: Commands) -> None:
+    """Adds the command and its options to the parser."""
     parser = command(commands, "cost", cost, json=True)
     for name, (metavar, default, meaning) in _FIGURES.items():
         explained = f"{meaning} (default: {default or 'measured'})"

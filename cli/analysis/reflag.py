@@ -1,12 +1,13 @@
-"""`reflag`."""
+"""`runreel reflag`: derives stored runs anew."""
 
 from collections import Counter
 
-from runreel.cli import terminal
 from runreel.cli.options import Commands, Options, add_where, command, open_warehouse
+from runreel.cli.output import tables, terminal
 
 
 def register(commands: Commands) -> None:
+    """Adds the command and its options to the parser."""
     parser = command(commands, "reflag", reflag, json=True)
     add_where(parser)
     parser.add_argument("--dry-run", action="store_true", help="only say what would change")
@@ -33,7 +34,7 @@ def reflag(options: Options) -> None:
     if (added or removed) and not options.json:
         rules = sorted({*added, *removed})
         rows = [{"rule": rule, "added": added[rule], "removed": removed[rule]} for rule in rules]
-        terminal.table(["rule", "added", "removed"], rows)
+        tables.table(["rule", "added", "removed"], rows)
     terminal.note(
         f"{rewritten:,} of {seen:,} runs {'would change' if options.dry_run else 'changed'}: "
         f"{failing:,} newly failed, {passing:,} no longer failed."

@@ -1,12 +1,12 @@
-"""`export`."""
+"""`runreel export`: writes stored runs to files."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runreel.cli import terminal
 from runreel.cli.options import Commands, Options, add_where, command, count, open_warehouse
+from runreel.cli.output import terminal
 from runreel.errors import RunreelError
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ _TABLES = ("parquet", "csv")
 
 
 def register(commands: Commands) -> None:
+    """Adds the command and its options to the parser."""
     parser = command(commands, "export", export_runs, json=True)
     parser.add_argument("run_ids", nargs="*", metavar="RUN_ID")
     add_where(parser)

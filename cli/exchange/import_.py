@@ -1,10 +1,9 @@
-"""`import` and `flush`."""
+"""`runreel import`: loads trajectories, traces and run files."""
 
 from collections.abc import Iterator
 
-from runreel.cli import terminal
 from runreel.cli.options import Commands, Options, command
-from runreel.errors import RunreelError
+from runreel.cli.output import terminal
 
 _FAULTS_SHOWN = 20
 _FORMATS = (
@@ -15,13 +14,13 @@ _FORMATS = (
 
 
 def register(commands: Commands) -> None:
+    """Adds the command and its options to the parser."""
     parser = command(commands, "import", import_files, json=True)
     parser.epilog = _FORMATS
     parser.add_argument(
         "files", nargs="+", metavar="FILE", help="or a folder, or - for standard input"
     )
     parser.add_argument("--service", help="for runs that name no service of their own")
-    command(commands, "flush", flush)
 
 
 def import_files(options: Options) -> int:
@@ -63,16 +62,3 @@ def import_files(options: Options) -> int:
             "the column `unreplayable` says why."
         )
     return 2 if faults else 0
-
-
-def flush(options: Options) -> None:
-    """Deliver to Kafka what ended processes left in the spool."""
-    from runreel import settings
-    from runreel.kafka import clients
-    from runreel.producers.delivery.kafka_sender import Courier
-
-    configured = settings.load()
-    if not configured.kafka:
-        raise RunreelError("no Kafka is set, and without it any reading command takes in the spool")
-    clients.ensure_topics(configured)
-    terminal.say(f"Messages delivered to {configured.kafka}: {Courier(configured).deliver()}")

@@ -1,19 +1,15 @@
-"""Prints rows and text. Recorded text stays text: control characters are shown, never obeyed."""
+"""Prints text and values. Recorded text stays text: control characters are shown, never obeyed."""
 
 import datetime as dt
-import itertools
 import json
 import math
 import re
-import shutil
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-_MEASURED_ROWS = 1000
-_NARROWEST = 36  # a whole run id
 
 
 def safe(text: str) -> str:
@@ -40,31 +36,9 @@ def percent(share: float) -> str:
     return f"{share:.{decimals}%}"
 
 
-def table(
-    columns: Sequence[str], rows: Iterable[Mapping[str, Any]], under: str | None = None
-) -> None:
-    """On a terminal, long cells are cut to fit. In a pipe nothing is.
-
-    The cell named by `under` gets a line of its own below its row, and is never cut.
-    """
-    rows = iter(rows)
-    first = list(itertools.islice(rows, _MEASURED_ROWS))
-    widths = [max([len(name), *(len(cell(row[name])) for row in first)]) for name in columns]
-    cut = sys.stdout.isatty()
-    room = shutil.get_terminal_size().columns - 2 * len(columns) if cut else 0
-    while sum(widths) > room and max(widths) > _NARROWEST:
-        widest = widths.index(max(widths))
-        widths[widest] = max(_NARROWEST, widths[widest] - (sum(widths) - room))
-    numeric = [any(type(row[name]) in (int, float, Decimal) for row in first) for name in columns]
-    for row in itertools.chain([{name: name for name in columns}], first, rows):
-        cells = []
-        for name, width, right in zip(columns, widths, numeric, strict=True):
-            text = cell(row[name])
-            text = text[: width - 1] + "…" if cut and len(text) > max(width, _NARROWEST) else text
-            cells.append(text.rjust(width) if right else text.ljust(width))
-        print("  ".join(cells).rstrip())
-        if under and under in row:
-            print(f"  {cell(row[under])}")
+def counted(number: int, noun: str) -> str:
+    """Such as "1 run" and "2,000 runs"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def cell(value: Any) -> str:

@@ -1,11 +1,11 @@
-"""`learn`."""
+"""`runreel learn`: fits detectors of silent failures."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from runreel.cli import terminal
 from runreel.cli.options import Commands, Options, add_where, command, count, open_warehouse
+from runreel.cli.output import terminal
 from runreel.errors import RunreelError
 
 if TYPE_CHECKING:
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 def register(commands: Commands) -> None:
+    """Adds the command and its options to the parser."""
     parser = command(commands, "learn", learn, json=True)
     parser.add_argument("--service", metavar="S", help="default: each service that has labels")
     add_where(parser)

@@ -1,4 +1,4 @@
-"""`replay`."""
+"""`runreel replay`: replays or forks runs through code."""
 
 import argparse
 import math
@@ -9,9 +9,10 @@ from contextlib import ExitStack, closing, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runreel.cli import terminal
 from runreel.cli.options import Commands, Options, add_where, command, count, open_warehouse
-from runreel.cli.verdicts import Printer
+from runreel.cli.output import terminal
+from runreel.cli.output.verdicts import Printer
+from runreel.cli.replaying.seal_options import add_seal_options
 from runreel.errors import RunreelError, UnknownRun, needs_extra
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ Started = tuple[int, Iterable[Mapping[str, Any]], Generator["Result", None, None
 
 
 def register(commands: Commands) -> None:
+    """Adds the command and its options to the parser."""
     parser = command(commands, "replay", replay, json=True)
     parser.add_argument("run_ids", nargs="*", metavar="RUN_ID")
     add_where(parser)
@@ -67,21 +69,6 @@ def register(commands: Commands) -> None:
     )
     add("--max-cost", type=float, metavar="USD", help="for all forks together (default: 1)")
     add("--max-calls", type=count, metavar="N", help="live calls in one fork (default: 100)")
-
-
-def add_seal_options(parser: argparse.ArgumentParser) -> None:
-    """Where the code runs, and what it may touch."""
-    add = parser.add_argument_group("workers and the seal").add_argument
-    add("--workers", type=count, metavar="N", help="default: one a core; 0: in this process")
-    add("--isolate", action="store_true", help="give each run a new process")
-    add("--timeout", type=_positive, metavar="SECONDS", help="for one run (default: 60)")
-    add(
-        "--allow",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="let a host[:port], path or program through the seal, or `all`",
-    )
 
 
 def replay(options: Options) -> int:
@@ -210,12 +197,6 @@ def _under_git_bisect() -> bool:
     """Git sets the variable for the commands that it runs."""
     folders = (Path.cwd(), *Path.cwd().parents) if "GIT_EXEC_PATH" in os.environ else ()
     return any((folder / ".git" / "BISECT_START").exists() for folder in folders)
-
-
-def _positive(text: str) -> float:
-    if not 0 < (seconds := float(text)) < float("inf"):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
-    return seconds
 
 
 def _result(text: str) -> tuple[int, str]:

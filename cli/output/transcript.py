@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from runreel.cli.terminal import cell, safe
+from runreel.cli.output.terminal import cell, safe
 
 Row = Mapping[str, Any]
 _LINES = 6

@@ -1,10 +1,10 @@
-"""`verify`."""
+"""`runreel verify`: checks that recent runs reproduce."""
 
 from typing import TYPE_CHECKING, Any
 
-from runreel.cli import terminal
 from runreel.cli.options import Commands, Options, add_where, command, count, open_warehouse
-from runreel.cli.replaying import add_seal_options
+from runreel.cli.output import terminal
+from runreel.cli.replaying.seal_options import add_seal_options
 from runreel.errors import RunreelError
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ _SAMPLE, _SHOWN_CAUSES = 20, 10
 
 
 def register(commands: Commands) -> None:
+    """Adds the command and its options to the parser."""
     parser = command(commands, "verify", verify, json=True)
     add_where(parser)
     parser.add_argument(

@@ -1,0 +1,1 @@
+"""Commands that count, group, price, flag and score stored runs."""

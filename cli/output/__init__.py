@@ -1,0 +1,1 @@
+"""What the commands print: text, tables, progress, transcripts and verdicts."""

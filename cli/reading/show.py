@@ -1,0 +1,32 @@
+"""`runreel show`: prints one run."""
+
+from runreel.cli.options import Commands, Options, command, open_warehouse
+from runreel.cli.output import terminal
+from runreel.errors import RunreelError
+
+
+def register(commands: Commands) -> None:
+    """Adds the command and its options to the parser."""
+    parser = command(commands, "show", show, json=True)
+    parser.add_argument("run_id", metavar="RUN_ID", help="or any unique part of it")
+    parser.add_argument("--full", action="store_true", help="do not shorten long text")
+    parser.add_argument("--html", action="store_true", help="print one self-contained page")
+
+
+def show(options: Options) -> None:
+    """Show one run, step by step."""
+    from runreel.cli.output import transcript
+    from runreel.warehouse.analysis import reports
+
+    if options.html:
+        if options.json:
+            raise RunreelError("give --html or --json, not both")
+        from runreel.viewer import document, stored
+
+        print(document.page(stored.drawing(open_warehouse(), options.run_id)))
+        return
+    run, steps = reports.one_run(open_warehouse(), options.run_id)
+    if options.json:
+        terminal.json_line(run | {"steps": steps})
+    else:
+        print("\n".join(transcript.lines(run, steps, options.full)))

@@ -1,0 +1,1 @@
+"""Commands that start, stop and check the local stack and the set-up."""

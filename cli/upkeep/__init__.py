@@ -1,0 +1,1 @@
+"""Commands that tidy, erase and repair what is stored."""

@@ -12,8 +12,8 @@ from typing import Any, NoReturn
 from runreel import settings as configuration
 from runreel.producers import native_threads
 from runreel.producers.delivery.outbox import Outbox
-from runreel.producers.sdk import open_runs, serverless
 from runreel.producers.sdk.scope import active, unrecorded
+from runreel.producers.shutdown import open_runs, serverless
 from runreel.settings import Settings
 
 log = logging.getLogger("runreel")
@@ -26,7 +26,7 @@ _setup_faults: list[str] = []
 _is_prepared = False
 _may_freeze = False
 _leaves_signals = False
-_SIGTERM = "runreel.producers.sdk.sigterm"  # imported only by a process that records
+_SIGTERM = "runreel.producers.shutdown.sigterm"  # imported only by a process that records
 
 
 def configure(arguments: dict[str, Any]) -> None:
@@ -101,7 +101,7 @@ def prepare_for_end() -> None:
         try:
             _may_freeze = serverless.may_freeze(settings())
             if settings().catch_sigterm and not (_leaves_signals or _Exit.is_over):
-                from runreel.producers.sdk import sigterm
+                from runreel.producers.shutdown import sigterm
 
                 sigterm.catch(_before_death, _handler_called, settings().flush_seconds + 1)
         except Exception as error:

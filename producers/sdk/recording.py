@@ -15,8 +15,9 @@ from runreel.producers.crossings.uncaptured import Uncaptured
 from runreel.producers.delivery import packing
 from runreel.producers.delivery.outbox import Outbox
 from runreel.producers.patching import libraries, watched_libraries
-from runreel.producers.sdk import open_runs, process
+from runreel.producers.sdk import process
 from runreel.producers.sdk.scope import Call, Opening, Scope
+from runreel.producers.shutdown import open_runs
 from runreel.schemas import values
 from runreel.schemas.crossings import Crossing
 from runreel.schemas.events import (

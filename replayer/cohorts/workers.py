@@ -173,7 +173,7 @@ class Worker:
             time.sleep(0.2)
         self._dump.seek(0)
         main_thread = self._dump.read().decode(errors="replace").rpartition("hread 0x")[2]
-        ours = (str(Path(__file__).parents[1]), "<")
+        ours = (str(Path(__file__).parents[2]), "<")
         for path, line, function in _FRAME.findall(main_thread):
             if not (path.startswith(ours) or is_installed(path)):
                 return f"{shown(path)}:{line} in {function}"

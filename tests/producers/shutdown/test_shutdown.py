@@ -16,7 +16,8 @@ import requests
 import runreel
 from runreel import settings
 from runreel.producers.delivery import spool
-from runreel.producers.sdk import process, serverless
+from runreel.producers.sdk import process
+from runreel.producers.shutdown import serverless
 from runreel.schemas import codec
 from runreel.schemas.events import RunEnded
 from runreel.schemas.messages import Batch

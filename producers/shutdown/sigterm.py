@@ -25,8 +25,8 @@ from types import FrameType
 from typing import Any
 
 from runreel.producers import native_threads
-from runreel.producers.sdk import open_runs
-from runreel.producers.sdk.kill_timer import KillTimer
+from runreel.producers.shutdown import open_runs
+from runreel.producers.shutdown.kill_timer import KillTimer
 
 LastWork = Callable[[Callable[[], None]], None]
 """It calls its argument once it needs no lock that the main thread might hold."""

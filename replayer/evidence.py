@@ -42,14 +42,8 @@ def attached(result: Result, replay: Replay) -> Result:
     if not (is_unseen or any(_is_the_same(attempt, each) for each in recorded)):
         return result
     what = f"the seal stopped {attempt}, which the recording did not capture"
-    return replace(
-        result,
-        verdict="unreplayable",
-        failed=result.was_failed,
-        reason=f"{what}; {guard.remedy_for(attempt)}",
-        cause=f"not captured: {masked(attempt.what)}, {attempt.site}",
-        divergence=None,
-    )
+    cause = f"not captured: {masked(attempt.what)}, {attempt.site}"
+    return result.doubted(cause, f"{what}; {guard.remedy_for(attempt)}")
 
 
 def _is_the_same(attempt: Crossing, recorded: Crossing) -> bool:
@@ -64,7 +58,7 @@ def _is_the_same(attempt: Crossing, recorded: Crossing) -> bool:
 def _changes(replay: Replay) -> tuple[str, ...] | None:
     found: dict[str, None] = {}
     for each in replay.family:
-        recorded = code_format.found_in(each.run.ended.attributes) if each.run.ended else None
+        recorded = code_format.of_run(each.run.ended)
         today = code.running(each.entry)
         if recorded and today:
             found |= dict.fromkeys(_differences(recorded, today, each))

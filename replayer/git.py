@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from runreel.errors import RunreelError
-from runreel.producers.sdk.scope import unrecorded
+from runreel.producers.context import unrecorded
 
 
 def tracks(path: Path) -> bool:

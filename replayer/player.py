@@ -6,14 +6,16 @@ from dataclasses import replace
 from typing import Any, NoReturn, cast
 
 from runreel.errors import UnknownRun
+from runreel.producers.context import unrecorded
 from runreel.producers.origins.code import Entry
 from runreel.producers.origins.stack import origin
 from runreel.producers.redaction import credentials, event_redaction
 from runreel.producers.redaction.redactor import Redactor
 from runreel.producers.sdk import process
+from runreel.producers.sdk.calls import Call, Opening
 from runreel.producers.sdk.recording import Recording
-from runreel.producers.sdk.runs import RunWatch
-from runreel.producers.sdk.scope import Call, Opening, ReplayStopped, Run, Scope, Watch, unrecorded
+from runreel.producers.sdk.runs import RunListener
+from runreel.producers.sdk.scope import Listener, ReplayStopped, Run, Scope
 from runreel.replayer import verdicts
 from runreel.replayer.matching import timeouts
 from runreel.replayer.matching.matcher import Matcher
@@ -153,7 +155,7 @@ class Replay:
         reason = "it was called from a thread that is no part of the run, so it was never recorded"
         self.diverge(Divergence(None, f"tool {name}", self.site(), reason), may_clear=False)
 
-    def open_run(self, opening: Opening, scope: Scope) -> Watch:
+    def open_run(self, opening: Opening, scope: Scope) -> Listener:
         name, started = opening.call.name, self.run.started
         children = {s.name for s in self._matcher.steps if "child_run_id" in s.event.attributes}
         same_name = started is not None and started.agent == name
@@ -274,7 +276,7 @@ class Replay:
             self._give_up(f"the nested agent {step.name}: {run.gap}")
         return run
 
-    def _open_child(self, opening: Opening, scope: Scope) -> Watch:
+    def _open_child(self, opening: Opening, scope: Scope) -> Listener:
         """A nested agent's code runs too, against its own recording."""
         step = self._take(opening.call, scope)
         if isinstance(step, Divergence):
@@ -309,7 +311,7 @@ def _is(one: Step, other: Step) -> bool:
     return (one.source, one.seq) == (other.source, other.seq)
 
 
-class Outcome(RunWatch):
+class Outcome(RunListener):
     def __init__(
         self,
         settings: Settings,
@@ -323,6 +325,6 @@ class Outcome(RunWatch):
         self._ended(output, error, ending)
 
 
-def outcome_watch(replay: Replay, settings: Settings) -> Watch:
+def outcome_listener(replay: Replay, settings: Settings) -> Listener:
     """For the function that the user gave, which need not open a run itself."""
     return Outcome(settings, replay.scope, replay.end)

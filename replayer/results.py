@@ -1,6 +1,6 @@
 """What a replay reports."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from runreel.schemas.crossings import Crossing
@@ -82,6 +82,17 @@ class Result:
     """For `fixed` and `cleared`: what shows that a change made the difference."""
     checked: bool | None = field(default=None, repr=False, compare=False)
     """Whether the check ran, which it does only on an output. None if there is no check."""
+
+    def doubted(self, cause: str, reason: str) -> "Result":
+        """The same result as `unreplayable`, for one whose verdict the evidence cannot carry."""
+        return replace(
+            self,
+            verdict="unreplayable",
+            failed=self.was_failed,
+            reason=reason,
+            cause=cause,
+            divergence=None,
+        )
 
     @property
     def passed(self) -> bool:

@@ -16,10 +16,10 @@ from runreel.errors import RunreelError
 from runreel.producers.origins import code
 from runreel.producers.patching import libraries
 from runreel.producers.sdk import outcomes
-from runreel.producers.sdk.scope import REPLAYING, ReplayStopped, current, replays
+from runreel.producers.sdk.scope import REPLAYING, ReplayStopped, current, follow_greenlets, replays
 from runreel.replayer import agents, evidence, virtual_clock
 from runreel.replayer.agents import Function
-from runreel.replayer.player import Load, Replay, outcome_watch
+from runreel.replayer.player import Load, Replay, outcome_listener
 from runreel.replayer.results import Result
 from runreel.replayer.sealing import kernel
 from runreel.replayer.verdicts import Judgement
@@ -59,6 +59,7 @@ class Played:
 
 def play(replay: Replay, agent: Function, settings: Settings) -> Played:
     libraries.install()
+    follow_greenlets()
     if reason := libraries.unguarded_tools():
         raise RunreelError(f"{reason}, so a replay would execute its tools")
     virtual_clock.install()
@@ -141,7 +142,7 @@ def _execute(replay: Replay, agent: Function, settings: Settings) -> Any:
     recorded = replay.value(started.input, inspect.unwrap(agent))
     args, kwargs = agents.arguments(agent, recorded, started.attributes.get("entry") == "block")
     current.set(None)
-    result = outcomes.watched(outcome_watch(replay, settings), agent, args, kwargs)
+    result = outcomes.followed(outcome_listener(replay, settings), agent, args, kwargs)
     # A generator whose reader left early is read just as far again.
     most = len(values.plain(ended.output)) if ended.ending == "cut_short" and ended.output else None
     if inspect.isgenerator(result):

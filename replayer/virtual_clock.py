@@ -1,4 +1,23 @@
-"""A replay's time. It follows the recording, and jumps whenever the code only waits."""
+"""A replay's time. It follows the recording, and jumps whenever the code only waits.
+
+Theory of operation. A replay must be quick, so nothing may really wait. It must also be exact, and
+what an agent does depends on time: which of two calls answered first, and whether a timeout beat
+either. Answering every call at once would change both. So the replay has a clock of its own. It
+starts at the recorded run's start, and each answer is released at the moment when it was recorded.
+
+The clock moves only when nothing can go on without it. In plain synchronous code that is simple:
+`block_until` sets it forward. An event loop is given this clock as its `time`, and its selector is
+wrapped: where the loop would sleep until its next timer, the clock jumps there. An answer for a
+task is just such a timer, so answers, sleeps and timeouts fire in their recorded order.
+
+Threads are the hard part, because the loop cannot see that one is about to hand it a result. So
+the clock counts the threads that are working, and stands still while any is. A thread that waits,
+for an answer or on a `Condition`, is not working. Whoever wakes it counts it again first, so that
+there is no moment at which all seems idle. A thread that is blocked where we cannot see it is
+passed over after a second of real time, and a loop with nothing to wait for is stuck after ten.
+
+When a fork goes live, the clock goes on from its present reading at the real pace.
+"""
 
 import asyncio
 import threading
@@ -11,9 +30,10 @@ from functools import cache
 from time import monotonic
 from typing import Any
 
+from runreel.producers.context import unrecorded
 from runreel.producers.patching.rebinding import rebind
 from runreel.producers.patching.stand_ins import stand_in
-from runreel.producers.sdk.scope import Clock, current, unrecorded, waiting_clock
+from runreel.producers.sdk.scope import Clock, current, waiting_clock
 
 _POLL_SECONDS = 0.001
 _STALL_SECONDS = 1.0  # of real time, after which a thread is taken to be waiting for the loop
@@ -22,6 +42,11 @@ _SLICE_SECONDS = 0.05
 
 
 class VirtualClock:
+    """One replay's clock, shared with its nested agents. Any thread may use it.
+
+    `on_stuck` is called when the event loop waits for something that nothing will bring.
+    """
+
     def __init__(self, started_us: int, ended_us: int, on_stuck: Callable[[], None]) -> None:
         self._now_us, self._ended_us, self._on_stuck = started_us, ended_us, on_stuck
         self._origin_us, self._origin = started_us, float(int(monotonic()))
@@ -33,12 +58,14 @@ class VirtualClock:
 
     @property
     def now_us(self) -> int:
+        """The present reading, in microseconds since the epoch."""
         if self._live_since is None:
             return self._now_us
         return self._now_us + int((monotonic() - self._live_since) * 1e6)
 
     @property
     def live(self) -> bool:
+        """Whether a fork has gone live, so that time passes as it really does."""
         return self._live_since is not None
 
     def go_live(self) -> None:
@@ -61,7 +88,7 @@ class VirtualClock:
                 timer.cancel()
 
     def block_until(self, at_us: int | None) -> None:
-        """A thread beside a loop takes its turn among the loop's timers. Others go right on."""
+        """Wait until that moment: among the timers of a loop beside this thread, or not at all."""
         if at_us is None or at_us <= self.now_us:
             return
         if self.live:
@@ -74,9 +101,11 @@ class VirtualClock:
         self._advance(at_us)
 
     def loop_time(self, loop: Any, at_us: int) -> float | None:
+        """That moment on a loop's own clock. None for a loop that this clock does not drive."""
         return self._origin + (at_us - self._origin_us) / 1e6 if loop in self._loops else None
 
     def working(self, change: int) -> None:
+        """Count a thread as having begun (+1) or stopped (-1) working."""
         with self._lock:
             self._working += change
             self._stalled = min(self._stalled, max(self._working, 0))
@@ -85,6 +114,8 @@ class VirtualClock:
             loop._write_to_self()  # so that it need not wait out its poll
 
     def follow(self, future: Future[Any], pool: Any) -> None:
+        """Count a pool's thread as working until this future is done."""
+
         def count(change: int) -> None:
             """Work that is queued behind a full pool is not under way."""
             with self._lock:
@@ -107,6 +138,7 @@ class VirtualClock:
 
     @contextmanager
     def driving(self, loop: Any) -> Iterator[None]:
+        """Put a selector event loop on this clock for a block. Any other stays on real time."""
         selector = getattr(loop, "_selector", None)
         if selector is None or loop in self._loops:
             yield
@@ -199,6 +231,7 @@ class _Pause:
 
 @cache
 def install() -> None:
+    """Make sleeps and waits ask the clock of the replay that they are in. Once a process."""
     _skip_sleeps()
     _notice_waits()
     _join_in_real_time()

@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from runreel.schemas.events import RunEnded
+
 ATTRIBUTE = "code"
 """The attribute of RunEnded that holds it, as JSON."""
 
@@ -28,6 +30,11 @@ class Code(NamedTuple):
 def written(code: Code) -> str:
     """The value of the attribute."""
     return json.dumps(code._asdict(), separators=(",", ":"))
+
+
+def of_run(ended: RunEnded | None) -> Code | None:
+    """The code that a run ran. None if it has not ended, or its recording does not say."""
+    return found_in(ended.attributes) if ended else None
 
 
 def found_in(attributes: Mapping[str, str]) -> Code | None:

@@ -3,9 +3,9 @@
 import time
 
 from runreel import settings
+from runreel.producers.context import unrecorded
 from runreel.producers.ids import minted_at
 from runreel.producers.sdk import api, process
-from runreel.producers.sdk.scope import unrecorded
 from runreel.schemas.trajectory import Trajectory
 from runreel.warehouse.reader import Warehouse
 

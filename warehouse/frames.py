@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from runreel.errors import RunreelError
-from runreel.producers.sdk.scope import unrecorded
+from runreel.producers.context import unrecorded
 from runreel.warehouse.api import open_warehouse
 from runreel.warehouse.exports.tables import cohort_rows
 from runreel.warehouse.reader import condition, without_forks

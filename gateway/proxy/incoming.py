@@ -16,7 +16,7 @@ from runreel.producers import ids
 from runreel.producers.capture.http import exchange
 from runreel.producers.delivery import content_encoding
 from runreel.producers.sdk import recording
-from runreel.producers.sdk.scope import Call
+from runreel.producers.sdk.calls import Call
 from runreel.schemas import codec
 from runreel.schemas.events import Error, Http, RunEnded, RunStarted, Step, clean
 from runreel.settings import Settings

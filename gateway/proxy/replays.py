@@ -5,7 +5,7 @@ from typing import Any
 
 from runreel.gateway.proxy.incoming import HOW_TO_REPLAY
 from runreel.producers.redaction.redactor import Redactor
-from runreel.producers.sdk.scope import Call
+from runreel.producers.sdk.calls import Call
 from runreel.replayer import verdicts
 from runreel.replayer.matching.matcher import Matcher
 from runreel.replayer.results import Divergence, passes

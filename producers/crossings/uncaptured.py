@@ -4,9 +4,9 @@ import sys
 from collections.abc import Callable, Iterable
 
 from runreel.producers.crossings import clock_gaps
+from runreel.producers.crossings.acts import Act
 from runreel.producers.origins import callers, code, paths
 from runreel.producers.origins.stack import Origin, shown
-from runreel.producers.sdk.scope import Act, Scope
 from runreel.schemas.crossings import Crossing
 
 _MOST, _MOST_A_LINE, _MOST_FILES, _LONGEST_TARGET = 50, 5, 100, 300
@@ -29,12 +29,12 @@ class Uncaptured:
         for cause in clock_gaps.causes(entry.package):
             fault(cause)
 
-    def notice(self, acts: Iterable[Act], scope: Scope) -> None:
+    def notice(self, acts: Iterable[Act], origin: Callable[[], Origin]) -> None:
         """Keep what a call does, unless it is nothing that a replay would need or stop."""
         for kind, target in acts if self.is_whole else ():
             if kind == "lookup" or (kind == "read" and paths.is_fixed(target)):
                 continue
-            came, is_file = scope.origin(), kind in ("read", "write", "database")
+            came, is_file = origin(), kind in ("read", "write", "database")
             if not (came.purpose or (is_file and self._is_harmless(kind, target, came))):
                 self.add(Crossing(kind, shown(target), came.site, came.function))
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from runreel.producers import native_threads
+from runreel.producers.context import unrecorded
 from runreel.producers.crossings import run_end
 from runreel.producers.crossings.tool_results import UnrecordedTools
 from runreel.producers.crossings.uncaptured import Uncaptured
@@ -16,7 +17,6 @@ from runreel.producers.delivery.fault_counts import Tally, carrying
 from runreel.producers.delivery.storing import Store
 from runreel.producers.ids import now_us
 from runreel.producers.redaction import credentials
-from runreel.producers.sdk.scope import unrecorded
 from runreel.schemas.events import SHUTDOWN, Event, Heartbeat, Label, RunEnded, RunStarted, Step
 from runreel.settings import MIB, Settings
 

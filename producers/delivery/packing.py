@@ -12,7 +12,7 @@ from runreel.producers.redaction import event_redaction
 from runreel.producers.redaction.redactor import Redactor
 from runreel.schemas.deltas import DeltaWriter
 from runreel.schemas.events import Event, Label, RunEnded, RunStarted, Step, clean
-from runreel.settings import Settings
+from runreel.settings import Limits, Settings
 
 _LIMITS = ("max_payload_bytes", "max_depth", "max_buffer_bytes")
 
@@ -47,7 +47,7 @@ def without_payload(step: Step, reason: str) -> Step:
     return replace(step, error=error, inexact=reason, **gone)
 
 
-def too_large(settings: Settings) -> str:
+def too_large(settings: Limits) -> str:
     return f"its payload is larger than max_payload_bytes ({settings.max_payload_bytes:,})"
 
 

@@ -44,6 +44,13 @@ def is_client(library: str) -> bool:
     return library in _CLIENTS
 
 
+def note_name(owner: str | None, what: str) -> str | None:
+    """The name under which this owner's read or timer is noted. None if it needs no note."""
+    if owner is None or is_client(owner):
+        return None
+    return f"{owner}:{what}" if owner else what
+
+
 def module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 

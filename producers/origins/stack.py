@@ -8,7 +8,13 @@ from typing import Literal, NamedTuple
 
 Purpose = Literal["own", "log", "import", "housekeeping"]
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep  # noqa: PTH120
-_LOOKING = ("runreel.producers.sdk.scope", "runreel.producers.watch.", "runreel.replayer.sealing.")
+_LOOKING = (
+    "runreel.producers.sdk.scope",
+    "runreel.producers.watch.",
+    "runreel.producers.crossings.",
+    "runreel.producers.origins.",
+    "runreel.replayer.sealing.",
+)
 _OURS_AROUND_THEIRS = (
     *("runreel.producers.sdk.outcomes.", "runreel.producers.capture.lanes.pools."),
     *("runreel.producers.capture.lanes.threads.", "runreel.producers.capture.lanes.tasks."),

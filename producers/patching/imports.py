@@ -10,7 +10,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from runreel.producers.sdk.scope import unrecorded
+from runreel.producers.context import unrecorded
 
 log = logging.getLogger("runreel")
 _waiting: dict[str, list[str]] = {}

@@ -3,7 +3,6 @@
 import threading
 
 from runreel.producers.patching.imports import failed, when_imported
-from runreel.producers.sdk.scope import follow_greenlets
 
 # Library module -> our module that patches it. Neither is imported before the program needs it.
 _LANES = {
@@ -69,7 +68,6 @@ def unguarded_tools() -> str | None:
 def follow_lanes() -> None:
     """Carry a run into the threads, tasks and greenlets that it starts."""
     _install("lanes")
-    follow_greenlets()
 
 
 def _install(group: str) -> None:

@@ -13,10 +13,15 @@ from runreel.schemas.events import Label, as_text
 
 
 def init(service: str | None = None, version: str | None = None, **settings: Any) -> None:
-    """Name this process's service, and capture what its runs do.
+    """Name this process's service, and capture what its runs do. Call it once, early.
 
-    Any setting may be passed by name. This never raises: a bad one is logged and ignored, and if
-    it may have been a rule of redaction, no payloads are stored.
+    It never raises: a bad setting is logged and ignored, and if that may have been a rule of
+    redaction, no payloads are stored.
+
+    Args:
+        service: The name under which this process's runs are stored.
+        version: The version of its code, by which failure rates can be compared.
+        **settings: Any other setting, by name. These win over variables and `runreel.toml`.
     """
     try:
         scope = active()
@@ -30,9 +35,12 @@ def init(service: str | None = None, version: str | None = None, **settings: Any
 
 
 def label(run_id: str, name: str, value: object) -> None:
-    """Judge a run, at any time and from any process. A false `success` makes it a failed run.
+    """Judge a run, at any time and from any process. Never raises, and does nothing in replay.
 
-    `run_id` must be the whole id. In replay this does nothing.
+    Args:
+        run_id: The whole id of the run.
+        name: The label's name. A false `success` makes it a failed run.
+        value: Stored as text. The latest value of a name counts.
     """
     scope = active()
     if scope and scope.player:
@@ -56,10 +64,14 @@ def label(run_id: str, name: str, value: object) -> None:
 
 
 def flush(timeout: float | None = None) -> bool:
-    """Put every event so far on disk, and wait up to `timeout` seconds for Kafka to take them.
+    """Put every event so far on disk, and wait for Kafka to take them.
 
-    True means that every event since `init` is in Kafka, or with no Kafka synced to the spool. So
-    once one has been lost for lack of room, it stays False.
+    Args:
+        timeout: The most seconds to wait. By default the setting `flush_seconds`.
+
+    Returns:
+        True if every event since `init` is in Kafka, or with no Kafka synced to the spool. So once
+        one has been lost for lack of room, it stays False.
     """
     outbox = process.existing_outbox()
     if outbox is None:

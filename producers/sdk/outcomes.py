@@ -1,4 +1,4 @@
-"""Wraps a function so that a Watch hears its outcome, be it plain, async or a generator."""
+"""Wraps a function so that a listener hears its outcome, be it plain, async or a generator."""
 
 import functools
 import inspect
@@ -6,23 +6,24 @@ from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Gen
 from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType
 from typing import Any
 
-from runreel.producers.sdk.scope import Scope, Watch, current
+from runreel.producers.sdk.scope import Listener, Scope, current
 
 PLAIN, COROUTINE, GENERATOR, ASYNC_GENERATOR = "plain", "coroutine", "generator", "async_generator"
 _SHAPED = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 Function = Callable[..., Any]
-Begin = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Function, Watch | None]]
-"""Given the arguments, says what to call with them and who watches."""
+Begin = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Function, Listener | None]]
+"""Given the arguments, says what to call with them and who listens."""
 
 
-class GeneratorWatch(Watch):
+class GeneratorListener(Listener):
     """Also hears of the errors that are raised inside a generator from outside it."""
 
     def thrown(self, error: BaseException) -> None:
-        """By `throw` or `close`, or by the block of a `with`. The generator has yet to see it."""
+        """An error is about to be raised in it: by `throw`, `close` or the block of a `with`."""
 
 
 def shape_of(function: Function) -> str:
+    """Whether a function is plain, a coroutine function, or a generator of either kind."""
     if type(function) is FunctionType and not (
         function.__code__.co_flags & _SHAPED or vars(function)
     ):
@@ -35,19 +36,19 @@ def shape_of(function: Function) -> str:
 
 
 def name_of(function: Function) -> str:
-    """Without its module or the function that defined it, so that code can move."""
+    """A function's name without its module or enclosing function, so that code can move."""
     name: str = getattr(function, "__qualname__", type(function).__qualname__)
     return name.rpartition("<locals>.")[2]
 
 
 def wrap(function: Function, begin: Begin) -> Function:
-    """The wrapper has the function's own shape, since frameworks inspect it."""
+    """Wrap a function in one of the same shape, since frameworks inspect that."""
     # dill pickles every global that it can reach through functions, and stops at a partial.
     begin = functools.partial(begin)
 
     def plain(*args: Any, **kwargs: Any) -> Any:
-        called, watch = begin(args, kwargs)
-        return watched(watch, called, args, kwargs) if watch else called(*args, **kwargs)
+        called, listener = begin(args, kwargs)
+        return followed(listener, called, args, kwargs) if listener else called(*args, **kwargs)
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
         return await plain(*args, **kwargs)
@@ -77,31 +78,31 @@ def wrap(function: Function, begin: Begin) -> Function:
     return functools.wraps(function)(wrappers[shape_of(function)])
 
 
-def watched(watch: Watch, function: Function, args: Any = (), kwargs: Any = None) -> Any:
-    """Call the function. What it gives is watched to its end, even if that comes later."""
-    turn = _Turn(watch)
+def followed(listener: Listener, function: Function, args: Any = (), kwargs: Any = None) -> Any:
+    """Call the function. What it gives is followed to its end, even if that comes later."""
+    turn = _Turn(listener)
     with turn:
         result = function(*args, **(kwargs or {}))
     if isinstance(result, CoroutineType):
-        watch.deferred(COROUTINE)
+        listener.deferred(COROUTINE)
         return _coroutine(turn, result)
     if isinstance(result, GeneratorType):
-        watch.deferred(GENERATOR)
+        listener.deferred(GENERATOR)
         return _generator(turn, result)
     if isinstance(result, AsyncGeneratorType):
-        watch.deferred(ASYNC_GENERATOR)
+        listener.deferred(ASYNC_GENERATOR)
         return _async_generator(turn, result)
-    watch.returned(result)
+    listener.returned(result)
     return result
 
 
 class _Turn:
-    """While the watched code runs, its scope is current. Between a generator's items it is not."""
+    """While the followed code runs, its scope is current. Between a generator's items it is not."""
 
-    def __init__(self, watch: Watch) -> None:
-        self.watch = watch
+    def __init__(self, listener: Listener) -> None:
+        self.listener = listener
         self.stops: tuple[type[BaseException], ...] = ()
-        self._inner: Scope | None = watch.scope or current.get()
+        self._inner: Scope | None = listener.scope or current.get()
 
     def __enter__(self) -> None:
         self._outer = current.get()
@@ -113,13 +114,13 @@ class _Turn:
             self._inner = current.get()
             current.set(self._outer)
         if error is not None and not isinstance(error, self.stops):
-            self.watch.raised(error)
+            self.listener.raised(error)
 
 
 async def _coroutine(turn: _Turn, inner: Coroutine[Any, Any, Any]) -> Any:
     with turn:
         result = await inner
-    turn.watch.returned(result)
+    turn.listener.returned(result)
     return result
 
 
@@ -132,16 +133,16 @@ def _generator(turn: _Turn, inner: Generator[Any, Any, Any]) -> Generator[Any, A
             with turn:
                 item = resume(sent)
         except StopIteration as stop:
-            _stopped(turn.watch, sent, stop.value)
+            _stopped(turn.listener, sent, stop.value)
             return stop.value
-        turn.watch.yielded(item)
+        turn.listener.yielded(item)
         try:
             resume, sent = inner.send, (yield item)
             if sent is not None:
-                turn.watch.received()
+                turn.listener.received()
         except BaseException as error:
             resume, sent = inner.throw, error
-            _thrown(turn.watch, error)
+            _thrown(turn.listener, error)
 
 
 async def _async_generator(
@@ -155,28 +156,28 @@ async def _async_generator(
             with turn:
                 item = await resume(sent)
         except StopAsyncIteration:
-            _stopped(turn.watch, sent, None)
+            _stopped(turn.listener, sent, None)
             return
-        turn.watch.yielded(item)
+        turn.listener.yielded(item)
         try:
             resume, sent = inner.asend, (yield item)
             if sent is not None:
-                turn.watch.received()
+                turn.listener.received()
         except BaseException as error:
             resume, sent = inner.athrow, error
-            _thrown(turn.watch, error)
+            _thrown(turn.listener, error)
 
 
-def _thrown(watch: Watch, error: BaseException) -> None:
-    if isinstance(watch, GeneratorWatch):
-        watch.thrown(error)
+def _thrown(listener: Listener, error: BaseException) -> None:
+    if isinstance(listener, GeneratorListener):
+        listener.thrown(error)
 
 
-def _stopped(watch: Watch, sent: object, value: object) -> None:
+def _stopped(listener: Listener, sent: object, value: object) -> None:
     if isinstance(sent, GeneratorExit):  # it caught being closed, and returned
-        watch.raised(sent)
+        listener.raised(sent)
     else:
-        watch.returned(value)
+        listener.returned(value)
 
 
 class Arguments:
@@ -201,7 +202,7 @@ class Arguments:
     def of(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> tuple[dict[str, Any], list[Any]]:
-        """Those to record, and those that are ignored."""
+        """The arguments to record, by name, and those that are ignored."""
         try:
             if self._signature is None:
                 raise TypeError

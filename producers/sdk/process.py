@@ -11,8 +11,9 @@ from typing import Any, NoReturn
 
 from runreel import settings as configuration
 from runreel.producers import native_threads
+from runreel.producers.context import unrecorded
 from runreel.producers.delivery.outbox import Outbox
-from runreel.producers.sdk.scope import active, unrecorded
+from runreel.producers.sdk.scope import active
 from runreel.producers.shutdown import open_runs, serverless
 from runreel.settings import Settings
 
@@ -30,6 +31,7 @@ _SIGTERM = "runreel.producers.shutdown.sigterm"  # imported only by a process th
 
 
 def configure(arguments: dict[str, Any]) -> None:
+    """Flush and close what was set up before, and take these arguments of `init` from now on."""
     global _arguments, _settings
     with _lock:
         close()
@@ -43,7 +45,7 @@ def arguments() -> dict[str, Any]:
 
 
 def settings() -> Settings:
-    """Never raises: a bad setting is a fault, and its default is used."""
+    """This process's settings. Never raises: a bad one is a fault, and its default is used."""
     global _settings
     if _settings is None:
         try:
@@ -63,11 +65,13 @@ def setup_fault(cause: str) -> None:
 
 
 def setup_faults() -> list[str]:
+    """What went wrong in `init` or in the settings."""
     settings()
     return list(_setup_faults)
 
 
 def outbox() -> Outbox:
+    """This process's outbox, which the first call makes."""
     global _outbox
     if _outbox is None:
         settings()  # before the lock, since it may log, and so let another greenlet run
@@ -80,17 +84,18 @@ def outbox() -> Outbox:
 
 
 def existing_outbox() -> Outbox | None:
+    """The outbox, or None if nothing has been recorded."""
     return _outbox
 
 
 def leave_signals_alone() -> None:
-    """For a process of runreel's own, whatever the user's code records in it."""
+    """Catch no SIGTERM in this process, which is runreel's own, whatever is recorded in it."""
     global _leaves_signals
     _leaves_signals = True
 
 
 def prepare_for_end() -> None:
-    """Before a run or a label: see to it that the ways out which skip `atexit` store it too."""
+    """Before a run or a label, see to it that the ways out which skip `atexit` store it too."""
     global _is_prepared, _may_freeze
     open_runs.wait_if_stopping()
     if _is_prepared:
@@ -110,7 +115,7 @@ def prepare_for_end() -> None:
 
 
 def before_returning() -> None:
-    """After a run or a label, whose caller may be the last thing that this process does."""
+    """After a run or a label, flush if the process may freeze, and hold if it is ending."""
     if _may_freeze and (current := _outbox) and not active() and not open_runs.is_stopping():
         with undisturbed():
             native_threads.beside_greenlets(current.flush_before_freeze, otherwise=None)
@@ -119,13 +124,14 @@ def before_returning() -> None:
 
 @contextmanager
 def undisturbed() -> Iterator[None]:
-    """For writing in the program's own thread, where its SIGTERM handler must not break in."""
+    """Run a block that writes, in the program's own thread, without its SIGTERM handler."""
     sigterm = sys.modules.get(_SIGTERM)
     with sigterm.held() if hasattr(sigterm, "held") else nullcontext(), unrecorded():  # type: ignore[union-attr]
         yield
 
 
 def close(waits: bool = True) -> None:
+    """Spool what is queued and, if it `waits`, give Kafka `flush_seconds` to take it."""
     global _outbox, _is_prepared
     with _lock, unrecorded():
         closing, _outbox, _is_prepared = _outbox, None, False

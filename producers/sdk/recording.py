@@ -14,9 +14,10 @@ from runreel.producers import ids, native_threads
 from runreel.producers.crossings.uncaptured import Uncaptured
 from runreel.producers.delivery import packing
 from runreel.producers.delivery.outbox import Outbox
+from runreel.producers.origins.stack import Origin
 from runreel.producers.patching import libraries, watched_libraries
-from runreel.producers.sdk import process
-from runreel.producers.sdk.scope import Call, Opening, Scope
+from runreel.producers.sdk.calls import Call, Opening
+from runreel.producers.sdk.lanes import Lane
 from runreel.producers.shutdown import open_runs
 from runreel.schemas import values
 from runreel.schemas.crossings import Crossing
@@ -32,7 +33,7 @@ from runreel.schemas.events import (
     as_text,
     clean,
 )
-from runreel.settings import Settings
+from runreel.settings import CaptureSettings, Limits
 
 _MAX_MESSAGE = 100_000  # characters; the exception's typed value still holds it all
 _STEP_BYTES = 1500  # a finished step in the queue, less its payloads
@@ -49,11 +50,13 @@ def _forked() -> None:
 os.register_at_fork(after_in_child=_forked)
 
 
-def encode(value: object, settings: Settings) -> values.Encoded:
-    return values.encode(value, max_depth=settings.max_depth, max_bytes=settings.max_payload_bytes)
+def encode(value: object, limits: Limits) -> values.Encoded:
+    """A value as typed JSON, within the user's limits. Never raises."""
+    return values.encode(value, max_depth=limits.max_depth, max_bytes=limits.max_payload_bytes)
 
 
-def describe(error: BaseException, settings: Settings) -> Error:
+def describe(error: BaseException, limits: Limits) -> Error:
+    """An exception as it is stored: its type, message, traceback and typed value."""
     try:
         message = str(error)
         trace = "".join(traceback.format_exception(error))
@@ -63,11 +66,12 @@ def describe(error: BaseException, settings: Settings) -> Error:
         type=clean(type(error).__qualname__),
         message=clean(message[:_MAX_MESSAGE]),
         traceback=clean(trace[-_MAX_MESSAGE:]),
-        value=encode(error, settings).data,
+        value=encode(error, limits).data,
     )
 
 
 def ending_of(error: BaseException) -> Ending:
+    """Whether this error finished a call, closed it early or cancelled it."""
     if isinstance(error, GeneratorExit):
         return "cut_short"
     # By name, since importing asyncio would triple the SDK's start-up time.
@@ -76,26 +80,48 @@ def ending_of(error: BaseException) -> Ending:
 
 
 def is_clean_exit(error: BaseException) -> bool:
+    """Whether this is `sys.exit()` with no error, which fails no run."""
     return isinstance(error, SystemExit) and not error.code
 
 
+class Place(Protocol):
+    """Where in a run a call is made: the part of a scope that a recording needs."""
+
+    @property
+    def lane(self) -> Lane:
+        """The task or thread that makes the call."""
+
+    @property
+    def parent_seq(self) -> int | None:
+        """The tool step inside which it is made, if any."""
+
+    def origin(self) -> Origin:
+        """The user's line behind the call."""
+
+
 class Destination(Protocol):
-    """The process's outbox, or a fork, which holds its events until it ends."""
+    """Takes a recording's events: the process's outbox, or a fork, which holds them to its end."""
 
-    settings: Settings
+    @property
+    def settings(self) -> CaptureSettings:
+        """What is to be recorded, and within which limits."""
 
-    def put(self, run_id: str, event: Event) -> None: ...
+    def put(self, run_id: str, event: Event) -> None:
+        """Take an event. Never raises, and does not wait for the disk or Kafka."""
 
     def put_later(self, run_id: str, step: Callable[[], Step], size: int) -> None:
-        """`step()` may be called in any thread. `size` is about what it keeps alive."""
+        """Take a step that any thread may build later. `size` is about what it keeps alive."""
 
     def put_ended(self, run_id: str, ended: RunEnded, uncaptured: Uncaptured) -> None:
-        """The event is still to be completed with the run's crossings and code."""
+        """Take a run's last event, and complete it with the run's crossings and code."""
 
-    def fault(self, what: str, events: int = 0, payloads: int = 0) -> None: ...
+    def fault(self, what: str, events: int = 0, payloads: int = 0) -> None:
+        """Count and log what went wrong, with the events and payloads that it cost."""
 
 
 class Recording:
+    """One run being recorded. Making it sends the first event. Any thread may call any method."""
+
     def __init__(self, outbox: Destination, opening: Opening, parent_run_id: str | None) -> None:
         self.run_id = ids.new_run_id()
         self.outbox = outbox
@@ -136,21 +162,20 @@ class Recording:
         )
         self._handling = id(sys.exception())  # a run may be part of the clean-up after one
         self._is_live = isinstance(outbox, Outbox)  # a fork's run is stored whole or not at all
-        if self._is_live:
-            process.prepare_for_end()
         outbox.put(self.run_id, started)
         if self._is_live:
             open_runs.add(self)
 
     @property
     def over(self) -> bool:
-        """In a forked child too, whose steps would take the parent's numbers."""
+        """Whether it has ended, or this is a forked child, which must not number steps."""
         return self._ended or self._process is not _process
 
-    def begin(self, call: Call, scope: Scope, form: str = "value") -> "OpenStep":
+    def begin(self, call: Call, place: Place, form: str = "value") -> "OpenStep":
+        """Number a call, and give the step to finish. `form` becomes the step's `format`."""
         with self._lock:
-            step = OpenStep(self, next(self._seqs), call, scope, form)
-            scope.lane.calls += 1
+            step = OpenStep(self, next(self._seqs), call, place, form)
+            place.lane.calls += 1
             if self._count >= self.settings.max_steps:
                 self.spoil(
                     f"it has more than max_steps ({self.settings.max_steps:,}) steps", events=1
@@ -160,16 +185,16 @@ class Recording:
                 self._open[step.seq] = step
             return step
 
-    def note(self, scope: Scope, what: str, caller: str, value: object) -> None:
+    def note(self, lane: Lane, what: str, caller: str, value: object) -> None:
         """Keep a small read. `value` is plain JSON, and may be filled in until the run ends."""
         if len(self._reads) < self.settings.max_steps:
-            self._reads.append((scope.lane.name, scope.lane.calls, what, caller, value))
+            self._reads.append((lane.name, lane.calls, what, caller, value))
         elif not self._inexact:
             limit = f"max_steps ({self.settings.max_steps:,})"
             self.spoil(f"it read the clock or randomness more than {limit} times")
 
     def number_of(self, thing: object) -> int:
-        """The same for the same object. It tells apart calls whose recorded arguments are equal."""
+        """Number an object, to tell apart calls whose recorded arguments are equal."""
         known = self._objects.get(id(thing))
         if known is None or known[0]() is not thing:
             try:
@@ -180,7 +205,7 @@ class Recording:
         return known[1]
 
     def spoil(self, reason: str, events: int = 0) -> None:
-        """The run cannot be replayed exactly."""
+        """Mark the run as one that cannot be replayed exactly, and say so as a fault."""
         self._inexact = self._inexact or reason
         self.outbox.fault(f"a run cannot be replayed exactly: {reason}", events)
 
@@ -191,18 +216,17 @@ class Recording:
         self.outbox.fault(f"{what} cannot be replayed exactly: {reason} ({site})", 0, lost)
 
     def claim(self, step: "OpenStep") -> bool:
-        """True once for each step, for whoever is to send it."""
+        """Ask to be the one who sends a step. True only once for each."""
         return self._open.pop(step.seq, None) is not None and self._process is _process
 
     def end(self, output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
+        """Finish the open steps, and send the last event. Only the first call counts."""
         if self._take_end():
             raised = sys.exception()
             if id(raised) != self._handling and (cause := open_runs.interruption(self, raised)):
                 self._send_cut_off(cause, output, error.traceback if error else None)
             else:
                 self._send_end(output, error, ending)
-        if self._is_live:
-            process.before_returning()
 
     def cut_off(self, cause: str, again: bool = False) -> None:
         """End it from any thread, as the process ends. `again` is for an end left half done."""
@@ -254,13 +278,13 @@ class Recording:
 class OpenStep:
     """A call under way. It keeps references only; the outbox's thread does the rest."""
 
-    def __init__(self, recording: Recording, seq: int, call: Call, scope: Scope, form: str) -> None:
+    def __init__(self, recording: Recording, seq: int, call: Call, place: Place, form: str) -> None:
         self.recording, self.seq, self.form = recording, seq, form
         self.attributes: dict[str, str] = {}
         self.inexact = call.inexact
         self.request = call.request
         self.answered = False
-        self._call, self._scope = call, scope
+        self._call, self._place = call, place
         self._status: int | None = None
         self._headers: Headers = ()
         self._pieces: list[bytes] = []
@@ -270,13 +294,14 @@ class OpenStep:
         self._head_us: int | None = None
 
     def respond(self, status: int, headers: Headers, reason: str | None = None) -> None:
+        """Keep the status and headers of an HTTP response, and when they came."""
         self._head_us = ids.now_ns() // 1000 - self._started_us
         if reason and reason != "OK":
             self.attributes["reason"] = clean(reason)
         self._status, self._headers, self.answered = status, headers, True
 
     def add(self, piece: bytes) -> None:
-        """The next piece of a streamed response."""
+        """Keep the next piece of a streamed response, and when it came."""
         self._size += len(piece)
         if self._size > self.recording.settings.max_payload_bytes:
             self.inexact = packing.too_large(self.recording.settings)
@@ -286,6 +311,7 @@ class OpenStep:
             self._piece_us.append(ids.now_ns() // 1000 - self._started_us)
 
     def fail(self, error: BaseException) -> None:
+        """Finish with an error, or as closed or cancelled if that is what the error means."""
         ending = ending_of(error)
         described = describe(error, self.recording.settings) if ending == "finished" else None
         self.finish(error=described, ending=ending)
@@ -293,12 +319,13 @@ class OpenStep:
     def finish(
         self, response: bytes | None = None, error: Error | None = None, ending: Ending = "finished"
     ) -> None:
+        """Queue the step to be sent. Only the first call counts."""
         recording = self.recording
         if not recording.claim(self):
             return
         ended_us, pieces, inexact = ids.now_ns() // 1000, self._pieces[:], self.inexact
-        if inexact and self._scope.parent_seq is None:
-            recording.unreplayable(self._call.name, inexact, self._scope.origin().site)
+        if inexact and self._place.parent_seq is None:
+            recording.unreplayable(self._call.name, inexact, self._place.origin().site)
         elif inexact:
             recording.outbox.fault(f"{self._call.name} cannot be replayed exactly: {inexact}")
         step = partial(self._step, ended_us, pieces, response, error, ending, inexact)
@@ -337,8 +364,8 @@ class OpenStep:
             kind=call.kind,
             name=clean(call.name),
             format=self.form,
-            lane=self._scope.lane.name,
-            parent_seq=self._scope.parent_seq,
+            lane=self._place.lane.name,
+            parent_seq=self._place.parent_seq,
             started_us=self._started_us,
             ended_us=ended_us,
             request=self.request,

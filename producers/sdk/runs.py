@@ -5,25 +5,18 @@ import sys
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar, overload
 
+from runreel.producers.context import unrecorded
 from runreel.producers.origins import code
 from runreel.producers.patching import libraries
 from runreel.producers.sdk import links, outcomes, process
+from runreel.producers.sdk.calls import Call, Opening
 from runreel.producers.sdk.decorators import decorated
 from runreel.producers.sdk.outcomes import Function
 from runreel.producers.sdk.recording import Recording, describe, encode, ending_of, is_clean_exit
-from runreel.producers.sdk.scope import (
-    Call,
-    Opening,
-    Run,
-    Scope,
-    Watch,
-    active,
-    current,
-    unrecorded,
-)
+from runreel.producers.sdk.scope import Listener, Run, Scope, active, current, follow_greenlets
 from runreel.schemas import values
 from runreel.schemas.events import Ending, Error, as_text
-from runreel.settings import Settings
+from runreel.settings import Limits
 
 F = TypeVar("F", bound=Function)
 NO_OUTPUT = object()
@@ -47,7 +40,16 @@ def agent(
     tags: Mapping[str, object] | None = None,
     ignore: Collection[str] = (),
 ) -> Any:
-    """Make each call of a function one run. Its arguments, less `ignore`, are the run's input."""
+    """Make each call of a function one run. Use it as `@agent` or `@agent(...)`.
+
+    The function may be plain, async, a generator or a method. It returns and raises as before.
+
+    Args:
+        function: The agent. Its arguments are the run's input, and its result is the output.
+        name: The run's agent name. By default the function's.
+        tags: Stored with each run, as text.
+        ignore: Names of arguments to leave out of the input, such as a connection.
+    """
     if function is None:
         return lambda function: agent(function, name=name, tags=tags, ignore=ignore)  # type: ignore[call-overload]
     return decorated(function, functools.partial(_as_agent, name=name, tags=tags, ignore=ignore))
@@ -74,7 +76,7 @@ class _Agent:
         with unrecorded():
             code.hash_loaded_modules(self._entry)
 
-    def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Function, Watch]:
+    def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Function, Listener]:
         linked, input = links.links_for(None, None, self._tags), self._arguments.of(args, kwargs)[0]
         return self._function, _open(self._name, input, linked, self._entry, block=False)
 
@@ -84,7 +86,15 @@ class _Agent:
 
 
 class run:
-    """Make a `with` or `async with` block one run."""
+    """Make a `with` or `async with` block one run. Entering it gives the `Run`.
+
+    Args:
+        name: The run's agent name.
+        input: What a replay passes to the agent.
+        tags: Stored with the run, as text.
+        conversation: An id that the turns of one chat share.
+        traceparent: The header of another service's run, which becomes this one's parent.
+    """
 
     def __init__(
         self,
@@ -100,19 +110,19 @@ class run:
 
     def __enter__(self) -> Run:
         linked, entry = links.links_for(*self._links), code.entry_at(sys._getframe(1))
-        self._watch = _open(str(self._name), self._input, linked, entry, block=True)
+        self._listener = _open(str(self._name), self._input, linked, entry, block=True)
         self._outer = current.get()
-        current.set(self._watch.scope)
-        self._run = self._watch.scope.run if self._watch.scope else Run("")
+        current.set(self._listener.scope)
+        self._run = self._listener.scope.run if self._listener.scope else Run("")
         return self._run
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if current.get() is self._watch.scope:  # or the garbage collector is in another run
+        if current.get() is self._listener.scope:  # or the garbage collector is in another run
             current.set(self._outer)
         if error is None:
-            self._watch.returned(NO_OUTPUT if self._run.output is None else self._run.output)
+            self._listener.returned(NO_OUTPUT if self._run.output is None else self._run.output)
         else:
-            self._watch.raised(error)
+            self._listener.raised(error)
 
     async def __aenter__(self) -> Run:
         return self.__enter__()
@@ -122,12 +132,14 @@ class run:
 
 
 def current_run() -> Run | None:
-    """The run that the calling code is part of. In replay it has the recorded run's id."""
+    """The run that the calling code is part of, or None. In replay it has the recorded id."""
     scope = active()
     return scope.run if scope else None
 
 
-def _open(name: str, input: object, linked: links.Links, entry: code.Entry, block: bool) -> Watch:
+def _open(
+    name: str, input: object, linked: links.Links, entry: code.Entry, block: bool
+) -> Listener:
     request = encode(input, process.settings())
     call = Call("tool", name, request.data, None, request.inexact)
     outer, scope, conversation = current.get(), active(), linked.conversation
@@ -142,29 +154,34 @@ def _open(name: str, input: object, linked: links.Links, entry: code.Entry, bloc
     outbox = process.outbox()
     try:
         libraries.follow_lanes()
+        follow_greenlets()
+        process.prepare_for_end()
         return _RecordedRun(Recording(outbox, opening, parent), call, scope)
     except Exception as error:
         outbox.fault(f"a run of {name} was not recorded: {error!r}", events=1)
-        return Watch()
+        return Listener()
 
 
-class RunWatch(Watch):
+class RunListener(Listener):
     """Works out a run's outcome, the same way in recording and in replay."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Limits) -> None:
         self._settings = settings
         self._items: list[bytes] | None = None
         self._size = 0
         self._inexact: str | None = None
 
     def ended(self, output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
+        """Take the outcome. Subclasses record it or judge it."""
         raise NotImplementedError
 
     def deferred(self, shape: str) -> None:
+        """Begin to collect a generator's items."""
         if shape != outcomes.COROUTINE:
             self._items = []
 
     def yielded(self, item: object) -> None:
+        """Keep an item, until the output would pass its limit."""
         assert self._items is not None
         encoded = encode(item, self._settings)
         self._size += len(encoded.data)
@@ -177,9 +194,11 @@ class RunWatch(Watch):
             self._inexact = self._inexact or encoded.inexact
 
     def returned(self, value: object) -> None:
+        """End with this output."""
         self.ended(self._output(value), None, "finished")
 
     def raised(self, error: BaseException) -> None:
+        """End with this error, unless it is a clean exit or a reader that left."""
         ending = ending_of(error)
         harmless = ending == "cut_short" or is_clean_exit(error)
         self.ended(
@@ -193,7 +212,7 @@ class RunWatch(Watch):
         return None if value is NO_OUTPUT else encode(value, self._settings)
 
 
-class _RecordedRun(RunWatch):
+class _RecordedRun(RunListener):
     """A run inside another is a run of its own, and one tool step of the outer run."""
 
     def __init__(self, recording: Recording, call: Call, outer: Scope | None) -> None:
@@ -213,5 +232,6 @@ class _RecordedRun(RunWatch):
         if self._items is not None:
             self._recording.attributes["yielded"] = "true"
         self._recording.end(output, error, ending)
+        process.before_returning()
         if self._step:
             self._step.finish(output.data if output else None, error, ending)

@@ -3,84 +3,40 @@
 Everything that captures a call looks here. Replay plugs in by being the scope's Player.
 """
 
-import itertools
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
+from runreel.producers import context
+from runreel.producers.context import within
+from runreel.producers.crossings.acts import Act
 from runreel.producers.origins import callers
-from runreel.producers.origins.code import UNKNOWN, Entry
 from runreel.producers.origins.stack import Origin, origin
 from runreel.producers.sdk import links
-from runreel.schemas.events import ROOT_LANE, Error, Http, Kind, Step
+from runreel.producers.sdk.calls import Call, Opening
+from runreel.producers.sdk.lanes import Lane
+from runreel.producers.sdk.recording import Recording
+from runreel.schemas.events import Error, Step
 
 if TYPE_CHECKING:
-    from runreel.producers.sdk.recording import Recording
     from runreel.schemas.trajectory import Trajectory
-
-_MAX_LANE = 200  # characters; tasks that start their own successors would grow it without end
-
-
-class Call(NamedTuple):
-    """What the agent asks of the world."""
-
-    kind: Kind
-    name: str
-    request: bytes | None
-    http: Http | None = None
-    inexact: str | None = None
-    timeout: float | None = None
-    """How long an HTTP client would wait for the next bytes."""
-    model: str | None = None
-    """From a fork: ask this model in place of the one that the request names."""
-
-
-class Act(NamedTuple):
-    """What the agent is about to do to the world, or read from it, without being captured."""
-
-    kind: str
-    """That of a Crossing, or `lookup` for asking whether a file exists."""
-    target: str
-    """A path is absolute, with its links followed."""
-
-
-class Lane:
-    """A task or thread, named by the order of spawning, which is the same in every execution.
-
-    Each library counts its own spawns, because some spawn only on their first use in a process.
-    """
-
-    def __init__(self, name: str = ROOT_LANE, prefix: str | None = None) -> None:
-        self.name, self._prefix = name, prefix or name
-        self.calls = 0
-        self.latest: Lane | None = None
-        """The lane that it spawned last."""
-        self.unseen: dict[str, Any] = {}
-        """By lane, the futures that it spawned and whose results have not reached it yet."""
-        self._spawned: dict[str, Iterator[int]] = {}
-
-    def spawn(self, library: str) -> "Lane":
-        if len(self._prefix) > _MAX_LANE:
-            return self
-        index = next(self._spawned.setdefault(library, itertools.count(1)))
-        self.latest = Lane(f"{self._prefix}.{library}{index}")
-        return self.latest
-
-    def inside(self, seq: int) -> "Lane":
-        """For a tool's body, whose spawns must not count: in replay they do not happen."""
-        return Lane(self.name, f"{self._prefix}.step{seq}")
 
 
 @dataclass
 class Run:
-    """The run in progress."""
+    """The run in progress, as `runreel.run` and `runreel.current_run` give it.
+
+    Attributes:
+        id: Its id. In replay, that of the recorded run.
+        output: Set it to give a `with runreel.run(...)` block an output.
+        replaying: Whether this is a replay.
+    """
 
     id: str
     output: Any = None
-    """Set it to give a `with runreel.run(...)` block an output."""
     replaying: bool = False
 
     @property
@@ -89,8 +45,8 @@ class Run:
         return links.traceparent(self.id)
 
 
-class Watch:
-    """Hears how one call goes. This one listens to nothing."""
+class Listener:
+    """Hears how one call goes. This base class ignores all of it."""
 
     scope: "Scope | None" = None
     """What the called code runs in; None leaves it in the caller's."""
@@ -99,57 +55,53 @@ class Watch:
         """The call gave a coroutine or a generator, whose outcome comes later."""
 
     def yielded(self, item: object) -> None:
-        pass
+        """The generator gave its next item."""
 
     def received(self) -> None:
         """A generator was sent a value, which is not recorded."""
 
     def returned(self, value: object) -> None:
-        pass
+        """The call ended with this value."""
 
     def raised(self, error: BaseException) -> None:
-        pass
-
-
-class Opening(NamedTuple):
-    """A run that is about to start."""
-
-    call: Call
-    tags: Mapping[str, object]
-    conversation: str | None
-    block: bool
-    """It is a `with` block, so its input is not the arguments of a function."""
-    entry: Entry = UNKNOWN
+        """The call ended with this error, or was closed or cancelled."""
 
 
 class ReplayStopped(BaseException):
-    """Not an Exception, so that retry loops let it through. Catching it changes no verdict."""
+    """Ends a replay that cannot go on.
+
+    It is no Exception, so that retry loops let it through. Catching it changes no verdict.
+    """
 
 
 class Clock(Protocol):
     """A replay's time, which jumps whenever the code has nothing to do but wait."""
 
     @property
-    def now_us(self) -> int: ...
+    def now_us(self) -> int:
+        """The present reading, in microseconds since the epoch."""
 
     @property
     def live(self) -> bool:
         """A fork has gone live, and time passes as it really does."""
 
-    async def until(self, at_us: int | None, woken: Any = None) -> None: ...
+    async def until(self, at_us: int | None, woken: Any = None) -> None:
+        """Wait in a task until this moment, or until the future `woken` is set."""
 
-    def block_until(self, at_us: int | None) -> None: ...
+    def block_until(self, at_us: int | None) -> None:
+        """Wait in a thread until this moment. It seldom takes real time."""
 
     def loop_time(self, loop: Any, at_us: int) -> float | None:
-        """None for a loop that runs on real time."""
+        """That moment on a loop's own clock. None for a loop that runs on real time."""
 
-    def driving(self, loop: Any) -> AbstractContextManager[None]: ...
+    def driving(self, loop: Any) -> AbstractContextManager[None]:
+        """Put an event loop on this clock for the length of a block."""
 
     def working(self, change: int) -> None:
-        """Time stands still while a thread has work to do."""
+        """Count threads that have work to do, since time stands still for them."""
 
     def follow(self, future: Any, pool: Any) -> None:
-        """The same, until this future is done."""
+        """Count a pool's thread as working until this future is done."""
 
 
 class Guard(Protocol):
@@ -158,7 +110,7 @@ class Guard(Protocol):
     def crossing(self, act: Act, scope: "Scope | None") -> None:
         """Raises unless the act may happen. Without a scope its thread belongs to no run."""
 
-    def check_wait(self, in_vain: bool) -> None:
+    def check_wait(self, has_waited: bool) -> None:
         """Raises if the code waits for a thread that has been stopped."""
 
 
@@ -166,60 +118,69 @@ class Player(Protocol):
     """Answers calls from a recording. Its methods raise ReplayStopped to stop the replay."""
 
     @property
-    def clock(self) -> Clock: ...
+    def clock(self) -> Clock:
+        """The replay's time."""
 
     @property
-    def guard(self) -> Guard: ...
+    def guard(self) -> Guard:
+        """What keeps the replayed code from the world."""
 
     @property
-    def run(self) -> "Trajectory": ...
+    def run(self) -> "Trajectory":
+        """The recorded run."""
 
     @property
-    def ended_us(self) -> int: ...
+    def ended_us(self) -> int:
+        """When the recorded run ended."""
 
     @property
     def package(self) -> str:
-        """That of the agent."""
+        """The agent's package."""
 
     @property
-    def recording(self) -> "Recording | None":
-        """That of a fork."""
+    def recording(self) -> Recording | None:
+        """Where a fork's steps are recorded. None in a plain replay."""
 
     def route(self, call: Call, scope: "Scope") -> Call | None:
         """The call as a fork is to make it live. None leaves it to `answer`."""
 
     def answer(self, call: Call, scope: "Scope") -> Step:
-        """The step, at once. The caller waits on the clock for the part that it needs."""
+        """The step that answers a call, at once. The caller then waits on the clock."""
 
-    async def answer_async(self, call: Call, scope: "Scope") -> Step: ...
+    async def answer_async(self, call: Call, scope: "Scope") -> Step:
+        """As `answer`, for a task, which may be cancelled before it would diverge."""
 
-    def value(self, data: bytes | None, near: object) -> Any: ...
+    def value(self, data: bytes | None, near: object) -> Any:
+        """Rebuild a typed value. The annotations of `near` help to find its classes."""
 
-    def exception(self, error: Error, near: object) -> BaseException: ...
+    def exception(self, error: Error, near: object) -> BaseException:
+        """Rebuild a recorded error, for the caller to raise."""
 
     def overran(self, step: Step) -> NoReturn:
-        """The code wants more of a step than was recorded of it."""
+        """Stop, because the code wants more of a step than was recorded of it."""
 
     async def overran_async(self, step: Step) -> NoReturn:
-        """The same, unless the code is cancelled by the time that it was in the recording."""
+        """As `overran`, unless the code is cancelled by the time that it was when recorded."""
 
     def recall(self, scope: "Scope", what: str, caller: str, near: float | None = None) -> Any:
         """What Recording.note kept, or None. `near` prefers a note that starts with that number."""
 
-    def timeout_changed(self, old: float | None, new: float | None, matters: bool) -> None: ...
+    def timeout_changed(self, old: float | None, new: float | None, matters: bool) -> None:
+        """Report a changed timeout, and stop if it `matters` to what the recording shows."""
 
     def stray(self, name: str) -> NoReturn:
-        """A tool was called from a thread that belongs to no run."""
+        """Stop, because a tool was called from a thread that belongs to no run."""
 
-    def open_run(self, opening: Opening, scope: "Scope") -> Watch: ...
+    def open_run(self, opening: Opening, scope: "Scope") -> Listener:
+        """Enter the run itself or a nested agent's, and give what hears of its outcome."""
 
 
 @dataclass(frozen=True)
 class Scope:
-    """Has a recording or a player, never both."""
+    """Where the calling code is: its run, its lane, and either a recording or a player."""
 
     run: Run
-    recording: "Recording | None" = None
+    recording: Recording | None = None
     player: Player | None = None
     lane: Lane = field(default_factory=Lane)
     parent_seq: int | None = None
@@ -230,7 +191,7 @@ class Scope:
 
     @property
     def package(self) -> str:
-        """That of the agent, whose code is the user's even where it is installed."""
+        """The agent's package, whose code is the user's even where it is installed."""
         owner = self.recording or self.player
         return owner.package if owner else ""
 
@@ -244,6 +205,7 @@ class Scope:
         )
 
     def spawn(self, library: str | None = None) -> "Scope":
+        """The scope of a task or thread that is being started here, by default by the caller."""
         lane = self.lane.spawn(callers.responsible()[0] if library is None else library)
         came = self.origin() if self.parent_seq is None else None
         child = Scope(
@@ -273,12 +235,12 @@ class Scope:
 class State:
     """What each thread keeps for itself, and each greenlet.
 
-    Not context variables: work brings copies of those along, and on Python 3.11 a finalizer that
-    sets one while the garbage collector has interrupted a copy of the context corrupts that copy.
+    These are no context variables: work brings copies of those along, and on Python 3.11 a
+    finalizer that sets one while the garbage collector has interrupted a copy corrupts that copy.
     """
 
     scopes: tuple[Scope, Scope] | None = None
-    """That of whoever spawned its work, and the lane that it stands for here."""
+    """The scope of whoever spawned its work, and the lane that it stands for here."""
     clock: Clock | None = None
     reading = False
     """One read of the clock or of randomness may be built on another, which is then not noted."""
@@ -287,7 +249,7 @@ class State:
     copying: tuple[object, int] | None = None
     """The last line that went through the whole environment, mostly to hand it to a child."""
     traced = False
-    """Of a thread: its new greenlets are noticed."""
+    """Whether this thread's new greenlets are noticed."""
 
 
 class _Thread(threading.local):
@@ -295,18 +257,18 @@ class _Thread(threading.local):
         self.state = State()
 
 
-current: ContextVar[Scope | None] = ContextVar("runreel.scope", default=None)
+current: ContextVar[Scope | None] = context.scope
 _thread = _Thread()
 _greenlet: Callable[[], Any] | None = None
 _trace: Callable[[], None] | None = None
 replays: list[Player] = []
-"""Those under way in this process."""
+"""The replays under way in this process."""
 REPLAYING = "RUNREEL_REPLAYING"
-"""In the environment while a replay lasts, so that child processes execute no tool either."""
+"""A variable that is set while a replay lasts, so that child processes execute no tool either."""
 
 
 def here() -> State:
-    """That of the calling thread or greenlet, whether or not gevent has patched `threading`."""
+    """The state of the calling thread or greenlet, whether or not gevent has patched threads."""
     if _greenlet is None:
         return _thread.state
     try:
@@ -316,7 +278,7 @@ def here() -> State:
 
 
 def state_of(greenlet: Any) -> State:
-    """Of a greenlet of this thread."""
+    """The state of a greenlet of this thread."""
     state: State | None = greenlet.__dict__.get("_runreel")
     if state is None:
         state = greenlet.__dict__["_runreel"] = (
@@ -326,7 +288,7 @@ def state_of(greenlet: Any) -> State:
 
 
 def use_greenlets(getcurrent: Callable[[], Any], trace: Callable[[], None]) -> None:
-    """The program has imported them. `trace` makes the calling thread notice new ones."""
+    """Keep state for each greenlet from now on. `trace` makes a thread notice new ones."""
     global _greenlet, _trace
     _greenlet, _trace = getcurrent, trace
     follow_greenlets()
@@ -358,28 +320,12 @@ def observed() -> Scope | None:
     return scope if scope and scope.parent_seq is None else None
 
 
-class within:
-    """A class, because a generator would cost several times more on every call."""
-
-    __slots__ = ("_scope", "_token")
-
-    def __init__(self, scope: Scope | None) -> None:
-        self._scope = scope
-
-    def __enter__(self) -> None:
-        self._token = current.set(self._scope)
-
-    def __exit__(self, *_: object) -> None:
-        if current.get() is self._scope:  # or the garbage collector is closing us, in another run
-            try:  # noqa: SIM105
-                current.reset(self._token)
-            except ValueError:
-                pass
-
-
 @contextmanager
 def in_thread(lane: Scope, spawner: Scope | None, counted: bool = True) -> Iterator[None]:
-    """Work often brings a copy of its spawner's context, and must still be in its own lane."""
+    """Run a thread's work in its own lane, though it brings a copy of its spawner's context.
+
+    If `counted`, a replay's clock stands still while the thread works.
+    """
     follow_greenlets()
     state = here()
     outer, state.scopes = state.scopes, (spawner, lane) if spawner else None
@@ -395,8 +341,3 @@ def in_thread(lane: Scope, spawner: Scope | None, counted: bool = True) -> Itera
 def waiting_clock() -> Clock | None:
     """The clock that counts this thread as working, and stands still for it."""
     return here().clock
-
-
-def unrecorded() -> AbstractContextManager[None]:
-    """For runreel's own work, which is no part of the agent's run."""
-    return within(None)

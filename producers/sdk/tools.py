@@ -10,19 +10,11 @@ from typing import Any, NamedTuple, NoReturn, TypeVar, overload
 
 from runreel.errors import RunreelError
 from runreel.producers.sdk import outcomes, process
+from runreel.producers.sdk.calls import Call
 from runreel.producers.sdk.decorators import decorated
 from runreel.producers.sdk.outcomes import Function
 from runreel.producers.sdk.recording import OpenStep, encode
-from runreel.producers.sdk.scope import (
-    REPLAYING,
-    Call,
-    Player,
-    Scope,
-    Watch,
-    active,
-    current,
-    replays,
-)
+from runreel.producers.sdk.scope import REPLAYING, Listener, Player, Scope, active, current, replays
 from runreel.schemas.events import REDACTED, Step, clean
 
 F = TypeVar("F", bound=Function)
@@ -41,7 +33,12 @@ def tool(
 ) -> Any:
     """Record a function's calls inside a run. In replay it does not execute.
 
-    `ignore` names arguments to leave out, such as a database connection.
+    Use it as `@tool` or `@tool(...)`. Outside a run the function is called as it is.
+
+    Args:
+        function: The tool: plain, async, a generator or a method.
+        name: The step's name. By default the function's.
+        ignore: Names of arguments to leave out, such as a database connection.
     """
     if function is None:
         return lambda function: tool(function, name=name, ignore=ignore)  # type: ignore[call-overload]
@@ -61,25 +58,32 @@ class _Tool:
         self._names = self._name, own_name
         self._arguments = outcomes.Arguments(function, ignore, defaults=True)
 
-    def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Function, Watch | None]:
+    def begin(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Function, Listener | None]:
         scope = _scope_for(self._name)
         if scope is None or scope.framework_tool in self._names:
             return self._function, None
         named, ignored = self._arguments.of(args, kwargs)
-        called, watch = intercept(_tool_call(self._name, named), scope, self._function)
-        if watch and ignored:
-            numbers = map(watch.step.recording.number_of, ignored)
-            watch.step.attributes["objects"] = ",".join(map(str, numbers))
-        return called, watch
+        called, listener = intercept(_tool_call(self._name, named), scope, self._function)
+        if listener and ignored:
+            numbers = map(listener.step.recording.number_of, ignored)
+            listener.step.attributes["objects"] = ",".join(map(str, numbers))
+        return called, listener
 
 
 def value(name: str, read: Callable[[], T]) -> T:
-    """Record any other read of the world. In replay `read` is not called."""
+    """Record any other read of the world, and return what was read.
+
+    Args:
+        name: The step's name, by which replay finds it.
+        read: Called with no arguments. In replay it is not called.
+    """
     scope = active()
     if scope is None:
         return read()
-    called, watch = intercept(Call("value", str(name), None), scope, read)
-    result: T = outcomes.watched(watch, called) if watch else called()
+    called, listener = intercept(Call("value", str(name), None), scope, read)
+    result: T = outcomes.followed(listener, called) if listener else called()
     return result
 
 
@@ -92,20 +96,20 @@ def framework_call(name: str, arguments: Callable[[], Any], call: Function, near
         asked = _tool_call(name, arguments())
     except Exception as error:  # a version of the framework that we do not know
         asked = Call("tool", name, None, inexact=f"its arguments could not be read: {error!r}")
-    called, watch = intercept(asked, scope, call, near)
-    if watch is None:
+    called, listener = intercept(asked, scope, call, near)
+    if listener is None:
         return called()
-    watch.scope = replace(watch.scope or scope, framework_tool=name)
-    return outcomes.watched(watch, called)
+    listener.scope = replace(listener.scope or scope, framework_tool=name)
+    return outcomes.followed(listener, called)
 
 
 def intercept(
     call: Call, scope: Scope, function: Function, near: object = None
-) -> tuple[Function, "StepWatch | None"]:
-    """What to call in the function's place, and who watches."""
+) -> tuple[Function, "StepListener | None"]:
+    """What to call in the function's place, and in a recording who listens to it."""
     scope, call = scope.routed(call)
     if scope.recording:
-        return function, StepWatch(scope.recording.begin(call, scope), scope)
+        return function, StepListener(scope.recording.begin(call, scope), scope)
     assert scope.player
     return _Answer(scope.player, call, scope, outcomes.shape_of(function), near or function), None
 
@@ -159,7 +163,9 @@ class _Throw(NamedTuple):
         return self.type == other.type and bool(same)
 
 
-class StepWatch(outcomes.GeneratorWatch):
+class StepListener(outcomes.GeneratorListener):
+    """Finishes an open step with the outcome of its call."""
+
     _items = 0
     _throws: tuple[_Throw, ...] = ()
     _handling: BaseException | None = None
@@ -170,12 +176,14 @@ class StepWatch(outcomes.GeneratorWatch):
         self.scope = Scope(scope.run, scope.recording, lane=lane, parent_seq=step.seq)
 
     def deferred(self, shape: str) -> None:
+        """Keep the shape of what the call gave, so that replay can give the same."""
         self.step.attributes["shape"] = shape
         if shape != outcomes.COROUTINE:
             self.step.form, self.step.answered = "values", True
             self.step.attributes["thrown"] = "[]"
 
     def thrown(self, error: BaseException) -> None:
+        """Keep an error that was thrown in, since it is an input like an argument."""
         if self.step.recording.over:  # the step has been sent, or is about to be
             return
         if len(self._throws) == _MOST_THROWS:
@@ -185,13 +193,16 @@ class StepWatch(outcomes.GeneratorWatch):
         self._keep(*self._throws, _Throw.of(error, self._items))
 
     def yielded(self, item: object) -> None:
+        """Add an item to the response."""
         self._items, self._handling = self._items + 1, None
         self.step.add(self._encode(item) + b"\n")
 
     def received(self) -> None:
+        """Mark the step as inexact: sent values are not recorded."""
         self.step.inexact = "values were sent into it"
 
     def returned(self, value: object) -> None:
+        """Finish the step with its result."""
         self._handling = None
         if self.step.form == "value":
             self.step.finish(self._encode(value))
@@ -201,6 +212,7 @@ class StepWatch(outcomes.GeneratorWatch):
         self.step.finish()
 
     def raised(self, error: BaseException) -> None:
+        """Finish the step with its error."""
         thrown, self._handling = self._handling, None
         # Python turns these two into a RuntimeError as they leave a generator.
         stops = isinstance(thrown, StopIteration | StopAsyncIteration)
@@ -323,7 +335,7 @@ class _Throws:
 
 
 def outcome(step: Step, player: Player, near: object) -> Any:
-    """What the step returned or raised, at the moment that it did."""
+    """Return or raise what the step did, at the moment that it did."""
     if step.ending != "finished":
         player.overran(step)
     player.clock.block_until(step.ended_us)
@@ -335,6 +347,7 @@ def outcome(step: Step, player: Player, near: object) -> Any:
 
 
 async def outcome_async(step: Step, player: Player, near: object) -> Any:
+    """As `outcome`, waiting in a task."""
     if step.ending != "finished":
         await player.overran_async(step)
     await player.clock.until(step.ended_us)

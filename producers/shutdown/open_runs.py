@@ -3,32 +3,41 @@
 import os
 from itertools import pairwise
 from traceback import walk_tb
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from runreel.producers import native_threads
-
-if TYPE_CHECKING:
-    from runreel.producers.sdk.recording import Recording
 
 SIGTERM = "the process got SIGTERM"
 EXIT = "the process exited"
 _ENDING_SECONDS = 0.25  # for a run that is just sending its own end
 _LONGEST_EXIT_SECONDS = 60
 
-_open: set["Recording"] = set()
-_signalled: set["Recording"] = set()
+
+class OpenRun(Protocol):
+    """What a shutdown needs of a recording."""
+
+    @property
+    def over(self) -> bool:
+        """Whether it has begun to send its end."""
+
+    def cut_off(self, cause: str, again: bool = False) -> None:
+        """End it from any thread. `again` is for an end that was left half done."""
+
+
+_open: set[OpenRun] = set()
+_signalled: set[OpenRun] = set()
 _cause: str | None = None
 _spared: int | None = None
 
 
-def add(run: "Recording") -> None:
+def add(run: OpenRun) -> None:
     _open.add(run)
     if _cause and _must_wait():  # it began just as the others were cut off
         run.cut_off(_cause)
         wait_if_stopping()
 
 
-def discard(run: "Recording") -> None:
+def discard(run: OpenRun) -> None:
     """Its end has been queued."""
     _open.discard(run)
     _signalled.discard(run)
@@ -39,7 +48,7 @@ def note_sigterm() -> None:
     _signalled.update(_open)
 
 
-def interruption(run: "Recording", error: BaseException | None) -> str | None:
+def interruption(run: OpenRun, error: BaseException | None) -> str | None:
     """The shutdown that ended a run by raising this error in it, if one did."""
     if error is None or isinstance(error, Exception | GeneratorExit):
         return None

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from runreel.producers.crossings.acts import Act
 from runreel.producers.patching.rebinding import rebind
-from runreel.producers.sdk.scope import Act
 from runreel.producers.watch.files import absolute
 from runreel.producers.watch.noticing import Describe, notice_methods, stand_in
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from runreel.producers.crossings.acts import Act
 from runreel.producers.origins import paths
 from runreel.producers.patching.rebinding import rebind
-from runreel.producers.sdk.scope import Act
 from runreel.producers.watch.noticing import Describe, stand_in
 
 _CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC

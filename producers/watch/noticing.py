@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
+from runreel.producers.crossings.acts import Act
 from runreel.producers.patching import stand_ins
 from runreel.producers.patching.stand_ins import Function, set_method
-from runreel.producers.sdk.scope import Act, active, current, here, replays
+from runreel.producers.sdk.scope import active, current, here, replays
 
 Describe = Callable[..., Iterable[Act]]
 """Takes the entry point's arguments, and says what the call would do. It may raise."""
@@ -41,7 +42,7 @@ def notice(describe: Describe, args: Any = (), kwargs: Any = None) -> None:
         with suppress(Exception):  # arguments that make no sense, which the call itself will say
             acts += describe(*args, **(kwargs or {}))
             if scope and scope.recording:
-                scope.recording.uncaptured.notice(acts, scope)
+                scope.recording.uncaptured.notice(acts, scope.origin)
         if player:
             for act in acts:
                 player.guard.crossing(act, scope)

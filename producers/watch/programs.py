@@ -7,7 +7,7 @@ from pathlib import PurePath
 from types import ModuleType
 from typing import Any
 
-from runreel.producers.sdk.scope import Act
+from runreel.producers.crossings.acts import Act
 from runreel.producers.watch.files import replace_in_os
 from runreel.producers.watch.noticing import notice_methods
 

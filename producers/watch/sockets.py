@@ -3,8 +3,8 @@
 from types import ModuleType
 from typing import Any
 
+from runreel.producers.crossings.acts import Act
 from runreel.producers.patching.rebinding import rebind
-from runreel.producers.sdk.scope import Act
 from runreel.producers.watch.noticing import notice_methods, stand_in
 
 _LOOKUPS = ("getaddrinfo", "gethostbyaddr", "gethostbyname", "gethostbyname_ex")

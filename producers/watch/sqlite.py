@@ -10,9 +10,9 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from runreel.producers.crossings.acts import Act
 from runreel.producers.patching.rebinding import rebind
 from runreel.producers.patching.stand_ins import set_method
-from runreel.producers.sdk.scope import Act
 from runreel.producers.watch.files import absolute
 from runreel.producers.watch.noticing import is_replay, looking, notice_methods, stand_in
 

@@ -5,8 +5,9 @@ import sys
 from types import FrameType, ModuleType
 from typing import Any
 
+from runreel.producers.crossings.acts import Act
 from runreel.producers.origins.stack import is_project
-from runreel.producers.sdk.scope import Act, current, here
+from runreel.producers.sdk.scope import current, here
 from runreel.producers.watch.noticing import notice
 
 _MAPPING = ("os", "collections.abc", "_collections_abc")

@@ -29,35 +29,24 @@ def controlled(
     if other := next((each for each in baselines if each.verdict != "reproduced"), None):
         why = f": {other.reason}" if other.reason else ""
         cause = f"the baseline does not reproduce it (it is {other.verdict} there)"
-        return _doubted(result, cause, cause + why)
+        return result.doubted(cause, cause + why)
     if baselines and not is_same:
         return replace(result, control="baseline")
     if (result.changes == () or is_same) and not changed:
         cause = "the same code no longer fails, so the recording lacks what made it fail"
         advice = "if the fix is a setting or the like, name it with --changed"
-        return _doubted(
-            result, cause, f"{cause}{_listed('; it rests on', result.live_reads)}; {advice}"
+        return result.doubted(
+            cause, f"{cause}{_listed('; it rests on', result.live_reads)}; {advice}"
         )
     if unexplained := [each for each in result.live_reads if not _is_named(each, changed)]:
         what = f"it would be {result.verdict}, but{_listed(' rests on', unexplained)}"
         advice = "--baseline shows whether the old code still fails on today's data"
         first = unexplained[0]
         cause = f"it read live data: {masked(first.what)}, {first.site}"
-        return _doubted(result, cause, f"{what}, which may have changed since; {advice}")
+        return result.doubted(cause, f"{what}, which may have changed since; {advice}")
     if changed:
         return replace(result, control="declared", changes=(*(result.changes or ()), changed))
     return replace(result, control="uncontrolled" if result.changes is None else "code changed")
-
-
-def _doubted(result: Result, cause: str, reason: str) -> Result:
-    return replace(
-        result,
-        verdict="unreplayable",
-        failed=result.was_failed,
-        reason=reason,
-        cause=cause,
-        divergence=None,
-    )
 
 
 def _is_named(read: Crossing, changed: str | None) -> bool:

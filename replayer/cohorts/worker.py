@@ -71,7 +71,7 @@ def serve(connection: Connection, supervisor: Connection, plan: Plan, dump: int)
             while True:
                 result = plan.packed(_do(connection.recv(), plan, parent))
                 is_tainted = kernel.in_force is not None and kernel.in_force.is_tainted
-                parent.tell(Done(result, is_tainted or guard.has_lost_a_thread()))
+                parent.tell(Done(result, is_tainted or bool(guard.attempt_of_a_lost_thread())))
         except RunreelError as error:
             parent.tell(error)
 

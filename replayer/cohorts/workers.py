@@ -25,6 +25,7 @@ from runreel.replayer.git import Checkout
 from runreel.replayer.plans import Fetch, Plan
 from runreel.replayer.results import Result, Seal, Verdict
 from runreel.replayer.sealing import processes, supervisor, temporary
+from runreel.replayer.sealing.allowances import Allowances
 from runreel.schemas.trajectory import Trajectory
 from runreel.warehouse.packed import Packed
 
@@ -158,8 +159,9 @@ class Worker:
             raise Unloadable(f"cannot load the agent: {reason}")
         run, _ = self._plan.open(job.item, self._fetch)
         allowed = self._plan.settings.allow
+        seal = "off" if Allowances(allowed).everything else self._seal
         result = Result(run.run_id, verdict, True, reason, was_failed=run.failed, cause=reason)
-        result = replace(result, seal="off" if "all" in allowed else self._seal, allowed=allowed)
+        result = replace(result, seal=seal, allowed=allowed)
         return self._plan.signed(run, stopped or result)
 
     def _send(self, message: object) -> None:

@@ -12,8 +12,9 @@ from runreel.producers.delivery.packing import Packer
 from runreel.producers.origins.code import Entry
 from runreel.producers.redaction import credentials
 from runreel.producers.sdk import process
+from runreel.producers.sdk.calls import Call, Opening
 from runreel.producers.sdk.recording import Recording
-from runreel.producers.sdk.scope import Call, Opening, Scope
+from runreel.producers.sdk.scope import Scope
 from runreel.schemas.events import Event, RunEnded, RunStarted, Step
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.settings import Settings

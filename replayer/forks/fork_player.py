@@ -6,9 +6,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from runreel.producers import ids
+from runreel.producers.context import unrecorded
 from runreel.producers.origins.code import Entry
 from runreel.producers.sdk import process
-from runreel.producers.sdk.scope import Call, Opening, ReplayStopped, Scope, Watch, unrecorded
+from runreel.producers.sdk.calls import Call, Opening
+from runreel.producers.sdk.scope import Listener, ReplayStopped, Scope
 from runreel.replayer.forks.fork_budget import Purse
 from runreel.replayer.forks.fork_log import ForkLog
 from runreel.replayer.forks.fork_plan import MAX_CALLS, ForkPlan
@@ -180,7 +182,7 @@ class Fork(Replay):
         if self._outer:
             self._outer._note(divergence, may_clear)
 
-    def _open_child(self, opening: Opening, scope: Scope) -> Watch:
+    def _open_child(self, opening: Opening, scope: Scope) -> Listener:
         with self._lock, unrecorded():
             step = self._match(opening.call, scope)
             run = self._nested_run(step) if step else self._blank(opening)

@@ -10,7 +10,7 @@ import xxhash
 
 from runreel.producers.redaction import credentials, event_redaction
 from runreel.producers.redaction.redactor import Redactor
-from runreel.producers.sdk.scope import Call
+from runreel.producers.sdk.calls import Call
 from runreel.replayer.matching import diffs, equality, meaning
 from runreel.replayer.results import Divergence
 from runreel.schemas import deltas

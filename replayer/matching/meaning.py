@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from runreel.producers.sdk.scope import Call
+from runreel.producers.sdk.calls import Call
 from runreel.schemas import values
 from runreel.schemas.providers.calls import parse
 

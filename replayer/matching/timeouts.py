@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from runreel.producers.capture.lanes.races import SAME_DELAY
-from runreel.producers.sdk.scope import Call
+from runreel.producers.sdk.calls import Call
 from runreel.schemas.events import Step
 
 

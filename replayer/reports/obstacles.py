@@ -53,7 +53,7 @@ def obstacles(result: Result, run: Trajectory) -> list[Obstacle]:
 
 def function_of(run: Trajectory) -> str | None:
     """As module:name, to show or to compare. Never to import."""
-    recorded = code.found_in(run.ended.attributes) if run.ended else None
+    recorded = code.of_run(run.ended)
     return recorded and recorded.function
 
 
@@ -66,7 +66,7 @@ def _of(crossings: list[Crossing] | tuple[Crossing, ...]) -> list[Obstacle]:
 
 
 def _first_line(run: Trajectory) -> str | None:
-    recorded = code.found_in(run.ended.attributes) if run.ended else None
+    recorded = code.of_run(run.ended)
     if recorded is None:
         return None
     return f"{recorded.function.partition(':')[0].replace('.', '/')}.py:{recorded.body}"

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from runreel.errors import RunreelError
+from runreel.producers.crossings.acts import Act
 from runreel.producers.origins import paths
-from runreel.producers.sdk.scope import Act
 from runreel.schemas.crossings import Crossing
 
 ALL = "all"

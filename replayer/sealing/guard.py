@@ -11,12 +11,13 @@ from functools import cache
 from types import FrameType
 from typing import Any
 
+from runreel.producers.crossings.acts import Act
 from runreel.producers.crossings.uncaptured import is_for_a_client
 from runreel.producers.origins import code, paths
 from runreel.producers.origins.stack import Origin, origin, shown
 from runreel.producers.patching import watched_libraries
 from runreel.producers.patching.imports import when_imported
-from runreel.producers.sdk.scope import Act, ReplayStopped, Scope, replays
+from runreel.producers.sdk.scope import ReplayStopped, Scope, replays
 from runreel.producers.watch import files, noticing, sockets
 from runreel.replayer.results import Seal
 from runreel.replayer.sealing import kernel, other_threads, temporary
@@ -129,12 +130,16 @@ class Guard:
             )
         return f"{attempt.remedy}, or let it through with {flag_for(attempt)}"
 
-    def check_wait(self, in_vain: bool) -> None:
-        """Raises if replayed code waits for a thread that has been stopped."""
-        if in_vain:
-            self._stop(next(found for thread, found in _stopped_threads.items() if _ended(thread)))
-        if in_vain or self._stopped_a_thread:
-            raise ReplayStopped(f"the replay stopped {self.stopped[0]}")
+    def check_wait(self, has_waited: bool) -> None:
+        """Raises if replayed code waits for a thread that has been stopped.
+
+        A thread that an earlier replay stopped counts only once the code `has_waited` a while.
+        """
+        if has_waited and (attempt := attempt_of_a_lost_thread()):
+            self._stop(attempt)
+        elif not self._stopped_a_thread:
+            return
+        raise ReplayStopped(f"the replay stopped {self.stopped[0]}")
 
     def _is_nothing(self, act: Act) -> bool:
         kind, target = act
@@ -166,13 +171,10 @@ class Guard:
         other_threads.wake_waiters()
 
 
-def has_lost_a_thread() -> bool:
-    """Whether a thread outside any run has ended since a guard stopped it."""
-    return any(map(_ended, list(_stopped_threads)))
-
-
-def _ended(thread: threading.Thread) -> bool:
-    return not thread.is_alive()
+def attempt_of_a_lost_thread() -> Crossing | None:
+    """What a thread outside any run was stopped at, if one has ended since a guard stopped it."""
+    stopped = list(_stopped_threads.items())
+    return next((attempt for thread, attempt in stopped if not thread.is_alive()), None)
 
 
 def _crossing(act: Act, came: Origin) -> Crossing:

@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from runreel.producers.sdk.scope import Act
+from runreel.producers.crossings.acts import Act
 from runreel.producers.watch.sockets import address_of
 from runreel.replayer.sealing import processes
 

@@ -16,9 +16,9 @@ from types import FrameType
 from typing import Protocol
 
 from runreel.producers import native_threads
+from runreel.producers.crossings.acts import Act
 from runreel.producers.origins import paths
 from runreel.producers.origins.stack import origin
-from runreel.producers.sdk.scope import Act
 from runreel.producers.watch.noticing import looking
 from runreel.replayer.sealing import holdings, processes, seccomp
 from runreel.replayer.sealing.allowances import Allowances

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from runreel.producers.sdk.scope import Act
+from runreel.producers.crossings.acts import Act
 from runreel.replayer.sealing.allowances import Allowances
 
 

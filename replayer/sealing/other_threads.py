@@ -72,11 +72,10 @@ def end_waits(stopped: Collection[threading.Thread]) -> None:
             return original(self, timeout)
         _waiting.append(self)
         try:
-            scope.player.guard.check_wait(in_vain=False)
+            scope.player.guard.check_wait(has_waited=False)
             while not original(self, _WAIT_SECONDS if stopped else None):
-                in_vain = not all(thread.is_alive() for thread in list(stopped))
-                scope.player.guard.check_wait(in_vain)
-            scope.player.guard.check_wait(in_vain=False)
+                scope.player.guard.check_wait(has_waited=True)
+            scope.player.guard.check_wait(has_waited=False)
             return True
         finally:
             _waiting.remove(self)

@@ -11,8 +11,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import cast
 
+from runreel.producers.crossings.acts import Act
 from runreel.producers.origins import paths
-from runreel.producers.sdk.scope import Act
 from runreel.producers.watch.programs import program_of
 from runreel.replayer.sealing import processes, seccomp, system_calls
 from runreel.replayer.sealing.holdings import borrowed

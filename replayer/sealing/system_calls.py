@@ -8,8 +8,8 @@ import struct
 from collections.abc import Mapping
 from pathlib import Path
 
+from runreel.producers.crossings.acts import Act
 from runreel.producers.origins import paths
-from runreel.producers.sdk.scope import Act
 from runreel.replayer.sealing import processes
 from runreel.replayer.sealing.seccomp import Notification
 

@@ -10,10 +10,12 @@ import sys
 from types import ModuleType
 from typing import Any
 
+from runreel.producers.context import unrecorded
 from runreel.producers.sdk import outcomes, process
+from runreel.producers.sdk.calls import Call
 from runreel.producers.sdk.recording import encode
-from runreel.producers.sdk.scope import Call, Scope, active, unrecorded
-from runreel.producers.sdk.tools import StepWatch, outcome_async
+from runreel.producers.sdk.scope import Scope, active
+from runreel.producers.sdk.tools import StepListener, outcome_async
 
 
 def patch(module: ModuleType) -> None:
@@ -73,7 +75,7 @@ async def _exchange(scope: Scope, method: str, params: Any, opts: Any, write: An
         await on_progress(*report)
 
     opts = {**opts, "on_progress": note_progress} if on_progress else opts
-    return await outcomes.watched(StepWatch(open_step, scope), write, (method, params, opts))
+    return await outcomes.followed(StepListener(open_step, scope), write, (method, params, opts))
 
 
 def _patch_stdio(module: ModuleType) -> None:

@@ -8,8 +8,9 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from runreel.producers.capture.http import exchange
+from runreel.producers.context import unrecorded
 from runreel.producers.sdk.recording import OpenStep
-from runreel.producers.sdk.scope import Player, Scope, active, unrecorded
+from runreel.producers.sdk.scope import Player, Scope, active
 from runreel.schemas.events import Step
 
 

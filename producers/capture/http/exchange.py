@@ -11,8 +11,9 @@ from urllib.parse import quote, urlsplit
 
 from runreel.producers.redaction import credentials
 from runreel.producers.sdk import links, process
+from runreel.producers.sdk.calls import Call
 from runreel.producers.sdk.recording import OpenStep
-from runreel.producers.sdk.scope import Call, Player, Scope
+from runreel.producers.sdk.scope import Player, Scope
 from runreel.producers.sdk.tools import outcome, outcome_async
 from runreel.schemas.events import REDACTED, Ending, Http, Step, clean
 

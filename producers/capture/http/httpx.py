@@ -8,9 +8,11 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from runreel.producers.capture.http import exchange
+from runreel.producers.context import unrecorded
 from runreel.producers.sdk import links
+from runreel.producers.sdk.calls import Call
 from runreel.producers.sdk.recording import OpenStep
-from runreel.producers.sdk.scope import Call, Player, Scope, active, current, unrecorded
+from runreel.producers.sdk.scope import Player, Scope, active, current
 from runreel.schemas.events import Http, Step
 
 _TRACEPARENT = b"traceparent"

@@ -18,8 +18,10 @@ from weakref import WeakKeyDictionary
 from runreel.producers import ids
 from runreel.producers.capture.http import exchange
 from runreel.producers.capture.http.urllib3 import UNREPEATABLE, Wire, content_of, tap
+from runreel.producers.context import within
+from runreel.producers.sdk.calls import Call
 from runreel.producers.sdk.recording import OpenStep
-from runreel.producers.sdk.scope import Call, Player, Scope, active, within
+from runreel.producers.sdk.scope import Player, Scope, active
 from runreel.schemas.events import Step
 
 _ADAPTER = "adapter"

@@ -10,8 +10,9 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from runreel.producers.capture.http import exchange as shared
+from runreel.producers.context import unrecorded
 from runreel.producers.sdk.recording import OpenStep
-from runreel.producers.sdk.scope import Player, active, unrecorded
+from runreel.producers.sdk.scope import Player, active
 from runreel.schemas.events import Step
 
 UNREPEATABLE = "its request body is a stream that cannot be read twice"

@@ -5,7 +5,8 @@ from types import ModuleType
 from typing import Any
 
 from runreel.producers.capture.lanes import timeout_races
-from runreel.producers.sdk.scope import active, in_thread, unrecorded
+from runreel.producers.context import unrecorded
+from runreel.producers.sdk.scope import active, in_thread
 
 
 def patch(module: ModuleType) -> None:

@@ -8,16 +8,9 @@ from types import ModuleType
 from typing import Any
 
 from runreel.producers.capture.lanes import races, timeout_races
+from runreel.producers.context import unrecorded, within
 from runreel.producers.origins import callers
-from runreel.producers.sdk.scope import (
-    ReplayStopped,
-    Scope,
-    active,
-    current,
-    in_thread,
-    unrecorded,
-    within,
-)
+from runreel.producers.sdk.scope import ReplayStopped, Scope, active, current, in_thread
 
 
 def patch(module: ModuleType) -> None:

@@ -36,7 +36,7 @@ class Race:
             return
         scope = scope.live()
         if scope.recording:
-            scope.recording.note(scope, what, caller, self.note)
+            scope.recording.note(scope.lane, what, caller, self.note)
         elif scope.player and (recorded := scope.player.recall(scope, what, caller)):
             old, took = recorded["timeout"], recorded.get("took", 0)
             same = old == timeout or bool(old and timeout and abs(old - timeout) < SAME_DELAY)

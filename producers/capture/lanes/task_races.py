@@ -7,8 +7,9 @@ from types import ModuleType
 from typing import Any
 
 from runreel.producers.capture.lanes.races import Race, ran_out
+from runreel.producers.context import unrecorded
 from runreel.producers.patching.rebinding import rebind
-from runreel.producers.sdk.scope import Player, observed, unrecorded
+from runreel.producers.sdk.scope import Player, observed
 
 _wait, _as_completed = asyncio.wait, asyncio.as_completed
 

@@ -11,9 +11,10 @@ from types import ModuleType
 from typing import Any
 
 from runreel.producers.capture.lanes import races, timeout_races
+from runreel.producers.context import within
 from runreel.producers.ids import now_us
 from runreel.producers.origins import callers
-from runreel.producers.sdk.scope import Scope, active, current, observed, within
+from runreel.producers.sdk.scope import Scope, active, current, observed
 
 
 def patch(module: ModuleType) -> None:
@@ -105,9 +106,9 @@ def _follow_timers(loop_class: Any, name: str) -> None:
         if scope and isinstance(when, int | float) and when < float("inf"):
             delay = getattr(when, "delay", None) or (when - loop.time() if absolute else when)
             owner, caller = callers.responsible()
-            what = f"{owner}:{_purpose()}" if owner else _purpose()
+            what = callers.note_name(owner, _purpose())
             scope = scope.live()
-            if callers.is_client(owner):
+            if what is None:
                 pass
             elif scope.recording:
                 callback = _noted(scope, what, caller, delay, callback)
@@ -130,7 +131,7 @@ def _purpose() -> str:
 def _noted(scope: Scope, what: str, caller: str, delay: float, callback: Any) -> Any:
     assert scope.recording
     note: list[Any] = [round(delay, 6), None]
-    scope.recording.note(scope, what, caller, note)
+    scope.recording.note(scope.lane, what, caller, note)
 
     def fire(*args: Any) -> None:
         note[1] = now_us()

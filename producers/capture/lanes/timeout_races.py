@@ -12,7 +12,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from runreel.producers.ids import now_us
-from runreel.producers.sdk.scope import Lane, Player, Scope
+from runreel.producers.sdk.lanes import Lane
+from runreel.producers.sdk.scope import Player, Scope
 
 _NOTE = "overtaken"
 _held: WeakKeyDictionary[Player, dict[int, list[Any]]] = WeakKeyDictionary()
@@ -32,7 +33,7 @@ def note(scope: Scope, timer: list[Any]) -> None:
     futures = dict(scope.lane.unseen)
     notes = {name: [timer[1], _succeeded(future)] for name, future in futures.items()}
     for name, noted in notes.items():
-        scope.recording.note(Scope(scope.run, lane=Lane(name)), _NOTE, "", noted)
+        scope.recording.note(Lane(name), _NOTE, "", noted)
 
     def look_again() -> None:
         """`wait_for` acts a turn after its timer, and takes a result that has come meanwhile."""

@@ -13,7 +13,8 @@ from weakref import WeakKeyDictionary
 from runreel.producers.capture.runtime.notes import read
 from runreel.producers.patching.rebinding import rebind
 from runreel.producers.patching.stand_ins import stand_in
-from runreel.producers.sdk.scope import Lane, current, observed
+from runreel.producers.sdk.lanes import Lane
+from runreel.producers.sdk.scope import current, observed
 
 _seeds: WeakKeyDictionary[Lane, int] = WeakKeyDictionary()
 

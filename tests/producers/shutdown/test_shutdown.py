@@ -297,7 +297,7 @@ def test_as_a_containers_first_process_it_still_ignores_sigterm():
     [
         "runreel.init()",
         "runreel.init(catch_sigterm=False); handle()",
-        "from runreel.producers import process; process.leave_signals_alone(); handle()",
+        "from runreel.producers.sdk import process; process.leave_signals_alone(); handle()",
     ],
 )
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import runreel
-from runreel.producers.sdk.scope import Act
+from runreel.producers.crossings.acts import Act
 from runreel.replayer.sealing import seccomp
 from runreel.replayer.sealing.allowances import Allowances
 from tests.kit.commands import cli, runreel_process, script, spawn, sql

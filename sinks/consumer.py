@@ -32,7 +32,7 @@ from runreel.stream.rules import own
 
 log = logging.getLogger("runreel.sink")
 _RETRY_SECONDS = 2.0
-_SURVEY_SECONDS = 5.0
+_LAG_SECONDS = 5.0
 
 
 class Sink:
@@ -51,7 +51,7 @@ class Sink:
         self._due: float | None = None
         self._must_rewind = False
         self._health = monitoring.Health("Kafka", "the tables")
-        self._surveyed_at = float("-inf")
+        self._lag_measured_at = float("-inf")
 
     def run(self, stop: threading.Event) -> None:
         """Work until `stop` is set. Set-up faults raise; later outages are waited out."""
@@ -76,65 +76,65 @@ class Sink:
             self._topic_id = self._find_topic_id()
             consumer = Consumer(clients.client_properties(settings, group))
         consumer.subscribe([self._topic], on_assign=self._assigned, on_revoke=self._revoked)
-        keeper = threading.Thread(
+        maintainer = threading.Thread(
             target=schedule.keep_maintaining, args=(settings, stop, metrics.maintained), daemon=True
         )
         if settings.sink_maintains:
-            keeper.start()
+            maintainer.start()
         try:
             while not stop.is_set():
                 self._health.turned()
                 if settings.metrics_address:
-                    self._survey(consumer)
-                if not self._turn(consumer):
+                    self._measure_lag(consumer)
+                if not self._poll(consumer):
                     stop.wait(_RETRY_SECONDS)
             if self._due is not None:
                 self._due = 0
-                self._turn(consumer)
+                self._poll(consumer)
         finally:
             stop.set()
             consumer.close()
             if settings.sink_maintains:
-                keeper.join(10)  # cutting it off is safe, and only wastes its work
+                maintainer.join(10)  # cutting it off is safe, and only wastes its work
 
-    def _turn(self, consumer: Consumer) -> bool:
+    def _poll(self, consumer: Consumer) -> bool:
         """False after a fault that waiting may cure."""
         try:
             if self._must_rewind:
                 self._assigned(consumer, consumer.assignment())
             for message in consumer.consume(100, 0.1):
-                self._take(message)
+                self._add_to_batch(message)
             full = self._batch_bytes > self._settings.max_buffer_bytes // 8
             if self._due is not None and (full or time.monotonic() >= self._due):
                 self._commit(consumer)
         except Exception as error:
-            passing = isinstance(error, StaleWriter | KafkaException | RegistryDown)
-            if not (passing or is_outside(error)):
+            transient = isinstance(error, StaleWriter | KafkaException | RegistryDown)
+            if not (transient or is_outside(error)):
                 raise
             log.warning("going back to the stored offsets: %s", first_line(error))
             metrics.REWINDS.inc()
-            self._forget()
+            self._drop_batch()
             self._must_rewind = True
             return False
         return True
 
-    def _survey(self, consumer: Consumer) -> None:
+    def _measure_lag(self, consumer: Consumer) -> None:
         """Measure the lag, which also shows whether Kafka and the tables can be reached."""
-        if time.monotonic() - self._surveyed_at < _SURVEY_SECONDS:
+        if time.monotonic() - self._lag_measured_at < _LAG_SECONDS:
             return
         stored = self._progress.stored.get("runs", {})
         with suppress(KafkaException):
             for each in consumer.assignment():
                 first, end = consumer.get_watermark_offsets(each, timeout=2)
-                at = max(stored.get(self._name(each.partition), 0), first)
+                at = max(stored.get(self._partition_key(each.partition), 0), first)
                 metrics.LAG.labels(each.partition).set(max(end - at, 0))
             self._health.reached("Kafka")
         with suppress(RunreelError), self._lake.explained():
             self._lake.reach()
             self._health.reached("the tables")
-        self._surveyed_at = time.monotonic()
+        self._lag_measured_at = time.monotonic()
 
-    def _take(self, message: Any) -> None:
+    def _add_to_batch(self, message: Any) -> None:
         if error := message.error():
             if error.fatal():
                 raise RunreelError(f"Kafka at {self._settings.kafka}: {error.str()}")
@@ -153,9 +153,11 @@ class Sink:
         except chunks.Mismatch as error:
             for place, chunk in error.partial.values():
                 letter = DeadLetter(self._topic, partition, place, str(error), message.key(), chunk)
-                self._bury(letter)
+                self._send_dead_letter(letter)
         except codec.Undecodable as error:
-            self._bury(DeadLetter(self._topic, partition, offset, str(error), message.key(), value))
+            self._send_dead_letter(
+                DeadLetter(self._topic, partition, offset, str(error), message.key(), value)
+            )
         # A stream job that died between chunks sends the whole run again after its restart.
         joiner.give_up(at - self._settings.fragment_seconds)
         self._next[partition] = offset + 1
@@ -164,7 +166,7 @@ class Sink:
 
     def _commit(self, consumer: Consumer) -> None:
         reached = {p: min([at, *self._joiners[p].held_offsets()]) for p, at in self._next.items()}
-        self._progress.reached = {self._name(p): offset for p, offset in reached.items()}
+        self._progress.reached = {self._partition_key(p): offset for p, offset in reached.items()}
         began = time.monotonic()
         stored = self._writer.commit(self._batch, self._progress)
         seconds = round(time.monotonic() - began, 3)
@@ -177,13 +179,13 @@ class Sink:
             consumer.commit(offsets=[TopicPartition(self._topic, *at) for at in reached.items()])
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        self._forget()
+        self._drop_batch()
         self._must_rewind = True  # stays so if the tables cannot be read now
         consumer.assign(partitions)
         self._progress = self._writer.progress()
         resume = self._progress.stored["runs"]
         for each in partitions:
-            each.offset = resume.get(self._name(each.partition), OFFSET_BEGINNING)
+            each.offset = resume.get(self._partition_key(each.partition), OFFSET_BEGINNING)
         consumer.assign(partitions)
         self._joiners = {each.partition: chunks.Joiner() for each in partitions}
         self._must_rewind, self._health.joined = False, True
@@ -191,15 +193,15 @@ class Sink:
         log.info("assigned partitions %s", numbers, extra={"partitions": numbers})
 
     def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        self._forget()
+        self._drop_batch()
         self._health.joined = False
         metrics.LAG.clear()
 
-    def _forget(self) -> None:
+    def _drop_batch(self) -> None:
         self._joiners, self._next = {}, {}
         self._batch, self._batch_bytes, self._due = [], 0, None
 
-    def _name(self, partition: int) -> str:
+    def _partition_key(self, partition: int) -> str:
         """With the topic's id, since a topic that is made again counts from 0."""
         return f"{self._topic}.{self._topic_id}.{partition}"
 
@@ -219,7 +221,7 @@ class Sink:
     def _producer(self) -> Producer:
         return clients.new_producer(self._settings)
 
-    def _bury(self, letter: DeadLetter) -> None:
+    def _send_dead_letter(self, letter: DeadLetter) -> None:
         log.warning("offset %d of partition %d: %s", letter.offset, letter.partition, letter.cause)
         monitoring.DEAD_LETTERS.labels(letter.topic).inc()
         values = chunks.split(letter, self._settings.max_message_bytes)

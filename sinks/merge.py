@@ -41,12 +41,12 @@ def merge(arrived: Iterable[Assembled], stored: Stored, settings: Settings) -> d
         by_run[piece.run_id].append(piece)
     changes = {table: Change() for table in COMMIT_ORDER}
     erased = stored.get("erased", {})
-    heirs = _heirs(by_run, erased)
-    if heirs:
-        changes["erased"] = Change([{"run_id": run_id} for run_id in sorted(heirs)])
+    descendants = _descendants_of_erased(by_run, erased)
+    if descendants:
+        changes["erased"] = Change([{"run_id": run_id} for run_id in sorted(descendants)])
     for run_id, pieces in by_run.items():
         held = {table: stored[table].get(run_id, ()) for table in COMMIT_ORDER}
-        if run_id in erased or run_id in heirs:
+        if run_id in erased or run_id in descendants:
             for table in filter(held.get, COMMIT_ORDER):
                 changes[table].replace.add(run_id)
         else:
@@ -78,11 +78,13 @@ def rederive(stored: Stored, settings: Settings) -> dict[str, Change]:
         if not rows.lost_steps(old_row, old_steps):
             derived = _derived(run_id, rows.events_of(old_row, old_steps), settings)
             kept = {"stored_at": old_row["stored_at"]}
-            _store(derived, old_row, old_steps, changes, kept)
+            _plan_rows(derived, old_row, old_steps, changes, kept)
     return changes
 
 
-def _heirs(by_run: Mapping[str, list[Assembled]], erased: Collection[str]) -> set[str]:
+def _descendants_of_erased(
+    by_run: Mapping[str, list[Assembled]], erased: Collection[str]
+) -> set[str]:
     gone = set(erased)
     while gone and (
         more := {i for i, pieces in by_run.items() if i not in gone and origins(pieces) & gone}
@@ -118,27 +120,27 @@ def _merge_run(
         return
     old_steps = held["steps"]
     if old_row and old_row.get("steps_deleted"):
-        _label_only(old_row, fresh, changes)
+        _apply_labels(old_row, fresh, changes)
         changes["steps"].replace |= {run_id} if old_steps else set()
         return
     if old_row and rows.lost_steps(old_row, [e for e in events if isinstance(e, Step)]):
         # Retention is at work, or the steps are being put back. Either way the row knows best.
-        _label_only(old_row, fresh, changes)
+        _apply_labels(old_row, fresh, changes)
         if any(isinstance(event, Step) for event in fresh):
             derived = _derived(run_id, events, settings)
-            _store(derived, old_row, old_steps, changes | {"runs": Change()}, {})
+            _plan_rows(derived, old_row, old_steps, changes | {"runs": Change()}, {})
         return
     # The step count lags if a crash fell between the commits of `steps` and `runs`.
     only_labels = all(isinstance(event, Label) for event in fresh)
     if old_row and only_labels and old_row["step_count"] >= len(old_steps):
-        _label_only(old_row, fresh, changes)
+        _apply_labels(old_row, fresh, changes)
         return
 
     first = pieces[0]
     unseen = _identities(e for e in events if not isinstance(e, Label)) - _identities(first.events)
     judged = not unseen and all(flag.rule != derive.UNJUDGED for flag in first.flags)
     derived = _derived(run_id, events, settings, first if judged else None)
-    _store(derived, old_row, old_steps, changes, {})
+    _plan_rows(derived, old_row, old_steps, changes, {})
 
 
 def _derived(
@@ -157,7 +159,7 @@ def _derived(
         return rows.to_rows(derive.unjudged(run_id, events, error, settings), settings.prices)
 
 
-def _label_only(old_row: Row, fresh: list[Event], changes: dict[str, Change]) -> None:
+def _apply_labels(old_row: Row, fresh: list[Event], changes: dict[str, Change]) -> None:
     if labels := [event for event in fresh if isinstance(event, Label)]:
         changes["runs"].replace.add(old_row["run_id"])
         changes["runs"].append.append(_relabelled(old_row, [*rows.events_of(old_row, ()), *labels]))
@@ -174,7 +176,7 @@ def _relabelled(old_row: Row, events: list[Event]) -> Row:
     }
 
 
-def _store(
+def _plan_rows(
     derived: tuple[Row, list[Row]],
     old_row: Row | None,
     old_steps: Sequence[Row],

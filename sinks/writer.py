@@ -10,7 +10,7 @@ from pyiceberg.table import Table
 from runreel.schemas.messages import Assembled
 from runreel.sinks import tables
 from runreel.sinks.iceberg import commits, datafiles
-from runreel.sinks.iceberg.files import Files, without
+from runreel.sinks.iceberg.file_index import FileIndex, without
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.merge import COMMIT_ORDER, Change, Stored, merge, origins
 from runreel.sinks.rows import Row
@@ -34,9 +34,9 @@ class Progress:
 
 
 class Writer:
-    def __init__(self, lake: Lake, files: Files | None = None) -> None:
+    def __init__(self, lake: Lake, files: FileIndex | None = None) -> None:
         self._lake = lake
-        self._files = files or Files()
+        self._files = files or FileIndex()
 
     @property
     def lake(self) -> Lake:
@@ -68,7 +68,7 @@ class Writer:
         It also sees which of them, and of the `related` runs, are erased.
         """
         place = progress or Progress()
-        return commits.restarting(lambda: self._attempt(run_ids, related, plan, place))
+        return commits.retry_on_conflict(lambda: self._attempt(run_ids, related, plan, place))
 
     def append(self, name: str, rows: list[Row]) -> None:
         """For tables whose rows are never merged. Those of erased runs are dropped."""
@@ -91,7 +91,7 @@ class Writer:
             if wanted:
                 self._apply(name, table, Change(wanted), {}, lambda _: None)
 
-        commits.restarting(attempt)
+        commits.retry_on_conflict(attempt)
 
     def _attempt(
         self, run_ids: Collection[str], related: Collection[str], plan: Plan, progress: Progress
@@ -120,7 +120,7 @@ class Writer:
             def still_true(table: Table, name: str = name) -> None:
                 _check_offsets(name, table, progress)
                 if set(self._files.holding(table, run_ids)) != set(holding[name]):
-                    raise commits.Overtaken
+                    raise commits.Conflict
 
             change = changes[name]
             moved = progress.reached.items() - progress.stored.get(name, {}).items()

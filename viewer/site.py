@@ -13,8 +13,8 @@ from runreel.viewer import comparing, filters, fleet, listing, replays, stored
 from runreel.viewer.drawing import Drawing, clipped
 from runreel.viewer.filters import Query
 from runreel.viewer.labels import Labels
+from runreel.warehouse.confined import ConfinedWarehouse
 from runreel.warehouse.reader import Warehouse
-from runreel.warehouse.sql.confined import Confined
 
 _INGEST_WAIT_SECONDS, _OPEN_RUN_SECONDS = 2.0, 120
 _ALTERNATIVES, _REPLAYS = 5, 20
@@ -23,7 +23,7 @@ _ALTERNATIVES, _REPLAYS = 5, 20
 class Site:
     def __init__(self, settings: Settings, seconds: float = 10, megabytes: int = 2048) -> None:
         self.settings = settings
-        self._sql, self._labels = Confined(settings, seconds, megabytes), Labels()
+        self._sql, self._labels = ConfinedWarehouse(settings, seconds, megabytes), Labels()
         self._by_id, self._reading = Warehouse(settings), threading.Lock()
         self._open: TTLCache[str, Drawing] = TTLCache(4, _OPEN_RUN_SECONDS)
         self._intake, self._ingester = Warehouse(settings), ThreadPoolExecutor(1)

@@ -8,7 +8,7 @@ from runreel.errors import RunreelError, UnknownRun
 from runreel.producers.delivery.spool_purge import purge
 from runreel.schemas.codec import MAX_RUN_ID
 from runreel.sinks.iceberg import commits
-from runreel.sinks.iceberg.files import Files, without
+from runreel.sinks.iceberg.file_index import FileIndex, without
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.iceberg.rewriting import rewrite
 from runreel.sinks.maintenance import expiry
@@ -44,7 +44,7 @@ def find(
         found |= dict.fromkeys(warehouse.cohort(where), "chosen")
     found |= _descendants(warehouse, found)
     with warehouse.lake.explained():
-        _refuse_if_held(warehouse.lake, Files(), found)
+        _refuse_if_held(warehouse.lake, FileIndex(), found)
     return [Target(*pair) for pair in found.items()]
 
 
@@ -54,7 +54,7 @@ def erase(warehouse: Warehouse, run_ids: Collection[str]) -> set[str]:
     It also finishes any erase that was interrupted. Raises RunreelError if a tag or branch holds
     one of the runs.
     """
-    lake, files, before = warehouse.lake, Files(), _erased(warehouse)
+    lake, files, before = warehouse.lake, FileIndex(), _erased(warehouse)
     gone, noted = before | set(run_ids), set(before)
     if not gone:
         return set()
@@ -68,7 +68,7 @@ def erase(warehouse: Warehouse, run_ids: Collection[str]) -> set[str]:
 
             # 2. A writer that read the tables before that must start again.
             for name in _TABLES:
-                commits.restarting(partial(_fence, lake, files, name))
+                commits.retry_on_conflict(partial(_fence, lake, files, name))
 
             # 3. It may have stored a fork or a child first.
             gone |= _descendants(warehouse, gone).keys()
@@ -86,7 +86,7 @@ def erase(warehouse: Warehouse, run_ids: Collection[str]) -> set[str]:
     return gone - before
 
 
-def _fence(lake: Lake, files: Files, name: str) -> None:
+def _fence(lake: Lake, files: FileIndex, name: str) -> None:
     commits.raise_fence(lake.create(name), files)
 
 
@@ -127,7 +127,7 @@ def _descendants(warehouse: Warehouse, run_ids: Collection[str]) -> dict[str, st
     return found
 
 
-def _refuse_if_held(lake: Lake, files: Files, run_ids: Collection[str]) -> None:
+def _refuse_if_held(lake: Lake, files: FileIndex, run_ids: Collection[str]) -> None:
     for name in _TABLES:
         if (table := lake.table(name)) is None:
             continue

@@ -15,8 +15,8 @@ from runreel.schemas.events import RunStarted
 from runreel.schemas.trajectory import Trajectory
 from runreel.settings import Settings
 from runreel.sinks import embedded, rows
-from runreel.sinks.iceberg.commits import restarting
-from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg.commits import retry_on_conflict
+from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.rows import Row
 from runreel.sinks.tables import SCHEMAS
@@ -34,7 +34,7 @@ class Warehouse:
         self.settings = settings
         self.lake = lake or Lake(settings)
         self.writer = Writer(self.lake)
-        self._files = Files()
+        self._files = FileIndex()
         # By process: a forked one can neither use its parent's database nor close it.
         self._databases: dict[int, Any] = {}
 
@@ -45,7 +45,7 @@ class Warehouse:
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> tuple[list[str], Iterator[Row]]:
         """The result's column names, and its rows as they are fetched."""
-        from runreel.warehouse.sql import connection
+        from runreel.warehouse.sql import database as connection
 
         def found() -> Iterator[Row]:
             for batch in batches:
@@ -58,7 +58,7 @@ class Warehouse:
 
     def arrow(self, sql: str, parameters: Sequence[Any] = ()) -> pa.RecordBatchReader:
         """The result as it is fetched. No two of its columns have one name."""
-        from runreel.warehouse.sql import connection
+        from runreel.warehouse.sql import database as connection
 
         with self.lake.explained():
             # `runs` is first, so that no run is seen without its steps.
@@ -129,7 +129,7 @@ class Warehouse:
             return self._files.rows(table, self._files.holding(table, run_ids), run_ids, columns)
 
         with self.lake.explained():
-            return restarting(read)
+            return retry_on_conflict(read)
 
     def trajectory(self, part: str) -> Trajectory:
         if part.isprintable():

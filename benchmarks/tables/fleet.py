@@ -25,7 +25,7 @@ from runreel.schemas.events import Error, Event, RunEnded, RunStarted, Step
 from runreel.settings import Settings
 from runreel.sinks import abridging, rows, tables
 from runreel.sinks.iceberg import commits
-from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.maintenance import compaction
 from runreel.stream import derive
@@ -113,7 +113,7 @@ def _store(
     now = dt.datetime.now(dt.UTC)
     stamped = [[row | {"stored_at": now} for row in run] for run in originals]
     runs = pa.array(stamped, pa.list_(pa.struct(tables.SCHEMAS[name])))
-    table, files = lake.create(name), Files()
+    table, files = lake.create(name), FileIndex()
     sizes = [runs.slice(number, 1).flatten().nbytes for number in range(len(runs))]
     added = [
         file

@@ -21,7 +21,7 @@ from benchmarks.bench import Bench, Result, variables
 from benchmarks.tables import counting, fleet
 from runreel.settings import Settings
 from runreel.sinks.iceberg import datafiles
-from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
 from runreel.warehouse.analysis import rates, reports
 from runreel.warehouse.reader import Warehouse
@@ -51,7 +51,9 @@ def measure(bench: Bench) -> Iterator[Result]:
 def _look_ups(bench: Bench, settings: Settings, run_ids: list[str], among: str) -> Iterator[Result]:
     """A warm process has read another run from each file. It keeps footers, and never rows."""
     tables = [Lake(settings).create(name) for name in ("runs", "steps")]
-    warming = {datafiles.bounds(t, file, "run_id")[0] for t in tables for file in Files().live(t)}
+    warming = {
+        datafiles.bounds(t, file, "run_id")[0] for t in tables for file in FileIndex().live(t)
+    }
     rounds = [run_ids[n :: bench.repeats][:_LOOKED_UP] or run_ids for n in range(bench.repeats)]
     scan = _scanner(settings)
     with mock.patch.dict(os.environ, variables(settings)):

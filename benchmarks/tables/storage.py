@@ -16,8 +16,8 @@ from benchmarks.bench import Bench, Result
 from benchmarks.workload import Conversation
 from runreel.settings import Settings
 from runreel.sinks import tables
-from runreel.sinks.iceberg import datafiles, names, storage
-from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg import datafiles, file_names, table_folder
+from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.maintenance.one_pass import maintain
 from runreel.warehouse.reader import Warehouse
 
@@ -47,7 +47,7 @@ def _stored(bench: Bench, conversations: list[Conversation]) -> tuple[int, int]:
     home = Path(tempfile.mkdtemp(dir=bench.folder))
     job = peers.job_file(bench, {"conversations": conversations})
     peers.run(sys.executable, "tables.storage", job, given={"RUNREEL_HOME": str(home)})
-    warehouse, files = Warehouse(Settings(home=home)), Files()
+    warehouse, files = Warehouse(Settings(home=home)), FileIndex()
     warehouse.catch_up()
     run_ids = warehouse.cohort("status = 'ok' AND unreplayable IS NULL")
     before = [run.events for run in warehouse.trajectories(run_ids)]
@@ -59,7 +59,9 @@ def _stored(bench: Bench, conversations: list[Conversation]) -> tuple[int, int]:
     for table in filter(None, map(warehouse.lake.table, tables.SCHEMAS)):
         data += sum(file.file_size_in_bytes for file in files.live(table))
         used = {name for name in files.reachable(table) if not name.endswith(".parquet")}
-        metadata += sum(f.size for f in storage.listing(table) if names.base(f.path) in used)
+        metadata += sum(
+            f.size for f in table_folder.listing(table) if file_names.base(f.path) in used
+        )
     return data, metadata
 
 

@@ -19,7 +19,7 @@ from runreel.schemas import values
 from runreel.schemas.events import RunEnded, RunStarted, Step
 from runreel.schemas.messages import Assembled
 from runreel.settings import Settings
-from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.maintenance.one_pass import maintain
 from runreel.warehouse.reader import Warehouse
 
@@ -67,7 +67,7 @@ def made_up(run_id: str) -> Assembled:
 
 def measure(bench: Bench) -> Iterator[Result]:
     """Each figure is a mean over the commits between two passes of maintenance."""
-    aged, files, commits = Subject(bench.folder), Files(), bench.scaled(COMMITS)
+    aged, files, commits = Subject(bench.folder), FileIndex(), bench.scaled(COMMITS)
     times: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
     for number in range(commits + bench.repeats * COMMITS_A_PASS):
         if number % COMMITS_A_PASS == 0:

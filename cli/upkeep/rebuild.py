@@ -34,7 +34,7 @@ def rebuild(options: Options) -> None:
     source = Lake(configured)
     target = Lake(replace(configured, namespace=options.into)) if options.into else source
     with source.explained():
-        if options.erased is None and not rebuilding.knows_its_past(source):
+        if options.erased is None and not rebuilding.was_ever_written(source):
             raise RunreelError(
                 f"the namespace {configured.namespace} is empty, so it cannot tell which runs were "
                 "erased. Run this on the old namespace with --into, or name the ids with --erased "

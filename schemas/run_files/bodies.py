@@ -18,7 +18,7 @@ _OPENING = re.compile(r"data: ?|, ?|")  # a server-sent event, or more items of 
 _LINE = re.compile(r"[^\n]+\n*|\n+")
 
 
-def written(data: bytes) -> Any:
+def to_json(data: bytes) -> Any:
     try:
         text = data.decode()
     except UnicodeDecodeError:
@@ -34,7 +34,7 @@ def lines(text: str) -> list[str]:
     return _LINE.findall(text)
 
 
-def restored(body: Any) -> bytes:
+def from_json(body: Any) -> bytes:
     """Raises ValueError, saying what is wrong with it."""
     if isinstance(body, dict) and body.keys() == {"base64"} and isinstance(body["base64"], str):
         return base64.b64decode(body["base64"], validate=True)

@@ -18,7 +18,7 @@ from runreel.schemas import codec
 from runreel.schemas.events import Event, Step
 from runreel.schemas.messages import Assembled
 from runreel.schemas.run_files import bodies
-from runreel.schemas.run_files.layout import laid_out
+from runreel.schemas.run_files.json_layout import format_json
 
 SUFFIX = ".run.json"
 FORMAT = "runreel.run"
@@ -59,7 +59,7 @@ def encode(file: RunFile) -> bytes:
     document = {"format": FORMAT, "version": VERSION, **_run(file.run)}
     if file.nested:
         document["nested"] = [_run(run) for run in file.nested]
-    return laid_out(document | {"checksum": checksum(document)})
+    return format_json(document | {"checksum": checksum(document)})
 
 
 def recognises(document: Any) -> bool:
@@ -79,13 +79,13 @@ def from_document(document: Any) -> RunFile:
     """Raises BadRunFile, and nothing else."""
     if not recognises(document):
         raise BadRunFile(f'it is not an exported run, which has "format": "{FORMAT}"')
-    version = _read(int, document.get("version"), "version")
+    version = _from_json(int, document.get("version"), "version")
     if version != VERSION:
         advice = "; upgrade runreel" * (version > VERSION)
         raise BadRunFile(f"it has version {version}, and this release reads {VERSION}{advice}")
-    run = _read(Assembled, {k: v for k, v in document.items() if k not in _OWN_KEYS}, "")
-    nested = _read(Sequence[Assembled], document.get("nested", []), "nested")
-    if _read(str, document.get("checksum"), "checksum") != checksum(document):
+    run = _from_json(Assembled, {k: v for k, v in document.items() if k not in _OWN_KEYS}, "")
+    nested = _from_json(Sequence[Assembled], document.get("nested", []), "nested")
+    if _from_json(str, document.get("checksum"), "checksum") != checksum(document):
         raise BadRunFile(
             "its checksum does not match, so it was edited, or a tool reordered its keys or "
             "respelled its numbers; restore it or export the run again"
@@ -105,20 +105,20 @@ def _run(run: Assembled) -> dict[str, Any]:
         heading: dict[str, Any] = {"event": type(event).__name__}
         if isinstance(event, Step):  # for the reader, since reports name steps by it
             heading["number"] = number = number + 1
-        events.append(heading | _written(event))
+        events.append(heading | _to_json(event))
     score = {} if run.score is None else {"score": run.score}
-    return {"run_id": run.run_id, "flags": _written(run.flags), **score, "events": events}
+    return {"run_id": run.run_id, "flags": _to_json(run.flags), **score, "events": events}
 
 
-def _written(value: Any, name: str = "") -> Any:
+def _to_json(value: Any, name: str = "") -> Any:
     if is_dataclass(value):
         kind: Any = type(value)
         held = ((key, getattr(value, key), field) for key, field in _fields(kind).items())
-        return {key: _written(item, key) for key, item, field in held if item != field.default}
+        return {key: _to_json(item, key) for key, item, field in held if item != field.default}
     if isinstance(value, bytes):
-        return bodies.written(value)
+        return bodies.to_json(value)
     if isinstance(value, list | tuple):
-        return [_written(item) for item in value]
+        return [_to_json(item) for item in value]
     if name == "digest":  # tools that hold numbers as doubles would round it
         return value.to_bytes(8, "big", signed=True).hex()
     if name == "traceback":
@@ -144,7 +144,7 @@ def _fields(record: Any) -> dict[str, _Field]:
     }
 
 
-def _read(kind: Any, value: Any, where: str) -> Any:
+def _from_json(kind: Any, value: Any, where: str) -> Any:
     """The value as a `kind`, which is a type annotation from our own records."""
 
     def require(holds: object, expected: str) -> None:
@@ -154,33 +154,35 @@ def _read(kind: Any, value: Any, where: str) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if kind == Event:
         require(isinstance(value, dict), "an object")
-        name = _read(Literal[*_EVENTS], value.get("event"), f"{where}.event")
-        _read(int, value.get("number", 0), f"{where}.number")
+        name = _from_json(Literal[*_EVENTS], value.get("event"), f"{where}.event")
+        _from_json(int, value.get("number", 0), f"{where}.number")
         content = {key: item for key, item in value.items() if key not in ("event", "number")}
         return _record(_EVENTS[name], content, where)
     if origin is UnionType:
-        return None if value is None else _read(arguments[0], value, where)
+        return None if value is None else _from_json(arguments[0], value, where)
     if origin is Literal:
         require(value in arguments, f"one of {', '.join(arguments)}")
     elif origin is Sequence:
         require(isinstance(value, list), "a list")
-        return [_read(arguments[0], item, f"{where}[{at}]") for at, item in enumerate(value)]
+        return [_from_json(arguments[0], item, f"{where}[{at}]") for at, item in enumerate(value)]
     elif origin is Mapping:
         require(isinstance(value, dict), "an object")
-        return {key: _read(arguments[1], v, f"{where}[{key!r:.40}]") for key, v in value.items()}
+        return {
+            key: _from_json(arguments[1], v, f"{where}[{key!r:.40}]") for key, v in value.items()
+        }
     elif is_dataclass(kind):
         require(isinstance(value, dict), "an object")
         return _record(kind, value, where)
     elif kind is bytes:
         try:
-            return bodies.restored(value)
+            return bodies.from_json(value)
         except ValueError as error:
             raise BadRunFile(f"{where} is not a body: {error}") from None
     elif where.endswith(".digest"):
         require(isinstance(value, str) and re.fullmatch("[0-9a-f]{16}", value), "16 hex digits")
         return int.from_bytes(bytes.fromhex(value), "big", signed=True)
     elif where.endswith(".traceback") and isinstance(value, list):
-        return "".join(_read(str, line, f"{where}[{at}]") for at, line in enumerate(value))
+        return "".join(_from_json(str, line, f"{where}[{at}]") for at, line in enumerate(value))
     else:
         require(type(value) is kind or (kind is float and type(value) is int), _EXPECTED[kind])
     return value
@@ -194,7 +196,7 @@ def _record(kind: Any, content: dict[str, Any], where: str) -> Any:
     for key, field in known.items():
         if field.default is MISSING and key not in content:
             raise BadRunFile(f"{prefix}{key} is missing")
-    return kind(**{key: _read(known[key].kind, v, prefix + key) for key, v in content.items()})
+    return kind(**{key: _from_json(known[key].kind, v, prefix + key) for key, v in content.items()})
 
 
 def _storable(run: Assembled) -> Assembled:

@@ -17,7 +17,7 @@ from sqlalchemy.exc import IntegrityError, ProgrammingError
 
 from runreel.errors import RunreelError, first_line, needs_extra
 from runreel.kafka.mask_secrets import without_secrets
-from runreel.sinks.iceberg.file_io import ThriftyIO
+from runreel.sinks.iceberg.file_io import CachingFileIO
 
 _ATTEMPTS = 4  # a rival can be first to each of the catalog's two tables
 _OF_TABLES = ("runreel.", "write.", "commit.", "history.")
@@ -55,7 +55,7 @@ def _thrifty(catalog: Any) -> Any:
 
     @lru_cache(8)
     def shared(properties: frozenset[tuple[str, Any]]) -> FileIO:
-        return ThriftyIO(dict(properties))
+        return CachingFileIO(dict(properties))
 
     def file_io(properties: Any = None, location: str | None = None) -> FileIO:
         usual: FileIO = load_io(properties or {}, location)

@@ -20,9 +20,9 @@ from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from pyiceberg.table.snapshots import Operation, Snapshot, ancestors_of
 
 from runreel.errors import RunreelError
-from runreel.sinks.iceberg import names
-from runreel.sinks.iceberg.files import Files
-from runreel.sinks.iceberg.manifests import Draft
+from runreel.sinks.iceberg import file_names
+from runreel.sinks.iceberg.file_index import FileIndex
+from runreel.sinks.iceberg.manifests import PendingSnapshot
 
 T = TypeVar("T")
 FENCE = "runreel.fence"
@@ -31,7 +31,7 @@ _USUALLY_KEPT = 8
 _RETRIES, _RESTARTS = 40, 10
 
 
-class Overtaken(Exception):
+class Conflict(Exception):
     """Another commit has made this work useless. Read the table again, and start over."""
 
 
@@ -46,33 +46,33 @@ class Edit:
 
 def commit(
     table: Table,
-    files: Files,
+    files: FileIndex,
     edit: Edit,
     still_true: Callable[[Table], None] = lambda _: None,
     slow: bool = False,
 ) -> None:
     """`table` is as it was read before the edit's files were written, and is brought up to date.
 
-    `still_true` sees each newer state of it, and raises to give up. So does this, with Overtaken.
+    `still_true` sees each newer state of it, and raises to give up. So does this, with Conflict.
     After `slow` work the table has surely changed, so the first attempt does not count on it.
     """
     if table.metadata.format_version != 2:
         raise RunreelError(f"{'.'.join(table.name())} is no longer an Iceberg v2 table")
-    draft = Draft(table, files, edit.added, edit.removed)
+    pending = PendingSnapshot(table, files, edit.added, edit.removed)
     if slow:
         table.refresh()
     for attempt in range(_RETRIES):
         if attempt or slow:
             try:
                 still_true(table)
-                if fence(table) > draft.began or not _live(table, files, edit.removed):
-                    raise Overtaken
+                if fence(table) > pending.began or not _all_live(table, files, edit.removed):
+                    raise Conflict
             except Exception:
-                _discard(table, draft, edit)
+                _discard(table, pending, edit)
                 raise
         number = table.metadata.next_sequence_number()
         with suppress(CommitFailedException, FileNotFoundError):
-            snapshot = draft.snapshot(_operation(edit))
+            snapshot = pending.snapshot(_operation(edit))
             _send(table, _updates(table, snapshot, edit))
             return
         time.sleep(random.uniform(0, 0.01 * min(attempt + 1, 10)))
@@ -80,26 +80,26 @@ def commit(
 
         # A refusal may be the answer to a request that was sent twice, and applied the first time.
         rivals = [each for each in table.snapshots() if each.sequence_number == number]
-        if table.snapshot_by_id(draft.snapshot_id):
+        if table.snapshot_by_id(pending.snapshot_id):
             return
         if not rivals and table.metadata.last_sequence_number >= number:  # too long ago to tell
-            if edit.added and _live(table, files, edit.added):
+            if edit.added and _all_live(table, files, edit.added):
                 return
-            if fence(table) > draft.began:
-                _discard(table, draft, edit, files.reachable(table))
-            raise Overtaken
-    _discard(table, draft, edit)
+            if fence(table) > pending.began:
+                _discard(table, pending, edit, files.reachable(table))
+            raise Conflict
+    _discard(table, pending, edit)
     raise CommitFailedException("other writers keep getting in first")
 
 
-def restarting(work: Callable[[], T]) -> T:
+def retry_on_conflict(work: Callable[[], T]) -> T:
     """Do work that reads tables and commits, again if it is overtaken or its files are erased."""
     for _ in range(_RESTARTS - 1):
-        with suppress(Overtaken, FileNotFoundError):
+        with suppress(Conflict, FileNotFoundError):
             return work()
     try:
         return work()
-    except Overtaken as error:
+    except Conflict as error:
         raise CommitFailedException("other writers keep getting in first") from error
 
 
@@ -108,7 +108,7 @@ def fence(table: Table) -> int:
 
 
 def raise_fence(
-    table: Table, files: Files, to: int | None = None, drop_history: bool = False
+    table: Table, files: FileIndex, to: int | None = None, drop_history: bool = False
 ) -> None:
     """By default against every writer that has begun."""
     to = table.metadata.next_sequence_number() if to is None else to
@@ -116,7 +116,7 @@ def raise_fence(
 
     def unmoved(newer: Table) -> None:
         if fence(newer) != before:
-            raise Overtaken
+            raise Conflict
 
     edit = Edit(properties={FENCE: str(max(to, before))}, drop_history=drop_history)
     commit(table, files, edit, unmoved)
@@ -202,13 +202,15 @@ def _operation(edit: Edit) -> Operation:
     return Operation.OVERWRITE if edit.removed else Operation.APPEND
 
 
-def _live(table: Table, files: Files, wanted: Collection[DataFile]) -> bool:
+def _all_live(table: Table, files: FileIndex, wanted: Collection[DataFile]) -> bool:
     return not wanted or set(wanted) <= set(files.live(table))
 
 
-def _discard(table: Table, draft: Draft, edit: Edit, spared: Collection[str] = ()) -> None:
+def _discard(
+    table: Table, pending: PendingSnapshot, edit: Edit, spared: Collection[str] = ()
+) -> None:
     """At once, since they may hold a run that was just erased. A sweep finds any that stay."""
-    for path in (*draft.written, *(file.file_path for file in edit.added)):
-        if names.base(path) not in spared:
+    for path in (*pending.written, *(file.file_path for file in edit.added)):
+        if file_names.base(path) not in spared:
             with suppress(OSError):
                 table.io.delete(path)

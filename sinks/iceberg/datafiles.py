@@ -14,7 +14,7 @@ from pyiceberg.table import Table
 from pyiceberg.typedef import Record
 
 from runreel.sinks import tables
-from runreel.sinks.iceberg import file_io, footers, names
+from runreel.sinks.iceberg import file_io, file_names, footers
 
 QUICK, TIGHT, FINAL = 3, 9, 12
 """Levels of zstd: for a commit that someone waits for, for a merge, and for a file that stays."""
@@ -36,7 +36,7 @@ def write(
     """One file for each shard, sorted by run id. Yields each with its index."""
     if not rows.num_rows:
         return
-    rows = _conformed(table, rows)
+    rows = _with_table_schema(table, rows)
     ids = pc.unique(rows["run_id"])
     shards = pa.array([tables.shard(run_id or "") for run_id in ids.to_pylist()], pa.large_string())
     field = rows.schema.field("shard")
@@ -57,7 +57,7 @@ def read(table: Table, file: DataFile) -> pa.Table:
     """With the columns that the table has now."""
     size = file.file_size_in_bytes
     whole = pa.BufferReader(file_io.read_range(table.io, file.file_path, 0, size))
-    return _conformed(table, pq.ParquetFile(whole).read(use_threads=False))
+    return _with_table_schema(table, pq.ParquetFile(whole).read(use_threads=False))
 
 
 def read_columns(table: Table, path: str, columns: Sequence[str]) -> pa.Table:
@@ -67,12 +67,12 @@ def read_columns(table: Table, path: str, columns: Sequence[str]) -> pa.Table:
 
 
 def raw_bytes(file: DataFile) -> int:
-    name = names.parse(file.file_path)
+    name = file_names.parse(file.file_path)
     return name.raw_bytes if name else file.file_size_in_bytes * _GUESSED_RATIO
 
 
 def is_final(file: DataFile) -> bool:
-    name = names.parse(file.file_path)
+    name = file_names.parse(file.file_path)
     return bool(name and name.final)
 
 
@@ -91,9 +91,9 @@ def bounds(table: Table, file: DataFile, column: str) -> tuple[Any, Any]:
 
 
 def _write_file(table: Table, rows: pa.Table, shard: str, level: int, index: bytes) -> DataFile:
-    name = names.data_file(table, rows.nbytes, final=level == FINAL)
+    name = file_names.data_file(table, rows.nbytes, final=level == FINAL)
     group_bytes = _GROUP_BYTES.get(table.name()[-1], _USUAL_GROUP_BYTES)
-    rows = rows.select(sorted(rows.schema.names, key=_place))
+    rows = rows.select(sorted(rows.schema.names, key=_column_rank))
     path = table.location_provider().new_data_location(f"shard={shard}/{name}")
     repetitive = [column for column in _REPETITIVE if column in rows.schema.names]
     buffer = pa.BufferOutputStream()
@@ -129,7 +129,7 @@ def _write_file(table: Table, rows: pa.Table, shard: str, level: int, index: byt
     return file
 
 
-def _place(column: str) -> int:
+def _column_rank(column: str) -> int:
     return -1 if column in _FIRST else _LAST.index(column) + 1 if column in _LAST else 0
 
 
@@ -166,7 +166,7 @@ def _metrics(table: Table, rows: pa.Table) -> dict[str, Any]:
     }
 
 
-def _conformed(table: Table, rows: pa.Table) -> pa.Table:
+def _with_table_schema(table: Table, rows: pa.Table) -> pa.Table:
     """Columns are matched by id where they have one, as Iceberg does, and otherwise by name."""
     schema = schema_to_pyarrow(table.schema())
     given = {

@@ -16,7 +16,7 @@ _KEPT_BYTES, _KEPT_HANDLES = 16 << 20, 8192
 _NEVER_CHANGED = (".avro", ".metadata.json")
 
 
-class ThriftyIO(PyArrowFileIO):
+class CachingFileIO(PyArrowFileIO):
     """Keeps its connections, and the latest metadata files that it read from S3 or wrote there."""
 
     def __init__(self, properties: Properties) -> None:
@@ -40,7 +40,7 @@ class ThriftyIO(PyArrowFileIO):
         return self.new_input(location)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ThriftyIO, (self.properties,)
+        return CachingFileIO, (self.properties,)
 
     def _filesystem(self, scheme: str, netloc: str | None) -> FileSystem:
         found = self._initialize_fs(scheme, netloc)
@@ -52,7 +52,7 @@ class ThriftyIO(PyArrowFileIO):
 
 
 def read_range(files: FileIO, path: str, start: int, end: int) -> bytes:
-    if not (isinstance(files, ThriftyIO) and path.startswith("s3://")):
+    if not (isinstance(files, CachingFileIO) and path.startswith("s3://")):
         with files.new_input(path).open() as source:
             source.seek(start)
             return source.read(end - start)

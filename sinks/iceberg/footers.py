@@ -20,7 +20,7 @@ import xxhash
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import DataFile
 
-from runreel.sinks.iceberg import file_io, names
+from runreel.sinks.iceberg import file_io, file_names
 
 INDEX_KEY = "runreel.run-id-hashes"
 _USUAL_FOOTER, _LONGEST_GUESS, _BYTES_AN_ID = 64 << 10, 640 << 10, 11
@@ -60,7 +60,7 @@ class Footer:
         if len(tail) < needed <= self._size:
             tail = fetch(self._size - needed, self._size)
         self._metadata = pq.read_metadata(pa.BufferReader(tail))
-        self.weight = needed
+        self.size_bytes = needed
         self._leaves: dict[str, list[int]] = defaultdict(list)
         for number, leaf in enumerate(self._metadata.schema):
             self._leaves[leaf.path.partition(".")[0]].append(number)
@@ -69,7 +69,7 @@ class Footer:
     def index(self) -> Hashes | None:
         """None if the file has none. Another engine may have copied one that is no longer true."""
         text = (self._metadata.metadata or {}).get(INDEX_KEY.encode())
-        if text is None or not names.parse(self._path):
+        if text is None or not file_names.parse(self._path):
             return None
         return _little_endian(array("Q", base64.b64decode(text)))
 
@@ -83,7 +83,7 @@ class Footer:
             if spans(ordered, *bounds):
                 chunks = map(self._metadata.row_group(group).column, leaves)
                 starts, ends = zip(*map(_extent, chunks), strict=True)
-                window = _Window(fetch, self._size, min(starts), max(ends))
+                window = _PrefetchedFile(fetch, self._size, min(starts), max(ends))
                 reader = pq.ParquetReader()
                 reader.open(window, metadata=self._metadata, pre_buffer=False)
                 yield reader.read_row_group(group, leaves, use_threads=False)
@@ -93,7 +93,7 @@ class Footer:
         return (known.min_raw, known.max_raw) if known and known.has_min_max else (None, None)
 
 
-class _Window(io.RawIOBase):
+class _PrefetchedFile(io.RawIOBase):
     """A file of which one stretch is fetched ahead."""
 
     def __init__(self, fetch: Callable[[int, int], bytes], size: int, start: int, end: int) -> None:

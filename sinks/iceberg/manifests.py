@@ -20,26 +20,26 @@ from pyiceberg.table.snapshots import (
     update_snapshot_summaries,
 )
 
-from runreel.sinks.iceberg import names, tiers
-from runreel.sinks.iceberg.files import Files, has_files
+from runreel.sinks.iceberg import file_names, size_tiers
+from runreel.sinks.iceberg.file_index import FileIndex, has_files
 
 _ENTRIES_A_MANIFEST, _FEWEST_MERGED = 256, 8
 
 
-class Draft:
+class PendingSnapshot:
     """One change, which can be laid over whichever snapshot is current.
 
     PyIceberg's own would merge every manifest of the table each time that it merges any.
     """
 
     def __init__(
-        self, table: Table, files: Files, added: Sequence[DataFile], removed: Sequence[DataFile]
+        self, table: Table, files: FileIndex, added: Sequence[DataFile], removed: Sequence[DataFile]
     ) -> None:
         self._table, self._files, self._added, self._removed = table, files, added, removed
         self._gone = {file.file_path for file in removed}
-        self._made: dict[tuple[str, ...], list[ManifestFile]] = {}
+        self._reusable: dict[tuple[str, ...], list[ManifestFile]] = {}
         self.snapshot_id = table.metadata.new_snapshot_id()
-        self.began = names.last_commit(table)
+        self.began = file_names.last_commit(table)
         self.written: list[str] = []
 
     def snapshot(self, operation: Operation) -> Snapshot:
@@ -70,20 +70,22 @@ class Draft:
                 touched.append(manifest)
             else:
                 untouched[manifest.manifest_path] = manifest
-        merged = tiers.groups(untouched.values(), _count, _ENTRIES_A_MANIFEST, _FEWEST_MERGED)
+        merged = size_tiers.groups(
+            untouched.values(), _live_entries, _ENTRIES_A_MANIFEST, _FEWEST_MERGED
+        )
 
-        if () not in self._made:
+        if () not in self._reusable:
             status = ManifestEntryStatus.ADDED
-            self._made[()] = self._write(
+            self._reusable[()] = self._write(
                 ManifestEntry.from_args(status=status, snapshot_id=self.snapshot_id, data_file=file)
                 for file in self._added
             )
-        yield from self._made[()]
+        yield from self._reusable[()]
         for group in filter(None, [touched, *merged]):
             key = tuple(manifest.manifest_path for manifest in group)
-            if key not in self._made:
-                self._made[key] = self._write(map(self._carried, self._entries(group)))
-            yield from self._made[key]
+            if key not in self._reusable:
+                self._reusable[key] = self._write(map(self._carried_over, self._entries(group)))
+            yield from self._reusable[key]
             untouched = {path: each for path, each in untouched.items() if path not in key}
         yield from untouched.values()
 
@@ -91,7 +93,7 @@ class Draft:
         for manifest in manifests:
             yield from self._files.entries(self._table, manifest)
 
-    def _carried(self, entry: ManifestEntry) -> ManifestEntry:
+    def _carried_over(self, entry: ManifestEntry) -> ManifestEntry:
         gone = entry.data_file.file_path in self._gone
         return ManifestEntry.from_args(
             status=ManifestEntryStatus.DELETED if gone else ManifestEntryStatus.EXISTING,
@@ -135,10 +137,10 @@ class Draft:
         return Summary(operation, **totalled.additional_properties)
 
     def _new_path(self) -> str:
-        name = names.manifest(self._table, self.began)
+        name = file_names.manifest(self._table, self.began)
         self.written.append(self._table.location_provider().new_metadata_location(name))
         return self.written[-1]
 
 
-def _count(manifest: ManifestFile) -> int:
+def _live_entries(manifest: ManifestFile) -> int:
     return (manifest.added_files_count or 0) + (manifest.existing_files_count or 0)

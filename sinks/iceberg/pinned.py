@@ -8,7 +8,7 @@ from pyiceberg.table import StaticTable, Table
 from pyiceberg.table.metadata import TableMetadataUtil
 
 from runreel.settings import Settings
-from runreel.sinks.iceberg.file_io import ThriftyIO
+from runreel.sinks.iceberg.file_io import CachingFileIO
 from runreel.sinks.iceberg.lake import Lake
 
 Pins = Mapping[str, tuple[str, str, Mapping[str, str]]]
@@ -52,7 +52,7 @@ class PinnedLake(Lake):
                 (self.settings.namespace, name),
                 TableMetadataUtil.parse_raw(metadata),
                 location,
-                ThriftyIO(reach) if self.on_s3 else load_file_io(reach, location),
+                CachingFileIO(reach) if self.on_s3 else load_file_io(reach, location),
                 NoopCatalog("pinned"),
             )
         return self._tables[name]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 import pyarrow as pa
 
 from runreel.sinks.iceberg import commits, datafiles
-from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
 
 _BYTES_A_COMMIT, _FILES_A_COMMIT = 32 << 20, 100
@@ -13,7 +13,7 @@ _BYTES_A_COMMIT, _FILES_A_COMMIT = 32 << 20, 100
 
 def rewrite(
     lake: Lake,
-    files: Files,
+    files: FileIndex,
     name: str,
     run_ids: Collection[str],
     change: Callable[[pa.Table], pa.Table],
@@ -40,6 +40,6 @@ def rewrite(
         return bool(removed)
 
     while not stopped():
-        if not commits.restarting(some):
+        if not commits.retry_on_conflict(some):
             return True
     return False

@@ -14,8 +14,8 @@ from pyiceberg.table import Table
 
 from runreel.settings import Settings
 from runreel.sinks import abridging
-from runreel.sinks.iceberg import commits, datafiles, tiers
-from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg import commits, datafiles, size_tiers
+from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
 
 _FEWEST, _READERS = 4, 4
@@ -30,7 +30,7 @@ def target_bytes(name: str, settings: Settings) -> int:
 
 
 def plan(
-    table: Table, files: Files, settings: Settings, thorough: bool = False
+    table: Table, files: FileIndex, settings: Settings, thorough: bool = False
 ) -> Iterator[list[DataFile]]:
     """Groups of files, each of which fits in memory and becomes one file.
 
@@ -42,10 +42,14 @@ def plan(
         shards[file.spec_id, file.partition].append(file)
     for found in shards.values():
         small = [file for file in found if datafiles.raw_bytes(file) < target // 2]
-        if _settled(table, small) and small[1:] and sum(map(datafiles.raw_bytes, small)) <= target:
+        if (
+            _is_settled(table, small)
+            and small[1:]
+            and sum(map(datafiles.raw_bytes, small)) <= target
+        ):
             groups = [small]
         else:
-            groups = list(tiers.groups(small, datafiles.raw_bytes, target, _FEWEST))
+            groups = list(size_tiers.groups(small, datafiles.raw_bytes, target, _FEWEST))
         yield from groups
         merged = set(itertools.chain(*groups))
         yield from (
@@ -53,12 +57,12 @@ def plan(
             for file in found
             if _WORTH_ABRIDGING <= datafiles.raw_bytes(file) <= 2 * target
             and not (file in merged or datafiles.is_final(file))
-            and _due(table, [file], thorough)
+            and _should_abridge(table, [file], thorough)
         )
 
 
 def compact(
-    lake: Lake, files: Files, name: str, group: list[DataFile], thorough: bool = False
+    lake: Lake, files: FileIndex, name: str, group: list[DataFile], thorough: bool = False
 ) -> tuple[int, int]:
     """Returns how many files went, and how many came.
 
@@ -71,10 +75,10 @@ def compact(
         live = set(files.live(table))
         if len(group := [file for file in group if file in live]) < fewest:
             break
-        with suppress(commits.Overtaken, FileNotFoundError):
+        with suppress(commits.Conflict, FileNotFoundError):
             with ThreadPoolExecutor(_READERS) as pool:
                 rows = pa.concat_tables(pool.map(partial(datafiles.read, table), group))
-            if _due(table, group, thorough):
+            if _should_abridge(table, group, thorough):
                 added = files.write(table, rows := abridged(rows), datafiles.FINAL)
             else:
                 added = files.write(table, rows, datafiles.TIGHT)
@@ -94,10 +98,10 @@ def abridged(steps: pa.Table) -> pa.Table:
     return steps.set_column(steps.schema.get_field_index("event"), field, events)
 
 
-def _due(table: Table, group: list[DataFile], thorough: bool) -> bool:
-    return table.name()[-1] == "steps" and (thorough or _settled(table, group))
+def _should_abridge(table: Table, group: list[DataFile], thorough: bool) -> bool:
+    return table.name()[-1] == "steps" and (thorough or _is_settled(table, group))
 
 
-def _settled(table: Table, group: list[DataFile]) -> bool:
+def _is_settled(table: Table, group: list[DataFile]) -> bool:
     latest = max((datafiles.bounds(table, f, "stored_at")[1] or 0 for f in group), default=0)
     return 0 < latest / 1e6 < time.time() - _SETTLED_SECONDS

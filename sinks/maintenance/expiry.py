@@ -17,10 +17,10 @@ from pyiceberg.manifest import ManifestFile
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot
 
-from runreel.sinks.iceberg import commits, names, storage
-from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg import commits, file_names, table_folder
+from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
-from runreel.sinks.iceberg.storage import Found
+from runreel.sinks.iceberg.table_folder import ListedFile
 
 log = logging.getLogger("runreel.maintenance")
 SWEEPS_A_GRACE = 4
@@ -40,7 +40,7 @@ class Swept:
 
 def sweep(
     table: Table,
-    files: Files,
+    files: FileIndex,
     grace: float,
     *,
     patient: bool = True,
@@ -49,7 +49,7 @@ def sweep(
 ) -> Swept:
     """If `patient`, only writers that began before the last sweep have to start again."""
     # 1. List, and only then read the table, so that no committed file can look unused.
-    note, listed = storage.read_note(table, "unused"), storage.listing(table)
+    note, listed = table_folder.read_note(table, "unused"), table_folder.listing(table)
     table.refresh()
     old = _superseded(table, time.time() - grace / SWEEPS_A_GRACE)
     if old and not dry_run:
@@ -61,48 +61,50 @@ def sweep(
     # 2. Make sure that what is unused stays so.
     fence = note.get("next_fence", 0) if patient else table.metadata.next_sequence_number()
     fence, unused = min(fence, table.metadata.next_sequence_number()), _unused(table, files, listed)
-    began = (name.began for file in unused if (name := names.parse(file.path)))
+    began = (name.began for file in unused if (name := file_names.parse(file.path)))
     if not dry_run:
         if any(commits.fence(table) <= number < fence for number in began):
             commits.raise_fence(table, files, fence)
             unused = _unused(table, files, listed)
         fence = commits.fence(table)
     now = time.time()
-    dead = [file for file in unused if _is_dead(table, file, fence, now)]
+    dead = [file for file in unused if _is_uncommittable(table, file, fence, now)]
 
     # 3. Note since when, and delete what has had its time.
     known = note.get("since", {})
-    since = {name: known.get(name, now) for name in (names.base(file.path) for file in dead)}
-    due = [file for file in dead if since[names.base(file.path)] <= now - grace]
+    since = {name: known.get(name, now) for name in (file_names.base(file.path) for file in dead)}
+    due = [file for file in dead if since[file_names.base(file.path)] <= now - grace]
     if not dry_run:
         next_fence = table.metadata.next_sequence_number()
-        storage.write_note(table, "unused", {"since": since, "next_fence": next_fence})
+        table_folder.write_note(table, "unused", {"since": since, "next_fence": next_fence})
         for start in range(0, len(due), _DELETED_AT_ONCE):
-            storage.delete(table, due[start : start + _DELETED_AT_ONCE])
+            table_folder.delete(table, due[start : start + _DELETED_AT_ONCE])
             if stopped():
                 del due[start + _DELETED_AT_ONCE :]
                 break
     return Swept(len(old), len(due), sum(file.size for file in due), len(unused) - len(due))
 
 
-def scrub(lake: Lake, files: Files, name: str, run_ids: Collection[str]) -> int:
+def scrub(lake: Lake, files: FileIndex, name: str, run_ids: Collection[str]) -> int:
     """Once the runs have left the table: delete, with no grace, every file that may hold them."""
-    commits.restarting(lambda: commits.raise_fence(lake.create(name), files, drop_history=True))
+    commits.retry_on_conflict(
+        lambda: commits.raise_fence(lake.create(name), files, drop_history=True)
+    )
     table = lake.create(name)
-    listed = storage.listing(table)
-    unused = commits.restarting(lambda: _unused(table.refresh(), files, listed))
+    listed = table_folder.listing(table)
+    unused = commits.retry_on_conflict(lambda: _unused(table.refresh(), files, listed))
     fence, now, wanted = commits.fence(table), time.time(), set(run_ids)
-    doomed = {file for file in unused if _is_dead(table, file, fence, now)}
+    unwanted = {file for file in unused if _is_uncommittable(table, file, fence, now)}
 
     # Another engine may be about to commit its files, so they go only if they have to.
-    foreign = [file for file in unused if file not in doomed and not names.parse(file.path)]
-    doomed |= {
-        f for f in foreign if f.path.endswith(".parquet") and _holds(table, files, f, wanted)
+    foreign = [file for file in unused if file not in unwanted and not file_names.parse(file.path)]
+    unwanted |= {
+        f for f in foreign if f.path.endswith(".parquet") and _may_hold(table, files, f, wanted)
     }
-    left = {names.base(file.path) for file in listed if file not in doomed}
-    doomed |= {f for f in foreign if f.path.endswith(".avro") and _names_others(table, f, left)}
-    storage.delete(table, doomed)
-    return len(doomed)
+    left = {file_names.base(file.path) for file in listed if file not in unwanted}
+    unwanted |= {f for f in foreign if f.path.endswith(".avro") and _names_others(table, f, left)}
+    table_folder.delete(table, unwanted)
+    return len(unwanted)
 
 
 def _superseded(table: Table, before: float) -> list[Snapshot]:
@@ -112,32 +114,33 @@ def _superseded(table: Table, before: float) -> list[Snapshot]:
     return [each for each in old if (each.sequence_number or 0) < max(reached, default=0)]
 
 
-def _unused(table: Table, files: Files, listed: list[Found]) -> list[Found]:
-    owners = {file: name.owner for file in listed if (name := names.parse(file.path))}
-    if set(owners.values()) - {names.owner(table)}:
+def _unused(table: Table, files: FileIndex, listed: list[ListedFile]) -> list[ListedFile]:
+    owners = {file: name.owner for file in listed if (name := file_names.parse(file.path))}
+    if set(owners.values()) - {file_names.owner(table)}:
         log.warning(
             "%s also holds a table that was dropped, or is in another catalog; "
             "only files that are surely this table's are deleted",
             table.location(),
         )
-        listed = [file for file, owner in owners.items() if owner == names.owner(table)]
+        listed = [file for file, owner in owners.items() if owner == file_names.owner(table)]
     used = files.reachable(table)
-    return [file for file in listed if names.base(file.path) not in used]
+    return [file for file in listed if file_names.base(file.path) not in used]
 
 
-def _is_dead(table: Table, unused: Found, fence: int, now: float) -> bool:
+def _is_uncommittable(table: Table, unused: ListedFile, fence: int, now: float) -> bool:
     """Whether no writer can commit it any more."""
-    if name := names.parse(unused.path):
+    if name := file_names.parse(unused.path):
         return name.began < fence
     version, current = (
-        _METADATA.fullmatch(names.base(path)) for path in (unused.path, table.metadata_location)
+        _METADATA.fullmatch(file_names.base(path))
+        for path in (unused.path, table.metadata_location)
     )
     if version and current:
         return int(version[1]) < int(current[1])
     return unused.written_at < now - _FOREIGN_SECONDS
 
 
-def _holds(table: Table, files: Files, file: Found, run_ids: set[str]) -> bool:
+def _may_hold(table: Table, files: FileIndex, file: ListedFile, run_ids: set[str]) -> bool:
     try:
         return not run_ids.isdisjoint(files.ids_in(table, file.path).to_pylist())
     except (pa.ArrowInvalid, FileNotFoundError):  # torn, so it may
@@ -146,12 +149,12 @@ def _holds(table: Table, files: Files, file: Found, run_ids: set[str]) -> bool:
         return False
 
 
-def _names_others(table: Table, file: Found, existing: set[str]) -> bool:
+def _names_others(table: Table, file: ListedFile, existing: set[str]) -> bool:
     """Whether it is a manifest with the column bounds of a file that is gone."""
-    if names.base(file.path).startswith("snap-"):
+    if file_names.base(file.path).startswith("snap-"):
         return False
     manifest = ManifestFile.from_args(manifest_path=file.path, partition_spec_id=0)
     with suppress(FileNotFoundError, EOFError, ValueError):
         entries = manifest.fetch_manifest_entry(table.io, discard_deleted=False)
-        return any(names.base(entry.data_file.file_path) not in existing for entry in entries)
+        return any(file_names.base(entry.data_file.file_path) not in existing for entry in entries)
     return True

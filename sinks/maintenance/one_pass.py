@@ -9,8 +9,8 @@ from functools import partial
 
 from pyiceberg.table import Table
 
-from runreel.sinks.iceberg import commits, storage
-from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg import commits, table_folder
+from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.maintenance import compaction, expiry, retention
 from runreel.sinks.tables import SCHEMAS
@@ -35,7 +35,7 @@ class Done:
 
 def maintain(
     lake: Lake,
-    files: Files | None = None,
+    files: FileIndex | None = None,
     *,
     scheduled: bool = False,
     dry_run: bool = False,
@@ -48,9 +48,9 @@ def maintain(
     """
     if (runs := lake.table("runs")) is None:
         return []
-    files, settings, now = files or Files(), lake.settings, time.time()
+    files, settings, now = files or FileIndex(), lake.settings, time.time()
     counts: dict[str, Counter[str]] = {name: Counter() for name in SCHEMAS if lake.table(name)}
-    last, errors = storage.read_note(runs, "schedule"), []
+    last, errors = table_folder.read_note(runs, "schedule"), []
 
     def table(name: str) -> Table:
         return lake.table(name) or lake.create(name)
@@ -103,14 +103,14 @@ def maintain(
         if scheduled and 0 <= now - last.get(job, 0) < seconds:
             continue
         try:
-            commits.restarting(work)
+            commits.retry_on_conflict(work)
         except Exception as error:
             errors.append(error)
         else:
             finished |= {job: now} if seconds and not stopped() else {}
     if finished and not dry_run:
         with suppress(OSError):  # on a full disk the jobs are merely done again
-            storage.write_note(runs, "schedule", last | finished)
+            table_folder.write_note(runs, "schedule", last | finished)
     if errors:
         raise errors[0]
     return [Done(name, **counted) for name, counted in counts.items()]

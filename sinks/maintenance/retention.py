@@ -11,7 +11,7 @@ from runreel.schemas.messages import Assembled
 from runreel.settings import Settings
 from runreel.sinks import merge
 from runreel.sinks.iceberg import datafiles
-from runreel.sinks.iceberg.files import Files, among, without
+from runreel.sinks.iceberg.file_index import FileIndex, among, without
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.iceberg.rewriting import rewrite
 from runreel.sinks.rows import STEPS_DELETED
@@ -27,7 +27,7 @@ def shortest_seconds(settings: Settings) -> float | None:
     return min(days) * _DAY if days else None
 
 
-def due(runs: Table, files: Files, settings: Settings, now: float) -> Iterator[list[str]]:
+def due(runs: Table, files: FileIndex, settings: Settings, now: float) -> Iterator[list[str]]:
     """The runs whose steps are to go, some at a time."""
     if (shortest := shortest_seconds(settings)) is None:
         return
@@ -53,7 +53,7 @@ def due(runs: Table, files: Files, settings: Settings, now: float) -> Iterator[l
 
 
 def delete_steps(
-    lake: Lake, files: Files, run_ids: Collection[str], stopped: Callable[[], bool]
+    lake: Lake, files: FileIndex, run_ids: Collection[str], stopped: Callable[[], bool]
 ) -> bool:
     """The rows are marked last, so that runs stay due until the work is done. False if stopped."""
 
@@ -71,7 +71,7 @@ def delete_steps(
     return remove() and rewrite(lake, files, "runs", run_ids, marked, stopped) and remove()
 
 
-def labelled(pending: Table, runs: Table, files: Files) -> Iterator[list[str]]:
+def labelled(pending: Table, runs: Table, files: FileIndex) -> Iterator[list[str]]:
     """The stored runs that still have pending labels, some at a time."""
     waiting = {
         i for f in files.live(pending) for i in files.ids_in(pending, f.file_path).to_pylist()

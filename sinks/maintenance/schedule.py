@@ -10,13 +10,13 @@ from pyiceberg.table import Table
 
 from runreel.errors import RunreelError, first_line
 from runreel.settings import Settings
-from runreel.sinks.iceberg import storage
-from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg import table_folder
+from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake, is_outside
 from runreel.sinks.maintenance.one_pass import Done, maintain
 
 log = logging.getLogger("runreel.maintenance")
-_TURN_INTERVALS = 3
+_LEASE_INTERVALS = 3
 
 
 def keep_maintaining(
@@ -26,10 +26,10 @@ def keep_maintaining(
 
     `report` hears whether each pass succeeded. One that is left to another sink has.
     """
-    lake, files, turn = Lake(settings), Files(), _Turn(settings.maintain_seconds)
+    lake, files, lease = Lake(settings), FileIndex(), _Lease(settings.maintain_seconds)
     while not stop.wait(settings.maintain_seconds):
         try:
-            _pass(lake, files, turn, stop)
+            _maintain_once(lake, files, lease, stop)
             succeeded = True
         except Exception as error:
             expected = is_outside(error) or isinstance(error, RunreelError)
@@ -41,7 +41,7 @@ def keep_maintaining(
             log.exception("cannot report on maintenance")
 
 
-class _Turn:
+class _Lease:
     """Which sink maintains. It only saves work: two at once are safe."""
 
     def __init__(self, seconds: float) -> None:
@@ -52,20 +52,20 @@ class _Turn:
         now = time.time()
         if 0 <= now - self._taken_at < self._seconds / 2:
             return True
-        note = storage.read_note(runs, "turn")
-        lapsed = abs(now - note.get("at", 0)) > _TURN_INTERVALS * self._seconds
+        note = table_folder.read_note(runs, "turn")
+        lapsed = abs(now - note.get("at", 0)) > _LEASE_INTERVALS * self._seconds
         if note.get("holder") != self._name and not lapsed:
             return False
-        storage.write_note(runs, "turn", {"holder": self._name, "at": now})
+        table_folder.write_note(runs, "turn", {"holder": self._name, "at": now})
         self._taken_at = now
         return True
 
 
-def _pass(lake: Lake, files: Files, turn: _Turn, stop: threading.Event) -> None:
-    if (runs := lake.table("runs")) is None or not turn.take(runs):
+def _maintain_once(lake: Lake, files: FileIndex, lease: _Lease, stop: threading.Event) -> None:
+    if (runs := lake.table("runs")) is None or not lease.take(runs):
         return
     passed = maintain(
-        lake, files, scheduled=True, stopped=lambda: stop.is_set() or not turn.take(runs)
+        lake, files, scheduled=True, stopped=lambda: stop.is_set() or not lease.take(runs)
     )
     for done in passed:
         if done != Done(done.table, waiting_files=done.waiting_files):

@@ -134,9 +134,9 @@ def _cause(data: bytes) -> str:
 
 def _read(settings: Settings) -> Iterator[tuple[DeadLetter, float]]:
     """What is no letter comes as one from the dead topic itself."""
-    for stretch in topic_reader.stretches(settings, "dead"):
-        joiner, topic, number = chunks.Joiner(), stretch.topic, stretch.partition
-        for entry in topic_reader.read(settings, stretch):
+    for offset_range in topic_reader.offset_ranges(settings, "dead"):
+        joiner, topic, number = chunks.Joiner(), offset_range.topic, offset_range.partition
+        for entry in topic_reader.read(settings, offset_range):
             try:
                 if whole := joiner.add(entry.key, entry.value or b"", entry.offset, entry.at):
                     yield codec.decode(whole[0], DeadLetter), entry.at

@@ -38,7 +38,7 @@ def erased_ids(lake: Lake) -> set[str]:
     return set(table.scan(selected_fields=("run_id",)).to_arrow()["run_id"].to_pylist())
 
 
-def knows_its_past(lake: Lake) -> bool:
+def was_ever_written(lake: Lake) -> bool:
     """Whether these tables were ever written to, and so can tell which runs were erased."""
     tables = (lake.table(name) for name in ("runs", "erased"))
     return any(table is not None and table.current_snapshot() for table in tables)
@@ -53,7 +53,7 @@ def rebuild(
     """
     settings, writer, done = lake.settings, Writer(lake), Rebuilt()
     own.load_all(settings)
-    stretches = topic_reader.stretches(settings, "events")
+    offset_ranges = topic_reader.offset_ranges(settings, "events")
     carried = erased_ids(lake)
 
     def commit(arrived: list[Assembled]) -> None:
@@ -65,8 +65,8 @@ def rebuild(
 
     arrived: list[Assembled] = []
     size = 0
-    for stretch in stretches:
-        for outgoing in _assembled(stretch, settings, done):
+    for offset_range in offset_ranges:
+        for outgoing in _assembled(offset_range, settings, done):
             if isinstance(outgoing.message, Assembled):
                 arrived.append(outgoing.message)
                 size += sum(map(len, outgoing.values))
@@ -80,21 +80,21 @@ def rebuild(
 
 
 def _assembled(
-    stretch: topic_reader.Stretch, settings: Settings, done: Rebuilt
+    offset_range: topic_reader.OffsetRange, settings: Settings, done: Rebuilt
 ) -> Iterator[Outgoing]:
-    partition, began = Partition(stretch.partition, settings), None
-    for entry in topic_reader.read(settings, stretch):
+    partition, began = Partition(offset_range.partition, settings), None
+    for entry in topic_reader.read(settings, offset_range):
         began = began or entry
         done.messages += 1
         out = partition.add(entry.key, entry.value, entry.offset, entry.at)
         for outgoing in out + partition.shed(settings.max_buffer_bytes // 2):
             partition.delivered(outgoing)
             yield outgoing
-    yield from partition.finish(stretch.asked_at)
+    yield from partition.finish(offset_range.asked_at)
 
-    start = dt.datetime.fromtimestamp(began.at if began else stretch.asked_at, dt.UTC)
+    start = dt.datetime.fromtimestamp(began.at if began else offset_range.asked_at, dt.UTC)
     if began:
         done.oldest = min(done.oldest or start, start)
-    if expired := began.offset if began else stretch.offsets.start:
+    if expired := began.offset if began else offset_range.offsets.start:
         done.expired += expired
         done.whole_since = max(done.whole_since or start, start)

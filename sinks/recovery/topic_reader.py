@@ -16,7 +16,7 @@ _STALL_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
-class Stretch:
+class OffsetRange:
     """What one partition held at the time `asked_at`."""
 
     topic: str
@@ -26,14 +26,14 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Entry:
+class KafkaRecord:
     key: bytes | None
     value: bytes | None
     offset: int
     at: float
 
 
-def stretches(settings: Settings, name: str) -> list[Stretch]:
+def offset_ranges(settings: Settings, name: str) -> list[OffsetRange]:
     """Raises RunreelError if Kafka cannot be reached or lacks the topic."""
     topic, found = settings.topic(name), []
     if topic not in clients.topics(settings):
@@ -45,16 +45,18 @@ def stretches(settings: Settings, name: str) -> list[Stretch]:
         for number in sorted(described.partitions):
             asked_at, partition = time.time(), TopicPartition(topic, number)
             first, end = consumer.get_watermark_offsets(partition, _STALL_SECONDS)
-            found.append(Stretch(topic, number, range(first, end), asked_at))
+            found.append(OffsetRange(topic, number, range(first, end), asked_at))
     return found
 
 
-def read(settings: Settings, stretch: Stretch) -> Iterator[Entry]:
+def read(settings: Settings, offset_range: OffsetRange) -> Iterator[KafkaRecord]:
     """Raises RunreelError if the broker stops answering."""
-    if not stretch.offsets:
+    if not offset_range.offsets:
         return
     with clients.explained(settings), _consumer(settings) as consumer:
-        consumer.assign([TopicPartition(stretch.topic, stretch.partition, stretch.offsets.start)])
+        consumer.assign(
+            [TopicPartition(offset_range.topic, offset_range.partition, offset_range.offsets.start)]
+        )
         waited, registry = 0.0, Registry(settings.schema_registry)
         while waited < _STALL_SECONDS:
             if (message := consumer.poll(0.5)) is None:
@@ -65,11 +67,11 @@ def read(settings: Settings, stretch: Stretch) -> Iterator[Entry]:
                     return
                 raise KafkaException(error)
             waited, offset = 0.0, message.offset() or 0
-            if offset < stretch.offsets.stop:
+            if offset < offset_range.offsets.stop:
                 value = message.value()
                 value = value and registry.plain(value)
-                yield Entry(message.key(), value, offset, message.timestamp()[1] / 1000)
-            if offset + 1 >= stretch.offsets.stop:
+                yield KafkaRecord(message.key(), value, offset, message.timestamp()[1] / 1000)
+            if offset + 1 >= offset_range.offsets.stop:
                 return
         raise RunreelError(f"Kafka at {settings.kafka} stopped answering; it is safe to try again")
 

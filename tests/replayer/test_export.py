@@ -26,7 +26,7 @@ from runreel.schemas.deltas import DeltaWriter
 from runreel.schemas.events import Delta, Error, Http, Label, Silence, Usage
 from runreel.schemas.messages import Assembled, Batch, Flag
 from runreel.schemas.run_files import bodies, run_file
-from runreel.schemas.run_files.layout import laid_out
+from runreel.schemas.run_files.json_layout import laid_out
 from runreel.schemas.run_files.run_file import BadRunFile, RunFile
 from runreel.warehouse import loading
 from tests.kit.commands import cli, script, spawn, sql
@@ -94,7 +94,7 @@ def resealed(change):
 @hypothesis_settings(max_examples=200)
 @given(st.lists(SPELLED | st.binary(max_size=6), max_size=3).map(b"".join))
 def test_any_body_comes_back_byte_for_byte(data):
-    assert bodies.restored(json.loads(laid_out(bodies.written(data)).decode())) == data
+    assert bodies.from_json(json.loads(laid_out(bodies.to_json(data)).decode())) == data
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_any_body_comes_back_byte_for_byte(data):
     ],
 )
 def test_a_body_is_json_where_that_is_exact_then_text_then_base64(data, body):
-    assert bodies.written(data) == body
+    assert bodies.to_json(data) == body
 
 
 def test_every_field_survives_and_no_control_character_is_in_the_file():

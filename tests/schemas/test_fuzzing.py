@@ -127,7 +127,7 @@ def test_the_frames_of_any_stream_add_up_to_it(speak, rounds):
 
 def test_any_body_comes_back_from_a_run_file(rounds):
     def parse(data):
-        assert bodies.restored(json.loads(json.dumps(bodies.written(data)))) == data
+        assert bodies.from_json(json.loads(json.dumps(bodies.to_json(data)))) == data
 
     fuzz(parse, [reply(1).response, b"".join(providers.chat([], True).body)], rounds)
 

@@ -8,7 +8,7 @@ import runreel
 from runreel.schemas.messages import Assembled
 from runreel.sinks import abridging, rows
 from runreel.sinks.iceberg import datafiles
-from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.rewriting import rewrite
 from runreel.stream import derive
 from tests.kit.commands import sql
@@ -86,7 +86,7 @@ def test_a_run_that_another_engine_split_over_files_is_still_exact():
     writer = new_writer()
     events = stored_run(writer)
     maintain()
-    table, files = writer.lake.table("steps"), Files()
+    table, files = writer.lake.table("steps"), FileIndex()
     whole = datafiles.read(table, *files.live(table))
     halves = files.write(table, whole.slice(2)) + files.write(table, whole.slice(0, 2))
     found = files.rows(table, halves, IDS[:1], ["run_id", "event"])[IDS[0]]
@@ -102,6 +102,6 @@ def test_changed_text_makes_a_run_unreplayable_and_stops_no_writer():
         column = pa.array(["hidden"] * len(steps), pa.large_string())
         return steps.set_column(steps.schema.get_field_index("output"), "output", column)
 
-    rewrite(writer.lake, Files(), "steps", IDS[:1], hidden)
+    rewrite(writer.lake, FileIndex(), "steps", IDS[:1], hidden)
     assert writer.commit(label(IDS[0])) == 1
     assert "another engine changed" in runreel.reproduce(IDS[0]).unreplayable

@@ -12,7 +12,7 @@ from runreel.stream.trajectories.readings import read_steps
 from runreel.viewer import comparing, document, filters, images, stored
 from runreel.viewer.drawing import Drawing
 from runreel.viewer.site import Site
-from runreel.warehouse.sql.confined import Confined
+from runreel.warehouse.confined import ConfinedWarehouse
 from tests.kit.commands import cli, eventually, spawn
 from tests.kit.runs import ended, reply, started, step
 from tests.viewer.scenes import PIXEL, order, store
@@ -172,7 +172,7 @@ def test_it_reads_s3_and_sends_labels_to_kafka_while_the_jobs_are_down(pipeline)
         behind = [{"job": "stream", "messages": 1}, {"job": "sink", "messages": 0}]
         expected = {"jobs": [each | {"workers": 0} for each in behind]}
         eventually(lambda: site.answer("pipeline", {}), expected)
-    cursor = Confined(settings.load(), 30, 200).cursor(["runs"])
+    cursor = ConfinedWarehouse(settings.load(), 30, 200).cursor(["runs"])
     known = cursor.sql("FROM duckdb_settings()").fetchall()
     known += cursor.sql("FROM duckdb_secrets()").fetchall()
     assert "s3_secret_access_key" in str(known)

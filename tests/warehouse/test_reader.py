@@ -8,10 +8,10 @@ from runreel import settings
 from runreel.errors import RunreelError
 from runreel.sinks import tables
 from runreel.sinks.iceberg import file_io, footers
-from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
 from runreel.warehouse.reader import Warehouse
-from runreel.warehouse.sql import connection
+from runreel.warehouse.sql import database as connection
 from tests.sinks.test_writer import new_writer, runs
 
 TRACES = [f"{n * 2654435761 % 2**32:08x}" for n in range(60)]
@@ -87,7 +87,7 @@ def test_on_s3_a_commit_only_puts_and_a_look_up_is_two_requests(pipeline):
         warehouse.lake.reach()
         assert seen == [b"HEAD"]
 
-        table, files = warehouse.lake.table("runs"), Files()
+        table, files = warehouse.lake.table("runs"), FileIndex()
         [gone] = files.write(table, pa.table({"run_id": ["c"]}))
         assert files.rows(table, [gone], ["c"])
         table.io.delete(gone.file_path)

@@ -7,7 +7,7 @@ from runreel.sinks.rows import Row
 from runreel.warehouse.analysis import reports
 from runreel.warehouse.analysis.intervals import Rate, newcombe, wilson
 from runreel.warehouse.reader import Warehouse, condition
-from runreel.warehouse.sql.connection import literal
+from runreel.warehouse.sql.statements import literal
 
 # These describe how a run went. Among the runs with one signature every version fails 100% of the
 # time, so a comparison counts such failures against all of the version's runs.

@@ -8,6 +8,7 @@ from runreel.sinks.rows import Row, events_of
 from runreel.sinks.tables import SCHEMAS
 from runreel.stream import derive
 from runreel.warehouse.reader import Warehouse, condition
+from runreel.warehouse.sql.statements import literal
 
 _LISTS = {"flag": "flags", "model": "models", "tool": "tools"}
 _TIMES = {
@@ -64,8 +65,6 @@ def failures(by: Sequence[str], where: str | None) -> str:
 
 
 def _expression(name: str) -> str:
-    from runreel.warehouse.sql.connection import literal  # `show` does without DuckDB
-
     if match := re.fullmatch(r"(tags|labels)\.(.+)", name):
         return f"{match[1]}[{literal(match[2])}]"
     if name in _LISTS:

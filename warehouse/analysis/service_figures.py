@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from runreel.schemas.events import RunEnded
-from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.rows import Row, events_of
 from runreel.warehouse.reader import Warehouse, condition
 
@@ -69,7 +69,7 @@ def measure(warehouse: Warehouse, where: str | None) -> list[Measured]:
 def _stored_bytes(warehouse: Warehouse, name: str) -> int:
     with warehouse.lake.explained():
         table = warehouse.lake.table(name)
-        return sum(file.file_size_in_bytes for file in Files().live(table)) if table else 0
+        return sum(file.file_size_in_bytes for file in FileIndex().live(table)) if table else 0
 
 
 def _read_clock(row: Row) -> bool:

@@ -22,7 +22,9 @@ def writing(path: Path) -> Iterator[Any]:
     try:
         with ExitStack() as stack:
             in_place = path.exists() and not (path.is_file() or path.is_dir())
-            file: Any = stack.enter_context(path.open("wb") if in_place else _draft(path.resolve()))
+            file: Any = stack.enter_context(
+                path.open("wb") if in_place else _replacing(path.resolve())
+            )
             if path.suffix == ".gz":
                 file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
             yield file
@@ -33,12 +35,12 @@ def writing(path: Path) -> Iterator[Any]:
 
 
 @contextmanager
-def _draft(path: Path) -> Iterator[Any]:
+def _replacing(path: Path) -> Iterator[Any]:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    temporary = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
-        with draft.open("wb") as file:
+        with temporary.open("wb") as file:
             yield file
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

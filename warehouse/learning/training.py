@@ -15,7 +15,7 @@ from runreel.stream.detector.scoring import path_of
 from runreel.stream.detector.weights import Detector, to_json
 from runreel.warehouse.learning.fitting import Example, Quality, TooFewLabels, fit
 from runreel.warehouse.reader import Warehouse, condition
-from runreel.warehouse.sql.connection import literal
+from runreel.warehouse.sql.statements import literal
 
 # A fork repeats its origin, and an incomplete run is never scored.
 _USABLE = """
@@ -123,12 +123,12 @@ def _column(name: str) -> str:
 def _write(path: Path, text: str) -> None:
     """A reader sees the old file or the new one, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{os.getpid()}.draft")
+    temporary = path.with_name(f".{os.getpid()}.draft")
     try:
-        with draft.open("w", encoding="utf-8") as file:
+        with temporary.open("w", encoding="utf-8") as file:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

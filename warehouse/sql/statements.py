@@ -9,9 +9,9 @@ from runreel.errors import RunreelError
 Tree = dict[str, Any]
 """What `json_serialize_sql` gives."""
 
-_ROW_MAKERS = ("unnest", "range", "generate_series", "json_each", "json_tree")
+_ROW_GENERATORS = ("unnest", "range", "generate_series", "json_each", "json_tree")
 _CATALOG = re.compile(r"(duckdb|pg|pragma|sqlite)_.*")
-_PRYING = re.compile(
+_FORBIDDEN_FUNCTIONS = re.compile(
     rf"{_CATALOG.pattern}|current_setting|getenv|getvariable|json_serialize_.*|write_log|sleep_ms"
 )
 _CLAUSES = ("modifiers", "group_expressions", "group_sets", "having", "qualify", "sample")
@@ -32,11 +32,11 @@ def tables_read(tree: Tree, tables: Collection[str]) -> set[str]:
                 raise _refusal(node["table_name"], tables)
             read.add(name)
         elif kind == "TABLE_FUNCTION":
-            if (name := node["function"].get("function_name", "")).lower() not in _ROW_MAKERS:
+            if (name := node["function"].get("function_name", "")).lower() not in _ROW_GENERATORS:
                 raise _refusal(f"{name}()", tables)
         elif kind == "SHOW_REF":
             raise _refusal("the catalog", tables)
-        elif _PRYING.fullmatch(node.get("function_name", "").lower()):
+        elif _FORBIDDEN_FUNCTIONS.fullmatch(node.get("function_name", "").lower()):
             raise _refusal(f"{node['function_name']}()", tables)
     return read & set(tables)
 
@@ -47,6 +47,11 @@ def check_ends_with_where(tree: Tree) -> None:
     plain = select["type"] == "SELECT_NODE" and select["aggregate_handling"] == "STANDARD_HANDLING"
     if not plain or any(select.get(clause) for clause in _CLAUSES):
         raise RunreelError("give only a condition: what follows WHERE, with no other clause")
+
+
+def literal(text: str) -> str:
+    """The text as a SQL string, quoted so that it stays text."""
+    return "'" + text.replace("'", "''") + "'"
 
 
 def _select(tree: Tree) -> Tree:

@@ -12,8 +12,8 @@ import runreel
 from runreel import settings
 from runreel.schemas.events import Error, Label
 from runreel.schemas.messages import Assembled
-from runreel.sinks.iceberg import commits, names, tiers
-from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg import commits, file_names, size_tiers
+from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.maintenance import one_pass
 from runreel.sinks.maintenance.schedule import keep_maintaining
@@ -47,7 +47,7 @@ def maintain(**options):
 
 def live(name):
     table = Lake(settings.load()).table(name)
-    return [Path(file.file_path.removeprefix("file://")) for file in Files().live(table)]
+    return [Path(file.file_path.removeprefix("file://")) for file in FileIndex().live(table)]
 
 
 def label(run_id, value="false"):
@@ -59,7 +59,7 @@ def test_tiers_rewrite_each_byte_a_logarithmic_number_of_times():
     for _ in range(4096):
         sizes.append(chance.randint(1, 19))
         arrived += sizes[-1]
-        for group in list(tiers.groups(sizes, int, 10_000, 4)):
+        for group in list(size_tiers.groups(sizes, int, 10_000, 4)):
             assert sum(group) <= 10_000
             for size in group:
                 sizes.remove(size)
@@ -122,7 +122,9 @@ def test_grace_counts_from_when_a_file_was_last_used_and_then_nothing_is_left(la
     )
     table = Lake(settings.load()).table("steps")
     found = {p.name for p in home.glob("warehouse/runreel/steps/[dm]*/**/*") if p.is_file()}
-    assert {name for name in found if not name.startswith("upkeep-")} == Files().reachable(table)
+    assert {name for name in found if not name.startswith("upkeep-")} == FileIndex().reachable(
+        table
+    )
     assert sql(COUNTS) == [(4, 12)]
 
 
@@ -157,7 +159,7 @@ def test_files_of_other_engines_tables_and_people_are_spared(later, home):
 
     sweep(1)
     assert theirs.exists()
-    twin = folder / names.data_file(writer.lake.table("runs"), 0)
+    twin = folder / file_names.data_file(writer.lake.table("runs"), 0)
     twin.touch()
     sweep(9)
     assert theirs.exists() and twin.exists()

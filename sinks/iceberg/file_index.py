@@ -19,25 +19,27 @@ from pyiceberg.table.snapshots import Snapshot
 from runreel.errors import RunreelError
 from runreel.settings import MIB
 from runreel.sinks import abridging, tables
-from runreel.sinks.iceberg import datafiles, footers, names
+from runreel.sinks.iceberg import datafiles, file_names, footers
 from runreel.sinks.iceberg.footers import Footer, Hashes
 from runreel.sinks.rows import Row
 
 _READERS = 8
-_Shelves = dict[str | None, list[tuple[bytes | None, bytes | None, DataFile]]]
+_FilesByShard = dict[str | None, list[tuple[bytes | None, bytes | None, DataFile]]]
 """Shard -> its files, each after its least and greatest run id. Other engines' are under None."""
 
 
-class Files:
+class FileIndex:
     """For one thread."""
 
     def __init__(self) -> None:
         self._lists: LRUCache[str, list[ManifestFile]] = LRUCache(64)
         self._entries: LRUCache[str, list[ManifestEntry]] = LRUCache(1 << 17, lambda e: len(e) + 50)
-        self._shelves: LRUCache[str, _Shelves] = LRUCache(1024)
+        self._by_shard: LRUCache[str, _FilesByShard] = LRUCache(1024)
         self._ids: LRUCache[str, Any] = LRUCache(32 * MIB, lambda ids: ids.nbytes + 5000)
         self._indexes: LRUCache[str, Hashes] = LRUCache(256 * MIB, lambda ids: 8 * len(ids) + 500)
-        self._footers: LRUCache[str, Footer] = LRUCache(32 * MIB, lambda f: min(f.weight, 32 * MIB))
+        self._footers: LRUCache[str, Footer] = LRUCache(
+            32 * MIB, lambda f: min(f.size_bytes, 32 * MIB)
+        )
 
     def manifests(self, table: Table, snapshot: Snapshot | None = None) -> list[ManifestFile]:
         """Of the current snapshot, unless another is given."""
@@ -54,7 +56,7 @@ class Files:
         return found
 
     def live(self, table: Table, snapshot: Snapshot | None = None) -> list[DataFile]:
-        manifests = self._of_data(table, snapshot)
+        manifests = self._data_manifests(table, snapshot)
         return [entry.data_file for each in manifests for entry in self.entries(table, each)]
 
     def reachable(self, table: Table) -> set[str]:
@@ -72,7 +74,7 @@ class Files:
             *manifests,
             *(e.data_file.file_path for m in manifests.values() for e in self.entries(table, m)),
         ]
-        return set(map(names.base, paths))
+        return set(map(file_names.base, paths))
 
     def holding(
         self, table: Table, run_ids: Collection[str], snapshot: Snapshot | None = None
@@ -88,10 +90,10 @@ class Files:
         }
         possible = [
             (file, wanted[shard][1])
-            for manifest in self._of_data(table, snapshot)
-            for shard, shelf in self._shelved(table, manifest).items()
+            for manifest in self._data_manifests(table, snapshot)
+            for shard, bounded in self._files_by_shard(table, manifest).items()
             if shard in wanted
-            for low, high, file in shelf
+            for low, high, file in bounded
             if footers.spans(wanted[shard][0], low, high)
         ]
         indexes = self._indexes_of(table, [file for file, _ in possible])
@@ -134,7 +136,7 @@ class Files:
         self._indexes.update((file.file_path, index) for file, index in written)
         return [file for file, _ in written]
 
-    def _of_data(self, table: Table, snapshot: Snapshot | None) -> Iterator[ManifestFile]:
+    def _data_manifests(self, table: Table, snapshot: Snapshot | None) -> Iterator[ManifestFile]:
         for manifest in filter(has_files, self.manifests(table, snapshot)):
             if manifest.content == ManifestContent.DELETES and self.entries(table, manifest):
                 raise RunreelError(
@@ -143,21 +145,21 @@ class Files:
                 )
             yield manifest
 
-    def _shelved(self, table: Table, manifest: ManifestFile) -> _Shelves:
-        if (shelves := self._shelves.get(manifest.manifest_path)) is None:
-            shelves, column = {}, table.schema().find_field("run_id").field_id
+    def _files_by_shard(self, table: Table, manifest: ManifestFile) -> _FilesByShard:
+        if (by_shard := self._by_shard.get(manifest.manifest_path)) is None:
+            by_shard, column = {}, table.schema().find_field("run_id").field_id
             for file in (entry.data_file for entry in self.entries(table, manifest)):
                 low, high = ((b or {}).get(column) for b in (file.lower_bounds, file.upper_bounds))
-                shard = file.partition[0] if names.parse(file.file_path) else None
-                shelves.setdefault(shard, []).append((low, high, file))
-            self._shelves[manifest.manifest_path] = shelves
-        return shelves
+                shard = file.partition[0] if file_names.parse(file.file_path) else None
+                by_shard.setdefault(shard, []).append((low, high, file))
+            self._by_shard[manifest.manifest_path] = by_shard
+        return by_shard
 
     def _indexes_of(self, table: Table, files: Sequence[DataFile]) -> dict[str, Hashes]:
         found = {path: self._indexes[path] for f in files if (path := f.file_path) in self._indexes}
         if missing := [file for file in files if file.file_path not in found]:
             with ThreadPoolExecutor(_READERS) as pool:
-                read = (pool.map if missing[1:] else map)(partial(_indexed, table), missing)
+                read = (pool.map if missing[1:] else map)(partial(_read_index, table), missing)
                 for file, (footer, index) in zip(missing, read, strict=True):
                     self._footers[file.file_path] = footer
                     self._indexes[file.file_path] = found[file.file_path] = index
@@ -177,7 +179,7 @@ def without(rows: pa.Table, run_ids: Collection[str]) -> pa.Table:
     return rows.filter(pc.invert(among(rows, run_ids)))
 
 
-def _indexed(table: Table, file: DataFile) -> tuple[Footer, Hashes]:
+def _read_index(table: Table, file: DataFile) -> tuple[Footer, Hashes]:
     footer = Footer(table.io, file)
     if (index := footer.index()) is None:
         index = footers.hashed(_run_ids(table, file.file_path).drop_null().to_pylist())

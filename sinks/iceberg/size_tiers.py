@@ -5,7 +5,7 @@ from itertools import accumulate, takewhile
 from typing import TypeVar
 
 T = TypeVar("T")
-_MOST = 500
+_LARGEST_GROUP = 500
 
 
 def groups(
@@ -17,7 +17,9 @@ def groups(
     """
     waiting = sorted((item for item in items if size(item) < target // 2), key=size)
     while True:
-        totals = takewhile(lambda total: total <= target, accumulate(map(size, waiting[:_MOST])))
+        totals = takewhile(
+            lambda total: total <= target, accumulate(map(size, waiting[:_LARGEST_GROUP]))
+        )
         counts = [
             count
             for count, total in enumerate(totals, 1)

@@ -11,20 +11,20 @@ _scalar = json.JSONEncoder(ensure_ascii=False).encode
 _HIDDEN = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufeff]")
 
 
-def laid_out(document: Any) -> bytes:
-    text = _HIDDEN.sub(lambda found: f"\\u{ord(found[0]):04x}", _laid_out(document, "", 0))
+def format_json(document: Any) -> bytes:
+    text = _HIDDEN.sub(lambda found: f"\\u{ord(found[0]):04x}", _format(document, "", 0))
     return f"{text}\n".encode()
 
 
-def _laid_out(value: Any, indent: str, taken: int) -> str:
+def _format(value: Any, indent: str, taken: int) -> str:
     """`taken` is the width of the key before it."""
     inner = indent + "  "
     if isinstance(value, dict):
         keys = [f"{_scalar(key)}: " for key in value]
         pairs = zip(keys, value.values(), strict=True)
-        items, (left, right) = [k + _laid_out(v, inner, len(k)) for k, v in pairs], "{}"
+        items, (left, right) = [k + _format(v, inner, len(k)) for k, v in pairs], "{}"
     elif isinstance(value, list):
-        items, (left, right) = [_laid_out(item, inner, 0) for item in value], "[]"
+        items, (left, right) = [_format(item, inner, 0) for item in value], "[]"
     else:
         return _scalar(value)
     width = len(indent) + taken + sum(len(item) + 2 for item in items)

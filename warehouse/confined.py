@@ -10,16 +10,17 @@ import pyarrow as pa
 
 from runreel.errors import RunreelError
 from runreel.settings import Settings
-from runreel.sinks.iceberg.files import Files
+from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.warehouse.reader import Warehouse, condition
-from runreel.warehouse.sql import connection, statements
+from runreel.warehouse.sql import database as connection
+from runreel.warehouse.sql import statements
 
 _TABLES = ("runs", "steps", "replays")
 # httpfs copies these from the environment. The tables are reached through a secret instead.
 _CREDENTIALS = ("s3_access_key_id", "s3_secret_access_key", "s3_session_token")
 
 
-class Confined(Warehouse):
+class ConfinedWarehouse(Warehouse):
     """Its queries and `check` may be called from many threads at once.
 
     There are two fences: the statement is judged before it runs, and the database is locked to the
@@ -29,7 +30,7 @@ class Confined(Warehouse):
     def __init__(self, settings: Settings, seconds: float, megabytes: int) -> None:
         super().__init__(settings)
         self._seconds, self._megabytes = seconds, megabytes
-        self._lock, self._listings = threading.Lock(), Files()
+        self._lock, self._listings = threading.Lock(), FileIndex()
         self._parser = duckdb.connect(config={"enable_external_access": False, "threads": 1})
         self._database: duckdb.DuckDBPyConnection | None = None
         self._opened_with: object = None

@@ -11,6 +11,7 @@ import duckdb
 
 from runreel.errors import RunreelError
 from runreel.sinks.tables import SCHEMAS
+from runreel.warehouse.sql.statements import literal
 
 _KEPT_BYTES, _KEPT_FILES = 256 << 20, 1000
 _MEMORY_USED = "SELECT sum(memory_usage_bytes) FROM duckdb_memory()"
@@ -89,10 +90,6 @@ class Kept:
             return self._database.cursor().execute(sql, parameters)
         except (duckdb.PermissionException, duckdb.CatalogException):
             return None
-
-
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import pytest
 
 from runreel import settings
 from runreel.errors import RunreelError
-from runreel.warehouse.sql.confined import Confined
+from runreel.warehouse.confined import ConfinedWarehouse
 from tests.viewer.scenes import order, store
 
 
@@ -14,7 +14,7 @@ from tests.viewer.scenes import order, store
 def confined():
     store({"a": order(0, "Hi")})
     Path("private.csv").write_text("secret\n1\n")
-    return Confined(settings.load(), seconds=30, megabytes=200)
+    return ConfinedWarehouse(settings.load(), seconds=30, megabytes=200)
 
 
 def test_a_condition_reads_the_tables_as_they_are_now(confined):
@@ -64,7 +64,7 @@ def test_a_query_is_stopped_at_its_limits(confined):
         confined.cohort(
             "(SELECT count(DISTINCT range || repeat('x', 999)) FROM range(9999999)) > 0"
         )
-    hurried = Confined(settings.load(), seconds=0.05, megabytes=200)
+    hurried = ConfinedWarehouse(settings.load(), seconds=0.05, megabytes=200)
     with pytest.raises(RunreelError, match=r"more than 0\.05 s"):
         hurried.cohort("(SELECT sum(hash(range)) FROM range(20_000_000_000)) = 0")
     assert confined.cohort("true") == ["a"]

@@ -16,13 +16,13 @@ _DELETERS = 8
 
 
 @dataclass(frozen=True)
-class Found:
+class ListedFile:
     path: str
     size: int
     written_at: float
 
 
-def listing(table: Table) -> list[Found]:
+def listing(table: Table) -> list[ListedFile]:
     """The files of Iceberg's kinds in the table's own `data` and `metadata` folders."""
     io = PyArrowFileIO(table.io.properties)
     found = []
@@ -30,15 +30,15 @@ def listing(table: Table) -> list[Found]:
         scheme, netloc, root = io.parse_location(folder, io.properties)
         selector = FileSelector(root, allow_not_found=True, recursive=True)
         found += [
-            Found(folder + info.path.removeprefix(root), info.size, info.mtime.timestamp())
+            ListedFile(folder + info.path.removeprefix(root), info.size, info.mtime.timestamp())
             for info in io.fs_by_scheme(scheme, netloc).get_file_info(selector)
             if info.is_file and info.path.endswith(_KINDS)
         ]
     return found
 
 
-def delete(table: Table, files: Iterable[Found]) -> None:
-    def one(file: Found) -> None:
+def delete(table: Table, files: Iterable[ListedFile]) -> None:
+    def one(file: ListedFile) -> None:
         with suppress(FileNotFoundError):
             table.io.delete(file.path)
 

@@ -17,7 +17,7 @@ _AVRO = re.compile(r"([0-9a-f]{8})-7272-0000-[0-9a-f]{4}-[0-9a-f]{12}-m(\d+)\.av
 
 
 @dataclass(frozen=True)
-class Name:
+class FileName:
     owner: str
     began: int
     """The table's sequence number when the writer read it."""
@@ -45,12 +45,12 @@ def manifest(table: Table, began: int) -> str:
     return f"{owner(table)}-7272-0000-{os.urandom(2).hex()}-{os.urandom(6).hex()}-m{began}.avro"
 
 
-def parse(path: str) -> Name | None:
+def parse(path: str) -> FileName | None:
     """None for a file that another engine, or the catalog, wrote."""
     if match := _DATA.fullmatch(base(path)):
-        return Name(match[1], int(match[2]), int(match[3]), bool(match[4]))
+        return FileName(match[1], int(match[2]), int(match[3]), bool(match[4]))
     match = _AVRO.fullmatch(base(path))
-    return Name(match[1], int(match[2]), 0) if match else None
+    return FileName(match[1], int(match[2]), 0) if match else None
 
 
 def base(path: str) -> str:

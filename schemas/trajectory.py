@@ -4,7 +4,6 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib import import_module
 from typing import Any, Literal
 
 from runreel.schemas import crossings, deltas, values
@@ -26,10 +25,14 @@ from runreel.schemas.readings import Reading
 _KEPT_REQUESTS = 8
 _KEPT_BYTES = 128 << 20
 _FALSE = ("false", "0", "0.0")
+_draw: "Callable[[Trajectory], str] | None" = None
 
 
 class Requests:
-    """Rebuilds requests when asked. Keeping all would take the square of the run's length."""
+    """Rebuilds a run's requests from their deltas when asked, and caches the last few.
+
+    Keeping all would take the square of the run's length.
+    """
 
     def __init__(self, steps: Iterable[Step]) -> None:
         self._steps = {(step.source, step.seq): step for step in steps}
@@ -37,7 +40,7 @@ class Requests:
         self._broken: dict[tuple[str, int], str] = {}
 
     def of(self, step: Step) -> bytes | None:
-        """Raises BrokenDelta if a base is lost or wrong."""
+        """The step's whole request. Raises BrokenDelta if a base is lost or wrong."""
         if step.delta is None:
             return step.request
         chain: list[Step] = []
@@ -78,6 +81,8 @@ class Requests:
 
 @dataclass(frozen=True)
 class RecordedStep:
+    """One model call, tool call or other recorded exchange of a run."""
+
     number: int
     """Its place in the run, from 1."""
     kind: Kind | Literal["span"]
@@ -92,6 +97,7 @@ class RecordedStep:
 
     @property
     def name(self) -> str:
+        """The tool's, model's or value's name, or what was called."""
         return self.event.name
 
     @property
@@ -101,10 +107,12 @@ class RecordedStep:
 
     @property
     def response(self) -> bytes | None:
+        """The answer as it was recorded. None if there was none."""
         return self.event.response
 
     @property
     def error(self) -> Error | None:
+        """What the step raised or failed with. None if it did not."""
         return self.event.error
 
     @property
@@ -127,6 +135,8 @@ class RecordedStep:
 
 @dataclass(frozen=True, repr=False)
 class Trajectory:
+    """One run: its events, the steps that they make, and the flags that rules gave it."""
+
     run_id: str
     events: Sequence[Event]
     """Each event once, in a fixed order."""
@@ -140,30 +150,34 @@ class Trajectory:
         flags = ", ".join(self.flags) or "no flags"
         return f"<Trajectory {self.run_id}: {self.status}, {len(self.steps)} steps, {flags}>"
 
-    def _repr_html_(self) -> str:
-        """For notebooks. The viewer is a higher layer, so it is found by name, and only then."""
-        drawn: str = import_module("runreel.viewer.document").for_notebook(self)
-        return drawn
+    def _repr_html_(self) -> str | None:
+        """What a notebook shows. None, until `draw_with` is called, makes it show the repr."""
+        return _draw(self) if _draw else None
 
     def as_message(self) -> Assembled:
+        """The run as the runs topic carries it."""
         return Assembled(self.run_id, self.events, list(self.flags.values()), self.score)
 
     @cached_property
     def started(self) -> RunStarted | None:
+        """The run's first event. None if it has not arrived."""
         return next((event for event in self.events if isinstance(event, RunStarted)), None)
 
     @cached_property
     def ended(self) -> RunEnded | None:
+        """The run's last event. None if it has not arrived."""
         return next((event for event in self.events if isinstance(event, RunEnded)), None)
 
     @cached_property
     def labels(self) -> dict[str, str]:
+        """The latest value of each label, by its name."""
         labels = [event for event in self.events if isinstance(event, Label)]
         labels.sort(key=lambda label: (label.at_us or 0, label.source, label.seq))
         return {label.name: label.value for label in labels}
 
     @cached_property
     def complete(self) -> bool:
+        """Whether its start, its end and every step are here. A trace ends by falling silent."""
         if self.started is None:
             return False
         if self.ended is None:
@@ -172,48 +186,59 @@ class Trajectory:
 
     @property
     def fell_silent(self) -> bool:
+        """Whether the pipeline stopped waiting for more of the run."""
         return any(isinstance(event, Silence) for event in self.events)
 
     @property
     def service(self) -> str | None:
+        """The service that made the run. None if its start has not arrived."""
         return self.started.service if self.started else None
 
     @property
     def forked_from(self) -> str | None:
+        """The id of the run that this is a fork of. None if it is no fork."""
         return self.started.attributes.get("forked_from") if self.started else None
 
     @property
     def tags(self) -> Mapping[str, str]:
+        """The tags that the run began with."""
         return self.started.tags if self.started else {}
 
     @property
     def input(self) -> Any:
+        """What the agent was called with. None if that was not recorded."""
         return _value(self.started.input if self.started else None)
 
     @property
     def output(self) -> Any:
+        """What the agent returned. None also if it raised or has not ended."""
         return _value(self.ended.output if self.ended else None)
 
     @property
     def error(self) -> Error | None:
+        """What the agent raised. None if it returned or has not ended."""
         return self.ended.error if self.ended else None
 
     @property
     def status(self) -> Literal["ok", "error", "incomplete"]:
+        """How the run ended. An `ok` run may still have `failed`, by a flag or a label."""
         if not self.complete:
             return "incomplete"
         return "error" if self.error else "ok"
 
     @property
     def failures(self) -> list[Flag]:
+        """The flags whose severity is `failure`."""
         return [flag for flag in self.flags.values() if flag.severity == "failure"]
 
     @property
     def labelled_bad(self) -> bool:
+        """Whether its `success` label is false or 0."""
         return self.labels.get("success", "").lower() in _FALSE
 
     @property
     def failed(self) -> bool:
+        """Whether a flag or a label says that the run failed."""
         return bool(self.failures) or self.labelled_bad
 
     @property
@@ -246,7 +271,14 @@ class Trajectory:
         return self.ended.inexact
 
 
+def draw_with(draw: Callable[[Trajectory], str]) -> None:
+    """Sets the function that gives any trajectory's HTML in a notebook, for the whole process."""
+    global _draw
+    _draw = draw
+
+
 def has_all_steps(ended: RunEnded, arrived: Mapping[str, int]) -> bool:
+    """Whether each source has sent as many steps as the end of the run counts for it."""
     return all(arrived.get(source, 0) >= count for source, count in ended.step_counts.items())
 
 

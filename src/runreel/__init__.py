@@ -62,7 +62,7 @@ _HOMES = {
     "schemas.crossings": ("Crossing",),
     "schemas.messages": ("Flag",),
     "schemas.trajectory": ("RecordedStep", "Trajectory"),
-    "warehouse.api": ("reproduce",),
+    "viewer.notebook": ("reproduce",),
     "warehouse.frames": ("to_arrow", "to_pandas"),
 }
 

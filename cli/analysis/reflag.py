@@ -4,6 +4,7 @@ from collections import Counter
 
 from runreel.cli.options import Commands, Options, add_where, command, open_warehouse
 from runreel.cli.output import tables, terminal
+from runreel.cli.output.progress import Progress
 
 
 def register(commands: Commands) -> None:
@@ -20,17 +21,19 @@ def reflag(options: Options) -> None:
     added: Counter[str] = Counter()
     removed: Counter[str] = Counter()
     seen = rewritten = failing = passing = 0
-    for count, changed in reflagging.reflag(open_warehouse(), options.where, options.dry_run):
-        if seen:
-            terminal.note(f"{seen + count:,} runs so far")
-        seen, rewritten = seen + count, rewritten + len(changed)
-        for run in changed:
-            added.update(run.added)
-            removed.update(run.removed)
-            failing += run.failed > run.was_failed
-            passing += run.failed < run.was_failed
-            if options.json:
-                terminal.json_line(vars(run))
+    batches = reflagging.reflag(open_warehouse(), options.where, options.dry_run)
+    with Progress(bar=not options.json) as progress:
+        for count, changed in batches:
+            if seen:
+                progress.update(seen + count, f"{seen + count:,} runs so far")
+            seen, rewritten = seen + count, rewritten + len(changed)
+            for run in changed:
+                added.update(run.added)
+                removed.update(run.removed)
+                failing += run.failed > run.was_failed
+                passing += run.failed < run.was_failed
+                if options.json:
+                    terminal.json_line(vars(run))
     if (added or removed) and not options.json:
         rules = sorted({*added, *removed})
         rows = [{"rule": rule, "added": added[rule], "removed": removed[rule]} for rule in rules]

@@ -1,18 +1,20 @@
 """`runreel export`: writes stored runs to files."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from runreel.cli.options import Commands, Options, add_where, command, count, open_warehouse
 from runreel.cli.output import terminal
+from runreel.cli.output.progress import Progress
 from runreel.errors import RunreelError
 
 if TYPE_CHECKING:
     from runreel.warehouse.reader import Warehouse
 
-_PROGRESS_EVERY = 1000
+_PROGRESS_SECONDS = 5
+_T = TypeVar("_T")
 _FOLDERS = ("run", "atif")
 _FILES = {"chat": "chat.jsonl", "otlp": "otlp.jsonl", "parquet": "parquet", "csv": "csv"}
 _TABLES = ("parquet", "csv")
@@ -49,7 +51,7 @@ def export_runs(options: Options) -> None:
 
     if bool(options.run_ids) + (options.where is not None) + (options.cluster is not None) != 1:
         raise RunreelError("give one of: run ids, --where (such as --where failed), or --cluster")
-    _settle_output(options)
+    _choose_format_and_path(options)
     where = options.where if options.cluster is None else clusters.condition(options.cluster)
     warehouse = open_warehouse()
     if where is None:
@@ -61,13 +63,19 @@ def export_runs(options: Options) -> None:
 
     printed = options.to == Path("-") and options.format in _FILES
     say = terminal.note if printed else (lambda _: None) if options.json else terminal.say
-    write = _table if options.format in _TABLES else _lines if options.format in _FILES else _folder
+    write = (
+        _export_table
+        if options.format in _TABLES
+        else _export_lines
+        if options.format in _FILES
+        else _export_folder
+    )
     write(warehouse, run_ids, options, say if run_ids else lambda _: None)
     if not run_ids:
         terminal.note("No run meets the condition.")
 
 
-def _settle_output(options: Options) -> None:
+def _choose_format_and_path(options: Options) -> None:
     path: Path = options.to
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix[1:]
     if options.format is None and not path.is_dir():
@@ -84,12 +92,19 @@ def _settle_output(options: Options) -> None:
         options.to = path / f"{options.table}.{_FILES[options.format]}"
 
 
-def _progress(done: int, run_ids: list[str]) -> None:
-    if done % _PROGRESS_EVERY == 0:
-        terminal.note(f"{done:,} of {len(run_ids):,} runs so far")
+def _with_progress(written: Iterable[_T], total: int, options: Options) -> Iterator[_T]:
+    with _progress(total, options) as progress:
+        for done, item in enumerate(written, 1):
+            yield item
+            progress.update(done, f"{done:,} of {total:,} runs so far")
 
 
-def _table(
+def _progress(total: int | None, options: Options) -> Progress:
+    prints = options.json or options.to == Path("-")
+    return Progress(total, bar=not prints, line_seconds=_PROGRESS_SECONDS)
+
+
+def _export_table(
     warehouse: "Warehouse", run_ids: list[str], options: Options, say: Callable[[str], None]
 ) -> None:
     from runreel.warehouse.exports import atomic_files, tables
@@ -98,31 +113,29 @@ def _table(
 
     def wrote(more: int) -> None:
         nonlocal rows
-        if (rows + more) // 100_000 > rows // 100_000:
-            terminal.note(f"{rows + more:,} rows so far")
         rows += more
+        progress.update(rows, f"{rows:,} rows so far")
 
     # One text is bound in an instant, where a list is converted an item at a time.
     among = "run_id IN (SELECT unnest(string_split(?, chr(10))))"
     batches = tables.cohort_rows(warehouse, options.table, among, ["\n".join(run_ids)])
     write = tables.write_csv if options.format == "csv" else tables.write_parquet
-    with atomic_files.writing(options.to) as file:
+    with _progress(None, options) as progress, atomic_files.writing(options.to) as file:
         write(batches, file, wrote)
     say(f"Rows of {options.table} exported to {options.to}: {rows}")
     if options.json:
         terminal.json_line({"file": options.to, "runs": len(run_ids), "rows": rows})
 
 
-def _lines(
+def _export_lines(
     warehouse: "Warehouse", run_ids: list[str], options: Options, say: Callable[[str], None]
 ) -> None:
     from runreel.warehouse.exports.stored_runs import export_lines
 
     lines = empty = 0
     written = export_lines(warehouse, run_ids, options.format, options.to)
-    for done, (_, more) in enumerate(written, 1):
+    for _, more in _with_progress(written, len(run_ids), options):
         lines, empty = lines + more, empty + (not more)
-        _progress(done, run_ids)
     say(f"Runs exported to {options.to}: {len(run_ids) - empty} (lines: {lines})")
     if options.json:
         terminal.json_line({"file": options.to, "runs": len(run_ids) - empty, "rows": lines})
@@ -130,7 +143,7 @@ def _lines(
         terminal.note(f"runreel: {empty} hold no answered model call, and were left out")
 
 
-def _folder(
+def _export_folder(
     warehouse: "Warehouse", run_ids: list[str], options: Options, say: Callable[[str], None]
 ) -> None:
     from runreel.warehouse.exports.stored_runs import export, export_atif
@@ -138,7 +151,7 @@ def _folder(
     unreplayable: Counter[str] = Counter()
     agents: defaultdict[str | None, set[str]] = defaultdict(set)
     write = export if options.format == "run" else export_atif
-    for done, (run, path) in enumerate(write(warehouse, run_ids, options.to), 1):
+    for run, path in _with_progress(write(warehouse, run_ids, options.to), len(run_ids), options):
         if run.unreplayable:
             unreplayable[run.unreplayable] += 1
         elif run.started and run.started.agent:
@@ -147,7 +160,6 @@ def _folder(
             terminal.json_line(
                 {"run_id": run.run_id, "file": path, "unreplayable": run.unreplayable}
             )
-        _progress(done, run_ids)
     say(f"Runs exported to {options.to}: {len(run_ids)}")
     if options.format == "run":
         _warn_of_tests(unreplayable, agents)

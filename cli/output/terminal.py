@@ -13,25 +13,28 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u20
 
 
 def safe(text: str) -> str:
+    """The text with control characters written as escapes. Line breaks and tabs stay."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def say(text: str = "") -> None:
+    """Prints a command's result on standard output."""
     print(safe(text))
 
 
 def note(text: str) -> None:
-    """Progress and errors, which must not mix with what a script reads."""
+    """Prints progress or an error on standard error, apart from what a script reads."""
     sys.stdout.flush()
     print(safe(text), file=sys.stderr)
 
 
 def json_line(row: Mapping[str, Any]) -> None:
+    """Prints a row as one line of JSON, with times in ISO 8601, bytes in hex and NaN as null."""
     print(json.dumps(_plain(row)))
 
 
 def percent(share: float) -> str:
-    """With enough digits that a rare thing does not read as zero."""
+    """A share as a percentage, with enough digits that a rare thing does not read as zero."""
     decimals = 1 - math.floor(math.log10(abs(share) * 100)) if 0 < abs(share) < 0.001 else 1
     return f"{share:.{decimals}%}"
 
@@ -42,6 +45,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def cell(value: Any) -> str:
+    """Any value as one line of safe text. None is empty."""
     if isinstance(value, dt.datetime):
         text = value.strftime("%Y-%m-%d %H:%M:%S")
     elif isinstance(value, float):

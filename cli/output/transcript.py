@@ -5,14 +5,19 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from rich.console import Console
+from rich.text import Text
+
 from runreel.cli.output.terminal import cell, safe
 
 Row = Mapping[str, Any]
 _LINES = 6
 _LABEL = 9
+_CONSOLE = Console()  # rich asks for one to wrap text; nothing is printed through it
 
 
 def lines(run: Row, steps: Sequence[Row], full: bool) -> Iterator[str]:
+    """The lines that show a run and its steps. Unless `full`, a long text keeps only its ends."""
     width = min(shutil.get_terminal_size().columns, 140)
     yield f"run {cell(run['run_id'])}: {run['status']}{', failed' if run['failed'] else ''}"
     took = run["ended_at"] - run["started_at"] if run["started_at"] and run["ended_at"] else None
@@ -73,7 +78,7 @@ def _field(
         part
         for line in safe(text.replace("\r\n", "\n")).split("\n")
         if line.strip()
-        for part in textwrap.wrap(line, max(width - margin, 20))
+        for part in _wrapped(line, max(width - margin, 20))
     ] or ["(empty)"]
     if not full and len(wrapped) > _LINES:
         gap = f"… {len(wrapped) - _LINES + 1} more lines (--full shows them)"
@@ -81,6 +86,12 @@ def _field(
         wrapped = [*wrapped[:head], gap, *wrapped[head + 1 - _LINES :]]
     for number, line in enumerate(wrapped):
         yield (indent + ("" if number else label)).ljust(margin) + line
+
+
+def _wrapped(line: str, width: int) -> list[str]:
+    if line.isascii():  # textwrap is quicker, but counts characters and not the cells they take
+        return textwrap.wrap(line, width)
+    return [part.plain.rstrip() for part in Text(line).wrap(_CONSOLE, width)]
 
 
 def _joined(*parts: object) -> str:

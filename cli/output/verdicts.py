@@ -8,6 +8,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from runreel.cli.output import terminal
+from runreel.cli.output.progress import Progress
 from runreel.replayer.reports.remarks import remarks
 from runreel.replayer.reports.verdict_counts import Tally
 
@@ -15,12 +16,21 @@ _SHOWN = 200  # characters of an output
 _FEW_RUNS, _SHOWN_CAUSES = 20, 20
 
 
-class Printer:
+class VerdictPrinter:
+    """Prints verdicts as they come, or only the progress and then one run of each cause.
+
+    Args:
+        expected: How many verdicts are to come. Up to 20 are each printed.
+        json: Print each verdict as a line of JSON.
+        every: Print each verdict, however many there are.
+        strict: Count `cleared` and skipped runs as failures.
+    """
+
     def __init__(self, expected: int, json: bool, every: bool, strict: bool = False) -> None:
         self._expected, self._json, self._every = expected, json, every
         self._tally, self._done = Tally(strict), 0
-        self._out, self._redraws = sys.stdout, sys.stderr.isatty() and not (json or every)
-        self._began = self._told_at = time.monotonic()
+        self._out, self._began = sys.stdout, time.monotonic()
+        self._progress = Progress(expected, bar=not (json or every), line_seconds=5)
 
     def recall(self, row: Mapping[str, Any]) -> None:
         """A verdict from before a resume counts, but is not printed again."""
@@ -28,6 +38,7 @@ class Printer:
         self._expected += 1
 
     def add(self, row: Mapping[str, Any]) -> None:
+        """Counts a new verdict, and prints it or the progress."""
         self._tally.add(row)
         self._done += 1
         with redirect_stdout(self._out):
@@ -39,8 +50,8 @@ class Printer:
                 self._show_progress()
 
     def finish(self) -> Tally:
-        if self._redraws and self._told_at != self._began:
-            sys.stderr.write("\r\x1b[K")
+        """Prints the causes, the caveats and the totals, and returns the counts."""
+        self.close()
         groups = [] if self._json or self._lists_runs else self._tally.groups()
         for group in groups[:_SHOWN_CAUSES]:
             cause = f": {terminal.cell(group.cause)}" if group.cause else ""
@@ -55,23 +66,24 @@ class Printer:
         terminal.note(tally(self._tally.verdicts) + spent)
         return self._tally
 
+    def close(self) -> None:
+        """Takes the progress bar away."""
+        self._progress.close()
+
     @property
     def _lists_runs(self) -> bool:
         return self._every or self._expected <= _FEW_RUNS
 
     def _show_progress(self) -> None:
-        now, done = time.monotonic(), self._tally.verdicts.total()
-        if now - self._told_at < (0.2 if self._redraws else 5):
-            return
-        self._told_at, rate = now, self._done / (now - self._began)
-        line = f"{done:,} of {self._expected:,}, {(self._expected - done) / rate:.0f} s to go"
-        if self._redraws:
-            print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
-        else:
-            terminal.note(f"{line}: {_counts(self._tally.verdicts)}")
+        verdicts = self._tally.verdicts
+        done = verdicts.total()
+        left = (self._expected - done) * (time.monotonic() - self._began) / self._done
+        text = f"{done:,} of {self._expected:,}, {left:.0f} s to go: {_counts(verdicts)}"
+        self._progress.update(self._done, text)
 
 
 def describe(row: Mapping[str, Any]) -> str:
+    """One verdict in a few lines, with the run's error or output cut short."""
     reason = row["reason"]
     lines = [f"{row['run_id']}  {row['verdict']}"]
     if row["divergence"]:
@@ -91,8 +103,9 @@ def describe(row: Mapping[str, Any]) -> str:
 
 
 def tally(verdicts: Counter[str]) -> str:
+    """The totals in a line, such as "3 runs: 2 fixed, 1 diverged"."""
     total = verdicts.total()
-    told = f"{total:,} run{'s' * (total != 1)}: {_counts(verdicts)}"
+    told = f"{terminal.counted(total, 'run')}: {_counts(verdicts)}"
     return told if total else "No run meets the condition."
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from runreel.cli.options import Commands, Options, add_where, command, count, open_warehouse
 from runreel.cli.output import terminal
-from runreel.cli.output.verdicts import Printer
+from runreel.cli.output.verdicts import VerdictPrinter
 from runreel.cli.replaying.seal_options import add_seal_options
 from runreel.errors import RunreelError, UnknownRun, needs_extra
 
@@ -111,8 +111,8 @@ def _replay(options: Options, bisecting: bool) -> int:
     ).allowing(options.allow)
     left, earlier, results = (_of_files if options.paths else _of_warehouse)(options, plan, engine)
     expected = left * (engine.fork.times if engine.fork else 1)
-    printer = Printer(expected, options.json, options.all, options.strict)
-    with ExitStack() as stack:
+    printer = VerdictPrinter(expected, options.json, options.all, options.strict)
+    with closing(printer), ExitStack() as stack:
         report = None
         if options.junit:
             report = stack.enter_context(closing(junit.Report(options.junit, options.strict)))
@@ -128,6 +128,7 @@ def _replay(options: Options, bisecting: bool) -> int:
                 if report:
                     report.add(row)
         except KeyboardInterrupt:
+            printer.close()
             if not options.paths:
                 terminal.note(
                     "\nrunreel: stopped; the same command with --resume goes on from here"

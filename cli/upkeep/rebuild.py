@@ -7,6 +7,7 @@ from pathlib import Path
 
 from runreel.cli.options import Commands, Options, command
 from runreel.cli.output import terminal
+from runreel.cli.output.progress import Progress
 from runreel.errors import RunreelError
 
 
@@ -33,7 +34,7 @@ def rebuild(options: Options) -> None:
     listed = _ids_in(options.erased) if options.erased else set()
     source = Lake(configured)
     target = Lake(replace(configured, namespace=options.into)) if options.into else source
-    with source.explained():
+    with source.explained(), Progress() as progress:
         if options.erased is None and not rebuilding.was_ever_written(source):
             raise RunreelError(
                 f"the namespace {configured.namespace} is empty, so it cannot tell which runs were "
@@ -43,7 +44,7 @@ def rebuild(options: Options) -> None:
         done = rebuilding.rebuild(
             target,
             lambda: listed | (rebuilding.erased_ids(source) if options.into else set()),
-            lambda so_far: terminal.note(f"{so_far.messages:,} messages so far"),
+            lambda so_far: progress.update(so_far.messages, f"{so_far.messages:,} messages so far"),
         )
     if options.json:
         terminal.json_line(vars(done))

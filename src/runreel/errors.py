@@ -7,7 +7,7 @@ from contextlib import contextmanager
 _EXTRA_OF = {
     **dict.fromkeys(("aiokafka", "boto3", "botocore", "cachetools", "duckdb", "faust"), "all"),
     **dict.fromkeys(("genai_prices", "jgo", "jsonschema_rs", "mode", "openai", "orjson"), "all"),
-    **dict.fromkeys(("psutil", "pyarrow", "pyiceberg", "rattler", "requests"), "all"),
+    **dict.fromkeys(("psutil", "pyarrow", "pyiceberg", "rattler", "requests", "rich"), "all"),
     **dict.fromkeys(("aiohttp", "numpy", "prometheus_client", "sklearn"), "all"),
     **dict.fromkeys(("google", "grpc", "opentelemetry"), "all"),
     "psycopg2": "postgres",

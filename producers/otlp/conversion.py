@@ -15,7 +15,7 @@ from typing import Any
 from runreel.producers.ids import minted_at
 from runreel.producers.otlp import roles
 from runreel.producers.otlp.span import ERROR, Attributes, Span
-from runreel.producers.redaction import credentials
+from runreel.producers.redaction import credential_fields, credentials
 from runreel.schemas import values
 from runreel.schemas.events import REDACTED, Error, Event, RunStarted, Step, clean
 from runreel.settings import fingerprint
@@ -28,9 +28,6 @@ _REST = (
     *("flags", "dropped_attributes", "dropped_events", "dropped_links"),
 )
 _HEADER = re.compile(r"\.(?:headers?|metadata)\.([^.]+)$")
-_SECRET = r"api[-_]?key|secret(?:_key)?|password|authorization|(?:access|auth|session)[-_]token"
-_SECRET_KEY = re.compile(rf"(?:{_SECRET})$", re.IGNORECASE)
-_SECRET_FIELD = re.compile(rf"""((?:{_SECRET})["']\s*:\s*["'])[^"']+""", re.IGNORECASE)
 _NAMED_ERROR = re.compile(r"([\w.]*(?:Error|Exception)): ?(.*)", re.DOTALL)
 
 
@@ -156,13 +153,20 @@ def _without_credentials(attributes: Attributes) -> dict[str, Any]:
     """The SDK never records a request's headers, but instrumentations do."""
     kept = dict(attributes)
     for key, value in attributes.items():
-        header = _HEADER.search(key)
-        secret = credentials.is_secret(header[1].lower()) if header else _SECRET_KEY.search(key)
-        if secret and isinstance(value, str | list):
+        if _is_credential(key, value):
             kept[key] = REDACTED
         elif isinstance(value, str) and key.endswith(("headers", "parameters")):
-            kept[key] = _SECRET_FIELD.sub(rf"\g<1>{REDACTED}", value)
+            kept[key] = credentials.out_of_text(value)
     return kept
+
+
+def _is_credential(key: str, value: object) -> bool:
+    if not isinstance(value, str | list):
+        return False
+    if header := _HEADER.search(key):
+        return credentials.is_secret(header[1].lower())
+    kind, listed = credential_fields.kind_of(key), value if isinstance(value, list) else [value]
+    return bool(kind) and any(credential_fields.holds(kind, str(each)) for each in listed)
 
 
 def _dump(value: object) -> bytes:

@@ -1,9 +1,9 @@
-"""Reads the records of a file of spans: export requests, Tempo's exports and flat spans."""
+"""Reads the records of a file of spans: export requests, Tempo's, Jaeger's and flat spans."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from runreel.producers.otlp import conversion, from_flat, from_json
+from runreel.producers.otlp import conversion, from_flat, from_jaeger, from_json
 from runreel.producers.otlp.span import BadSpan, Span
 from runreel.schemas.events import Event, Silence
 
@@ -11,7 +11,7 @@ from runreel.schemas.events import Event, Silence
 def recognises(record: Any) -> bool:
     if not isinstance(record, dict):
         return False
-    return from_flat.recognises(record) or _request(record) is not None
+    return bool(from_flat.recognises(record) or _request(record) or from_jaeger.recognises(record))
 
 
 def events(record: Any, service: str | None = None) -> Iterator[tuple[str, list[Event]]]:
@@ -19,8 +19,7 @@ def events(record: Any, service: str | None = None) -> Iterator[tuple[str, list[
 
     If some spans are bad, raises BadSpan after yielding the rest.
     """
-    request = _request(record)
-    read = [from_flat.span(record)] if request is None else list(from_json.spans(request))
+    read = list(_spans(record))
     yield from closed((each for each in read if isinstance(each, Span)), service)
     if bad := [(n, each) for n, each in enumerate(read, 1) if isinstance(each, BadSpan)]:
         more = f" (and {len(bad) - 1} more spans cannot be read)" if bad[1:] else ""
@@ -31,6 +30,12 @@ def closed(spans: Iterable[Span], service: str | None = None) -> Iterator[tuple[
     """A saved trace is over, so it does not wait for silence, even if it has no root."""
     for trace_id, found in conversion.runs(spans, service).items():
         yield trace_id, [*found, Silence()]
+
+
+def _spans(record: dict[str, Any]) -> Iterable[Span | BadSpan]:
+    if request := _request(record):
+        return from_json.spans(request)
+    return [from_flat.span(record)] if from_flat.recognises(record) else from_jaeger.spans(record)
 
 
 def _request(record: dict[str, Any]) -> dict[str, Any] | None:

@@ -133,10 +133,12 @@ def items(holder: dict[str, Any], *keys: str) -> list[Any]:
 
 
 def attributes(holder: dict[str, Any], key: str = "attributes", depth: int = 0) -> Attributes:
-    return {text(pair, "key"): _value(pair.get("value"), depth) for pair in _objects(holder, key)}
+    return {
+        text(pair, "key"): any_value(pair.get("value"), depth) for pair in _objects(holder, key)
+    }
 
 
-def _value(raw: Any, depth: int) -> Any:
+def any_value(raw: Any, depth: int = 0) -> Any:
     if depth > MAX_DEPTH:
         raise BadSpan(f"an attribute is nested more than {MAX_DEPTH} deep")
     for form, value in _fields(raw, "an attribute's value").items():
@@ -146,7 +148,7 @@ def _value(raw: Any, depth: int) -> Any:
             case "intValue", int() | str() | float():
                 return integer(value)
             case "arrayValue", dict():
-                return [_value(item, depth + 1) for item in items(value, "values")]
+                return [any_value(item, depth + 1) for item in items(value, "values")]
             case "kvlistValue", dict():
                 return attributes(value, "values", depth + 1)
             case ("doubleValue", int() | float() | str()) | ("bytesValue", str()):

@@ -306,6 +306,7 @@ def test_the_rest_of_a_trace_joins_what_was_imported_earlier():
         ("harbor-atif/trajectory.json", 3, 0, (2252, 160), {}),
         ("harbor-atif/trajectory.cont-1.json", 4, 0, (4250, 530), {}),
         ("agentevals/tempo.json", 2, 1, (4648, 129), {"tool_calls": 1, "stop": 1}),
+        ("agentevals/jaeger.json", 2, 1, (3776, 130), {"tool_calls": 1, "stop": 1}),
         ("agent-prism/smolagents.json", 6, 0, (17_952, 7122), {"stop": 4, "tool_calls": 2}),
         ("strands-evals/openllmetry-spans.json", 8, 5, (1870, 253), {"tool_call": 5, "stop": 3}),
         ("strands-evals/pydantic-ai-spans.json", 2, 1, (1251, 78), {"tool_call": 1, "stop": 1}),

@@ -74,9 +74,7 @@ def import_elsewhere(path, monkeypatch):
 
 
 def test_export_then_import_keeps_every_event_and_every_column(fleet, shared_data, monkeypatch):
-    assert (
-        cli("import", shared_data / "agentevals/tempo.json", shared_data / "langfuse").status == 0
-    )
+    assert cli("import", shared_data / "agentevals", shared_data / "langfuse").status == 0
     runreel.label("recorded", "success", False)
     runreel.flush()
 
@@ -86,7 +84,7 @@ def test_export_then_import_keeps_every_event_and_every_column(fleet, shared_dat
         return rows, [runreel.reproduce(row[0]).events for row in rows[0]]
 
     before = everything()
-    assert len(before[1]) == 10
+    assert len(before[1]) == 11
     assert runreel.reproduce("recorded").labels == {"grade": "2", "success": "false"}
     export("--to", "out")
     import_elsewhere("out", monkeypatch)

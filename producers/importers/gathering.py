@@ -9,6 +9,25 @@ from typing import Any
 
 from runreel.errors import RunreelError
 
+# One walk down from the pieces whose run is known, however long a chain of parents is.
+_FIND_UNNAMED_RUNS = (
+    "CREATE INDEX by_id ON pieces (id)",
+    "CREATE INDEX by_parent ON pieces (parent)",
+    """UPDATE pieces SET run = begins WHERE run IS NULL AND begins IS NOT NULL
+       AND NOT EXISTS (SELECT 1 FROM pieces AS kin WHERE kin.id = pieces.parent)""",
+    "CREATE TABLE known (id PRIMARY KEY, run)",
+    """WITH RECURSIVE walk (id, run) AS (
+           SELECT id, run FROM pieces WHERE run IS NOT NULL AND id IS NOT NULL
+           UNION SELECT child.id, walk.run FROM walk
+           JOIN pieces AS child INDEXED BY by_parent ON child.parent = walk.id
+           WHERE child.run IS NULL
+       ) INSERT OR IGNORE INTO known SELECT id, run FROM walk""",
+    """UPDATE pieces SET run = coalesce(
+           (SELECT run FROM known WHERE id = pieces.id),
+           (SELECT run FROM known WHERE id = pieces.parent)
+       ) WHERE run IS NULL""",
+)
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -21,10 +40,14 @@ class Piece:
     parent: str | None = None
     local: bool = False
     """The same name may mean another run in another file."""
+    begins: str | None = None
+    """The run that it starts, if it names none and its parent is not in the input."""
 
 
 @dataclass(frozen=True)
 class Gathered:
+    """The records of one run. `run` is None for a record whose run could not be told."""
+
     format: str
     run: str | None
     path: str
@@ -35,25 +58,32 @@ class Gathered:
 
 
 class Gatherer:
-    """Its file has no name, so it goes when the process does."""
+    """Sorts records by run in a temporary SQLite file, which goes when the process does.
+
+    Not thread-safe. Its methods raise RunreelError if the temporary folder is full.
+    """
 
     def __init__(self) -> None:
         self._database = sqlite3.connect("")
         self._execute("PRAGMA journal_mode = OFF")
-        self._execute("CREATE TABLE pieces (format, scope, run, id, parent, path, line, record)")
+        columns = "format, scope, run, id, parent, begins, path, line, record"
+        self._execute(f"CREATE TABLE pieces ({columns})")
 
     def close(self) -> None:
+        """Deletes the temporary file."""
         self._database.close()
 
     def add(self, format: str, piece: Piece, path: str, line: int) -> None:
+        """Keeps a record, with the name of its format and the place that it was read from."""
         place, record = path.encode(errors="surrogateescape"), json.dumps(piece.record).encode()
-        row = (format, place * piece.local, piece.run, piece.id, piece.parent, place, line, record)
-        self._execute("INSERT INTO pieces VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row)
+        names = piece.run, piece.id, piece.parent, piece.begins
+        row = (format, place * piece.local, *names, place, line, record)
+        self._execute("INSERT INTO pieces VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
 
     def runs(self, most_bytes: int) -> Iterator[Gathered]:
-        """Each with its records in the order that they were added."""
+        """Each run, with its records in the order that they were added. Call it once, last."""
         self._execute("CREATE INDEX by_run ON pieces (run, format, scope)")
-        self._adopt()
+        self._find_unnamed_runs()
         rows = self._execute(
             "SELECT format, run, scope, path, line, record FROM pieces "
             "ORDER BY run, format, scope, rowid"
@@ -68,17 +98,11 @@ class Gatherer:
             for path, line in places:
                 yield Gathered(format, run, path, line, records if size <= most_bytes else None)
 
-    def _adopt(self) -> None:
+    def _find_unnamed_runs(self) -> None:
         """A piece that names no run belongs to that of its other half, or of its parent."""
         if self._execute("SELECT 1 FROM pieces WHERE run IS NULL LIMIT 1").fetchone():
-            self._execute("CREATE INDEX by_id ON pieces (id)")
-            kin = (
-                "SELECT kin.run FROM pieces AS kin INDEXED BY by_id "
-                "WHERE kin.id IN (pieces.id, pieces.parent) AND kin.run IS NOT NULL"
-            )
-            update = f"UPDATE pieces SET run = ({kin}) WHERE run IS NULL AND EXISTS ({kin})"
-            while self._execute(update).rowcount:
-                pass
+            for statement in _FIND_UNNAMED_RUNS:
+                self._execute(statement)
 
     def _execute(self, sql: str, *parameters: object) -> sqlite3.Cursor:
         try:

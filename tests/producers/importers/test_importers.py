@@ -1,8 +1,12 @@
+import bz2
 import gzip
 import json
+import lzma
+import shutil
 from pathlib import Path
 
 import pytest
+import zstandard
 
 from runreel import settings
 from runreel.producers import importers
@@ -139,3 +143,26 @@ def test_a_file_of_another_kind_is_refused_once_with_what_to_do(name, advice):
     Path(name).write_text('run_id,args\n1,"\n{}\n[x"')
     (fault,) = importers.read(name, settings.load())
     assert advice in fault.cause
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "bztar", "xztar"])
+def test_an_archive_is_called_one_whatever_its_name(kind):
+    Path("runs").mkdir()
+    Path("runs/a.json").write_text(json.dumps(chat(1)))
+    made = shutil.make_archive("made", kind, "runs")
+    for path in (made, shutil.copy(made, "download"), shutil.copy(made, "runs.json")):
+        (fault,) = importers.read(path, settings.load())
+        assert fault.cause.startswith("this is an archive")
+
+
+@pytest.mark.parametrize("module", [bz2, lzma, zstandard])
+def test_a_compression_that_is_not_read_is_named(module):
+    Path("runs.json").write_bytes(module.compress(json.dumps(chat(1)).encode()))
+    (fault,) = importers.read("runs.json", settings.load())
+    assert "only gzip is read" in fault.cause
+
+
+def test_text_is_not_taken_for_an_archive():
+    opening = '{"messages": [{"role": "user", "content": "'
+    (run,) = read(opening.ljust(256) + 'mustar  "}]}')
+    assert not isinstance(run, documents.Fault)

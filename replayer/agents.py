@@ -14,7 +14,9 @@ class Mismatch(Exception):
 def arguments(
     agent: Function, recorded: Any, block: bool
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """By name, or else by position, so that a parameter can be renamed.
+    """Turn a recorded input into the agent's arguments, or raise Mismatch.
+
+    They go by name, or else by position, so that a parameter can be renamed.
 
     The input of a `with` block may also be passed whole, or not at all.
     """

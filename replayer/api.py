@@ -1,4 +1,4 @@
-"""`replay`, `replay_cohort` and `fork`."""
+"""The functions that users call to replay one run, replay a cohort, or fork a run."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,13 +33,25 @@ def replay(
 ) -> Result:
     """Call the agent with a run's recorded input, and answer its calls from the recording.
 
-    No tool executes and nothing is stored. It runs in the calling thread under the Python guard,
-    or with `isolate` in a new process that the kernel seals.
+    No tool executes and nothing is stored. It runs in the calling thread, under the Python guard.
 
-    `check(output)` or `check(output, trajectory)` says whether a new output is good. `baseline` is
-    the old code, as a function or a git revision, which must reproduce the run for it to be
-    `fixed`. `changed` names a fix that lies outside the code. `allow` lets hosts, paths or
-    programs through the seal, or with "all" everything.
+    Args:
+        run_id: The id of a stored run, or a trajectory.
+        agent: The function to call, or its name as "module:function". By default it is the
+            setting `agent` of the run's service.
+        check: Says whether a new output is good, as `check(output)` or
+            `check(output, trajectory)`. By default it is the setting `check`.
+        baseline: The old code, as a function, "module:function" or a git revision. It must
+            reproduce a run for that run to be `fixed`.
+        changed: Names a fix that lies outside the code, such as a setting.
+        allow: Hosts, paths or programs to let through the seal, or "all" for everything.
+        isolate: Run in a new process, which the kernel seals.
+
+    Returns:
+        The verdict. A divergence or an error of the agent is reported there, and not raised.
+
+    Raises:
+        RunreelError: The run or the code cannot be found, or the check itself raised.
     """
     run = run_id if isinstance(run_id, Trajectory) else reproduce(run_id)
     configured = settings.load(**process.arguments())
@@ -68,11 +80,29 @@ def replay_each(
     allow: Sequence[str] = (),
     isolate: bool = False,
 ) -> Iterator[Result]:
-    """Replay every run that meets a SQL condition on `runs`, and store the verdicts.
+    """Replay every run that meets a condition, yielding results as they are ready.
 
-    Results come as they are ready. An agent given as "module:function" runs in sealed workers. One
-    given as a function runs in this process, whose state it may need, unless `workers` is set.
-    `isolate` gives each run a new worker. `baseline`, `changed` and `allow` are as for `replay`.
+    Verdicts are stored in the `replays` table, even if the caller stops early.
+
+    Args:
+        where: A SQL condition on the `runs` table.
+        agent: The function to call, or its name as "module:function". By default it is the
+            setting `agent` of the run's service.
+        check: Says whether a new output is good, as `check(output)` or
+            `check(output, trajectory)`. By default it is the setting `check`.
+        limit: The most runs to take of those that meet the condition.
+        code_version: The version to store with the verdicts, in place of the agent's own.
+        good: How many good runs of the same agents and versions to replay beside them.
+        workers: How many sealed processes to use, where 0 means this process. By default there
+            is one for each core, or none if any code is given as a function, which may need
+            this process's state.
+        timeout: Seconds after which a run in a worker is `hung`.
+        engine: "local" for this machine, or "ray" for a running Ray cluster.
+        baseline: The old code, as a function, "module:function" or a git revision. It must
+            reproduce a run for that run to be `fixed`.
+        changed: Names a fix that lies outside the code, such as a setting.
+        allow: Hosts, paths or programs to let through the seal, or "all" for everything.
+        isolate: Give each run a new worker.
     """
     if engine not in ("local", "ray"):
         raise RunreelError(f"the engine is 'local' or 'ray', not {engine!r}")
@@ -101,7 +131,31 @@ def replay_cohort(
     allow: Sequence[str] = (),
     isolate: bool = False,
 ) -> list[Result]:
-    """All of `replay_each`, in the order of the runs' ids."""
+    """Replay every run that meets a condition, and store the verdicts in the `replays` table.
+
+    Args:
+        where: A SQL condition on the `runs` table.
+        agent: The function to call, or its name as "module:function". By default it is the
+            setting `agent` of the run's service.
+        check: Says whether a new output is good, as `check(output)` or
+            `check(output, trajectory)`. By default it is the setting `check`.
+        limit: The most runs to take of those that meet the condition.
+        code_version: The version to store with the verdicts, in place of the agent's own.
+        good: How many good runs of the same agents and versions to replay beside them.
+        workers: How many sealed processes to use, where 0 means this process. By default there
+            is one for each core, or none if any code is given as a function, which may need
+            this process's state.
+        timeout: Seconds after which a run in a worker is `hung`.
+        engine: "local" for this machine, or "ray" for a running Ray cluster.
+        baseline: The old code, as a function, "module:function" or a git revision. It must
+            reproduce a run for that run to be `fixed`.
+        changed: Names a fix that lies outside the code, such as a setting.
+        allow: Hosts, paths or programs to let through the seal, or "all" for everything.
+        isolate: Give each run a new worker.
+
+    Returns:
+        One result for each run, in the order of the runs' ids.
+    """
     results = replay_each(
         where,
         agent,
@@ -137,10 +191,36 @@ def fork(
     allow: Sequence[str] = (),
     workers: int | None = None,
 ) -> list[Result]:
-    """Replay a run up to a step or its first divergence, then go on live. Each try is stored.
+    """Replay a run up to a step or its first divergence, then go on live.
 
-    The seal opens only to the model and to `live_tools`. Where the code runs is as for
-    `replay_each`, and `baseline`, `changed` and `allow` are as for `replay`.
+    The seal opens only to the model and to `live_tools`. Each try that goes on is stored as a run.
+
+    Args:
+        run_id: The id of a stored run.
+        agent: The function to call, or its name as "module:function". By default it is the
+            setting `agent` of the run's service.
+        check: Says whether a new output is good, as `check(output)` or
+            `check(output, trajectory)`. By default it is the setting `check`.
+        from_step: The number of the first step to make live. By default the fork goes live at
+            its first divergence.
+        times: How many tries to make, one after another.
+        model: Another model of the same provider, for the live calls. Without `from_step` or
+            `results`, the fork goes live at the first model call.
+        results: By step number, what a tool is to answer in place of what it did.
+        live_tools: Names or glob patterns of the tools and other calls that may really execute.
+        max_cost: Dollars that all tries together may spend. A call that is estimated to pass
+            it is not made.
+        max_calls: The most live calls in one try, by default 100. Giving it also allows a model
+            that has no price.
+        baseline: The old code, as a function, "module:function" or a git revision. It must
+            reproduce a run for that run to be `fixed`.
+        changed: Names a fix that lies outside the code, such as a setting.
+        allow: Hosts, paths or programs to let through the seal, or "all" for everything.
+        workers: With 0 the fork runs in this process, as it does by default if any code is given
+            as a function. Otherwise it runs in one sealed process.
+
+    Returns:
+        One result for each try. They end early at a try that stored no run.
     """
     whole_id, warehouse = reproduce(run_id).run_id, open_warehouse()
     wanted = ForkPlan(

@@ -17,8 +17,12 @@ _MOST = 20
 _FILES = ("write", "database")
 
 
-def attached(result: Result, replay: Replay) -> Result:
-    """A stopped attempt that the recorded run made too is the recording's fault, not the code's."""
+def add_evidence(result: Result, replay: Replay) -> Result:
+    """Add the seal, the live reads and the code's changes to a result.
+
+    A stopped attempt that the recorded run made too is the recording's fault, not the code's, and
+    makes the run unreplayable.
+    """
     guard = replay.guard
     live = [
         crossing
@@ -43,11 +47,14 @@ def attached(result: Result, replay: Replay) -> Result:
         return result
     what = f"the seal stopped {attempt}, which the recording did not capture"
     cause = f"not captured: {masked(attempt.what)}, {attempt.site}"
-    return result.doubted(cause, f"{what}; {guard.remedy_for(attempt)}")
+    return result.as_unreplayable(cause, f"{what}; {guard.remedy_for(attempt)}")
 
 
 def _is_the_same(attempt: Crossing, recorded: Crossing) -> bool:
-    """Hosts and folders differ between machines, and lines move, so either end may match."""
+    """Whether a stopped attempt is one that the recorded run made.
+
+    Hosts and folders differ between machines, and lines move, so either end may match.
+    """
     same_place = attempt.function is not None and attempt.function == recorded.function
     if recorded.kind == "program":  # whose own attempts are blamed on the line that started it
         return same_place or attempt[:2] == recorded[:2]
@@ -68,7 +75,10 @@ def _changes(replay: Replay) -> tuple[str, ...] | None:
 
 
 def _differences(recorded: Code, today: Code, replay: Replay) -> Iterator[str]:
-    """Only what both have is compared: a server loads much that a replay does not."""
+    """Name what differs between the recorded code and today's.
+
+    Only what both have is compared: a server loads much that a replay does not.
+    """
     module, _, name = today.function.partition(":")
     is_another = (recorded.function, recorded.body) != (today.function, today.body)
     # The recorded function may be a mere way in, such as a `with` block around this one.
@@ -90,7 +100,7 @@ def _differences(recorded: Code, today: Code, replay: Replay) -> Iterator[str]:
 
 
 def _found(name: str, entry: code.Entry) -> Path | None:
-    """A recorded name, inside the project."""
+    """Find a recorded file by its name, inside the project only."""
     candidates = [(root, (root / name).resolve()) for root in entry.roots()]
     return next(
         (path for root, path in candidates if path.is_relative_to(root) and path.is_file()), None
@@ -98,7 +108,7 @@ def _found(name: str, entry: code.Entry) -> Path | None:
 
 
 def _is_code(path: Path, entry: code.Entry) -> bool:
-    """A prompt by its name, or any file that git tracks."""
+    """Whether a file counts as code: a prompt by its name, or any file that git tracks."""
     relative = entry.relative(str(path))
     if relative and paths.is_prompt(f"{relative}/.txt" if path.is_dir() else relative):
         return True

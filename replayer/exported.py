@@ -13,7 +13,10 @@ from runreel.stream import derive
 
 
 def files(paths: Iterable[Path]) -> Iterator[Path]:
-    """Each file once, with a folder's run files sorted. A path with none raises RunreelError."""
+    """Yield each run file once, a folder's in sorted order.
+
+    A path with none raises RunreelError.
+    """
     seen: set[Path] = set()
     for path in paths:
         if not path.exists():
@@ -28,7 +31,7 @@ def files(paths: Iterable[Path]) -> Iterator[Path]:
 
 
 def read(path: Path, settings: Settings) -> tuple[Trajectory, Callable[[str], Trajectory]]:
-    """The run with its recorded flags, and the function that gives replay its nested runs."""
+    """Read a run with its recorded flags, and give the function that loads its nested runs."""
     try:
         file = exported.read(path, settings)
     except BadRunFile as error:

@@ -16,7 +16,7 @@ from runreel.producers.context import unrecorded
 
 
 def tracks(path: Path) -> bool:
-    """False also with no git or no repository."""
+    """Whether git tracks a file. With no git or no repository it does not."""
     return path.is_file() and path.name in _tracked_in(path.parent, path.stat().st_ctime_ns)
 
 
@@ -47,7 +47,7 @@ class Checkout:
         self._link_the_rest()
 
     def moved(self, path: str) -> str:
-        """The same place in the old tree, if it is in the repository."""
+        """Map a path in the repository to the same place in the old tree. Others stay."""
         place = Path(path).resolve()
         if not (Path(path).is_absolute() and place.is_relative_to(self._root)):
             return path
@@ -56,14 +56,15 @@ class Checkout:
 
     @property
     def folders(self) -> tuple[Path, Path]:
-        """The repository's, and the old tree's."""
+        """The root of the repository, and that of the old tree."""
         return self._root, self._tree
 
     def moved_back(self, text: str) -> str:
-        """With each path in the old tree as it would be in the repository."""
+        """Rewrite each path of the old tree in a text as it would be in the repository."""
         return text.replace(str(self._tree), str(self._root))
 
     def close(self) -> None:
+        """Delete the old tree."""
         self._folder.cleanup()
 
     def _link_the_rest(self) -> None:
@@ -96,6 +97,7 @@ class OldModules:
         self._root, self._tree = root, tree
 
     def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
+        """Find a module as usual, and take it from the old tree if git tracks it."""
         others = (each.find_spec(name, *where) for each in sys.meta_path if each is not self)
         spec = next(filter(None, others), None)
         if not (spec and spec.has_location and Path(spec.origin or "").is_relative_to(self._root)):

@@ -31,6 +31,8 @@ _NO_AGENT = "name the agent to replay: --agent module:function, or the setting `
 
 @dataclass(frozen=True)
 class Plan:
+    """Which code replays a cohort's runs, and with what settings, check and baseline."""
+
     settings: Settings
     agent: Function | str | None = None
     """None takes each run's from its service's settings."""
@@ -49,7 +51,7 @@ class Plan:
             raise RunreelError(_NO_AGENT)
 
     def portable(self) -> "Plan":
-        """For another process, which imports each function by its name."""
+        """Copy the plan for another process, with each function as a name to import."""
         arguments = {k: _named(v) if callable(v) else v for k, v in process.arguments().items()}
         settings = replace(self.settings, redact_function=None)
         return replace(
@@ -68,7 +70,7 @@ class Plan:
         return str(self.baseline) if is_revision else None
 
     def for_baseline(self) -> "Plan":
-        """At a revision the agent has the same name as today."""
+        """Make the plan that runs the old code. At a revision the agent keeps today's name."""
         agent = self.agent if self.revision else self.baseline
         return replace(self, agent=agent, check=None, baseline=None, checks=False)
 
@@ -79,12 +81,14 @@ class Plan:
                 _function(each)
 
     def code_for(self, run: Trajectory) -> tuple[Function, Function | None]:
+        """Import the agent and the check for a run's service, or raise RunreelError."""
         agent, check = map(_function, self._choice(run.service))
         if agent is None:
             raise RunreelError(f"{_NO_AGENT} for the service {run.service}")
         return agent, check
 
     def open(self, item: Item, fetch: Fetch) -> tuple[Trajectory, Load]:
+        """Read an item's run, and give it with the function that loads its nested runs."""
         if isinstance(item, Path):
             return exported.read(item, self.settings)
         run = item if isinstance(item, Trajectory) else item.opened()
@@ -93,26 +97,30 @@ class Plan:
     def replay(
         self, item: Item, fetch: Fetch, on_stop: Callable[[Result], None] | None = None
     ) -> Result:
-        """The verdict is still to be controlled. `on_stop` is as for `replay_run`."""
+        """Replay one item in this thread.
+
+        The verdict has yet to pass `cohorts.control`. `on_stop` is as for `replay_run`.
+        """
         run, load = self.open(item, fetch)
         if run.unreplayable:
             return unreplayable(run, run.unreplayable)
         agent, check = self.code_for(run)
-        return self.signed(run, replay_run(run, agent, self.settings, load, check, on_stop))
+        return self.with_agent(run, replay_run(run, agent, self.settings, load, check, on_stop))
 
     def packed(self, result: Result) -> Result:
-        """For another process: `output` becomes the encoded pair of the output and exception."""
+        """Prepare a result for another process, with its output and exception encoded as one."""
         pair = encode([result.output, result.exception], self.settings)
         return replace(result, output=pair.data, exception=None)
 
     def allowing(self, names: Sequence[str]) -> "Plan":
-        """With these let through the seal, beside those in the settings."""
+        """Copy the plan, letting these through the seal beside those in the settings."""
         given = (names,) if isinstance(names, str) else tuple(map(str, names))
         settings = replace(self.settings, allow=(*self.settings.allow, *given))
         Allowances(settings.allow)  # so that a bad one is refused before any run
         return replace(self, settings=settings)
 
-    def signed(self, run: Trajectory, result: Result) -> Result:
+    def with_agent(self, run: Trajectory, result: Result) -> Result:
+        """Add to a result the name and the version of the agent that gave it."""
         agent = self._choice(run.service)[0]
         if callable(agent):
             agent = f"{getattr(agent, '__module__', '')}:{outcomes.name_of(agent)}"

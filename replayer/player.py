@@ -36,7 +36,11 @@ _SLACK_US = 5_000  # cancellation reaches a call a few turns of the loop after i
 
 
 class Replay:
-    """The Player of one run. A nested agent's run gets another, which reports to this one."""
+    """Plays one recorded run to the code, and keeps what the code did with it.
+
+    It is the `Player` of the run's scope, and any thread may call it. A nested agent's run gets
+    another, which reports to this one.
+    """
 
     recording: Recording | None = None
 
@@ -56,7 +60,9 @@ class Replay:
         """Whether code around that function has changed its arguments."""
         self.package: str = outer.package if outer else entry.package
         self.guard: Guard = (
-            outer.guard if outer else Guard(self.package, Allowances(settings.allow), self._sealed)
+            outer.guard
+            if outer
+            else Guard(self.package, Allowances(settings.allow), self._on_sealed_attempt)
         )
         self.family: list[Replay] = outer.family if outer else []
         """The outermost replay, and those of all its nested agents so far."""
@@ -82,22 +88,27 @@ class Replay:
         self._lock = threading.RLock()
 
     def playback(self) -> verdicts.Playback:
+        """Give a snapshot of what the code has done so far."""
         with self._lock:
             used, unused = list(self._matcher.used.values()), self._matcher.unused()
             return replace(self._playback, used=used, unused=unused, timeouts=self._timeouts[:10])
 
     def judge(self, accepted: bool | None) -> verdicts.Judgement:
+        """Give the verdict so far. `accepted` is the answer of the user's check, if any."""
         return verdicts.judge(self.run, self.playback(), self._settings, accepted)
 
     def route(self, call: Call, scope: Scope) -> Call | None:
+        """Leave every call to `answer`, since a plain replay makes none live."""
         return None
 
     def awaits_calls(self) -> bool:
+        """Whether the replay is still going, with recorded calls that are yet to be made."""
         return not self._stopped and any(
             s.event.ending != "cancelled" for s in self.playback().unused
         )
 
     def answer(self, call: Call, scope: Scope) -> Step:
+        """Find the recorded step that answers a call, or raise ReplayStopped."""
         found = self._take(call, scope)
         if isinstance(found, Divergence):
             self.clock.block_until(self.ended_us)
@@ -105,6 +116,7 @@ class Replay:
         return found.event
 
     async def answer_async(self, call: Call, scope: Scope) -> Step:
+        """Answer a task's call. A task that the recorded run cancelled waits for that again."""
         found = self._take(call, scope)
         if isinstance(found, Divergence):
             await self.clock.until(self.ended_us + _SLACK_US)
@@ -112,19 +124,26 @@ class Replay:
         return found.event
 
     def value(self, data: bytes | None, near: object) -> Any:
+        """Rebuild a recorded value, or stop as unreplayable. `near` helps to find classes."""
         try:
-            return None if data is None else values.decode(data, near=near, on_use=self.spoil)
+            return (
+                None
+                if data is None
+                else values.decode(data, near=near, on_use=self.mark_unreplayable)
+            )
         except (LookupError, TypeError, ValueError) as error:
-            self._give_up(str(error))
+            self._stop_unreplayable(str(error))
 
     def exception(self, error: Error, near: object) -> BaseException:
+        """Rebuild a recorded error for the caller to raise, or stop as unreplayable."""
         rebuilt = self.value(error.value, near)
         if not isinstance(rebuilt, BaseException):
-            self._give_up(f"{error} was recorded only as text")
+            self._stop_unreplayable(f"{error} was recorded only as text")
         self.raised.append(rebuilt)
         return rebuilt
 
     def overran(self, step: Step) -> NoReturn:
+        """Stop, because the code wants more of a step than was recorded of it."""
         divergence = self._overrun(step)
         if self._notes.left_unfinished(step.lane):
             self.clock.block_until(step.ended_us)
@@ -132,17 +151,22 @@ class Replay:
         self.diverge(divergence, may_clear=False)
 
     async def overran_async(self, step: Step) -> NoReturn:
+        """Stop as `overran` does, unless the task is cancelled when the recorded one was."""
         divergence = self._overrun(step)
         from_outside = self.run.ended and self.run.ended.ending == "cancelled"
         await self.clock.until((self.ended_us if from_outside else step.ended_us or 0) + _SLACK_US)
         self.diverge(divergence, may_clear=False)
 
     def recall(self, scope: Scope, what: str, caller: str, near: float | None = None) -> Any:
+        """Take the recorded note of a small read, such as the clock. None if there is none."""
         with self._lock:
             return self._notes.take(scope.lane.name, scope.lane.calls, what, caller, near)
 
     def timeout_changed(self, old: float | None, new: float | None, matters: bool) -> None:
-        """If it `matters`, the recording cannot show what the new timeout would have led to."""
+        """Keep a changed timeout for the diff, and stop if it `matters`.
+
+        One matters when the recording cannot show what it would have led to.
+        """
         old_text, new_text = ("none" if each is None else f"{each:.3g} s" for each in (old, new))
         site = self.site()
         with self._lock:
@@ -152,10 +176,12 @@ class Replay:
             self.diverge(Divergence(None, "a timeout", site, reason), may_clear=False)
 
     def stray(self, name: str) -> NoReturn:
+        """Stop, because a tool was called from a thread that belongs to no run."""
         reason = "it was called from a thread that is no part of the run, so it was never recorded"
         self.diverge(Divergence(None, f"tool {name}", self.site(), reason), may_clear=False)
 
     def open_run(self, opening: Opening, scope: Scope) -> Listener:
+        """Enter the recorded run or a nested agent's, and give what hears of its outcome."""
         name, started = opening.call.name, self.run.started
         children = {s.name for s in self._matcher.steps if "child_run_id" in s.event.attributes}
         same_name = started is not None and started.agent == name
@@ -163,11 +189,14 @@ class Replay:
             self.entered, self.entry = True, opening.entry
             if started and started.input and not opening.block:
                 self.has_other_input = not verdicts.is_among(started.input, [opening.call.request])
-            return Outcome(self._settings, replace(scope), self.end)
+            return OutcomeListener(self._settings, replace(scope), self.end)
         return self._open_child(opening, scope)
 
     def end(self, output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
-        """The first outcome counts: that of the run itself, not of code wrapped around it."""
+        """Keep the run's outcome, redacted as a recording would be.
+
+        The first outcome counts: that of the run itself, not of code wrapped around it.
+        """
         with self._lock:
             if self._playback.ended or self._stopped:
                 return
@@ -181,20 +210,28 @@ class Replay:
             )
             try:
                 self._playback.ended = cast(
-                    RunEnded, event_redaction.scrubbed(ended, self._redactor)
+                    RunEnded, event_redaction.redact_event(ended, self._redactor)
                 )
             except Exception as fault:
-                self.spoil(f"redaction raised {type(fault).__name__}")
+                self.mark_unreplayable(f"redaction raised {type(fault).__name__}")
 
     def diverge(self, divergence: Divergence, may_clear: bool = True) -> NoReturn:
+        """Keep the first divergence, and raise ReplayStopped.
+
+        `may_clear` is false if it cannot be what follows from getting past a failure.
+        """
         self._note(divergence, may_clear)
         raise ReplayStopped(f"run {self.run.run_id} diverged {self._playback.divergence}")
 
     def site(self) -> str | None:
+        """Give the file and line of the user's code that is calling, if there is one."""
         return origin(self.package).site
 
-    def _sealed(self, attempt: Crossing) -> None:
-        """Whatever the code does next, and whatever it did before, it has not cleared a failure."""
+    def _on_sealed_attempt(self, attempt: Crossing) -> None:
+        """Make a divergence of an attempt that the seal stopped.
+
+        Whatever the code does next, and whatever it did before, it has not cleared a failure.
+        """
         reason = f"the seal stopped it; {self.guard.remedy_for(attempt)}"
         with self._lock:
             self._note(Divergence(None, attempt.what, attempt.site, reason), may_clear=False)
@@ -206,9 +243,10 @@ class Replay:
         return bool(self._playback.divergence or self._playback.inexact)
 
     def _take(self, call: Call, scope: Scope) -> RecordedStep | Divergence:
-        """A Divergence comes back, and is not raised, if the lane may yet be cancelled or left.
+        """Use up the step that answers a call, or diverge.
 
-        A lane that lost a race can get further in replay than it did: its answers are instant.
+        A Divergence comes back, and is not raised, if the lane may yet be cancelled or left. A lane
+        that lost a race can get further in replay than it did: its answers are instant.
         """
         with self._lock, unrecorded():
             if self._stopped:
@@ -222,9 +260,11 @@ class Replay:
                     return step
                 divergence = self._matcher.explain(call, lane, self.site())
             except BrokenDelta as error:
-                self._give_up(f"a recorded request cannot be rebuilt: {error}")
+                self._stop_unreplayable(f"a recorded request cannot be rebuilt: {error}")
             if call.http and self.run.started and "http" in self.run.started.attributes:
-                self._give_up("it was recorded without runreel.init(), so its HTTP calls were not")
+                self._stop_unreplayable(
+                    "it was recorded without runreel.init(), so its HTTP calls were not"
+                )
             spent = all(step.event.lane != lane for step in self._matcher.unused())
             if not (spent and self._notes.left_unfinished(lane)):
                 self.diverge(divergence)
@@ -243,7 +283,7 @@ class Replay:
         raise ReplayStopped(f"the recording of this thread ends {divergence}")
 
     def _overrun(self, step: Step) -> Divergence:
-        recorded = next(each for each in self.run.steps if _is(each.event, step))
+        recorded = next(each for each in self.run.steps if _is_same_step(each.event, step))
         reason = (
             step.inexact
             or {
@@ -257,13 +297,14 @@ class Replay:
         reason = "the code waits for something that never happens in the recording"
         self.diverge(Divergence(None, "the event loop", None, reason), may_clear=False)
 
-    def spoil(self, reason: str) -> None:
+    def mark_unreplayable(self, reason: str) -> None:
+        """Make the verdict `unreplayable`, unless the replay has stopped. Does not raise."""
         with self._lock:
             if not self._stopped:
                 self._playback.inexact = reason
 
-    def _give_up(self, reason: str) -> NoReturn:
-        self.spoil(reason)
+    def _stop_unreplayable(self, reason: str) -> NoReturn:
+        self.mark_unreplayable(reason)
         raise ReplayStopped(reason)
 
     def _nested_run(self, step: RecordedStep) -> Trajectory:
@@ -271,13 +312,13 @@ class Replay:
             with unrecorded():
                 run = self._load(step.event.attributes.get("child_run_id", ""))
         except UnknownRun:
-            self._give_up(f"the run of the nested agent {step.name} is not stored")
+            self._stop_unreplayable(f"the run of the nested agent {step.name} is not stored")
         if run.gap:
-            self._give_up(f"the nested agent {step.name}: {run.gap}")
+            self._stop_unreplayable(f"the nested agent {step.name}: {run.gap}")
         return run
 
     def _open_child(self, opening: Opening, scope: Scope) -> Listener:
-        """A nested agent's code runs too, against its own recording."""
+        """Start the replay of a nested agent, whose code runs against its own recording."""
         step = self._take(opening.call, scope)
         if isinstance(step, Divergence):
             self._hold_back(step)
@@ -285,11 +326,11 @@ class Replay:
 
         def ended(output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
             child.end(output, error, ending)
-            self._hear_of(child, step)
+            self._merge_nested_outcome(child, step)
 
-        return Outcome(self._settings, child.scope, ended)
+        return OutcomeListener(self._settings, child.scope, ended)
 
-    def _hear_of(self, child: "Replay", step: RecordedStep) -> None:
+    def _merge_nested_outcome(self, child: "Replay", step: RecordedStep) -> None:
         playback = child.playback()
         judged = child.judge(None)
         ended = playback.ended or RunEnded(source="replay", seq=0)
@@ -298,7 +339,7 @@ class Replay:
                 step.event, response=ended.output, error=ended.error
             )
             if playback.inexact:
-                self.spoil(f"the nested agent {step.name}: {playback.inexact}")
+                self.mark_unreplayable(f"the nested agent {step.name}: {playback.inexact}")
             elif playback.divergence and not self._stopped:
                 call = f"{playback.divergence.call} in the nested agent {step.name}"
                 self._playback.divergence = replace(playback.divergence, call=call)
@@ -307,11 +348,13 @@ class Replay:
                 self._playback.notes.append(f"the nested agent {step.name} is {judged.verdict}")
 
 
-def _is(one: Step, other: Step) -> bool:
+def _is_same_step(one: Step, other: Step) -> bool:
     return (one.source, one.seq) == (other.source, other.seq)
 
 
-class Outcome(RunListener):
+class OutcomeListener(RunListener):
+    """Passes the outcome of a replayed run to a callback."""
+
     def __init__(
         self,
         settings: Settings,
@@ -322,9 +365,10 @@ class Outcome(RunListener):
         self.scope, self._ended = scope, ended
 
     def ended(self, output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
+        """Call the callback with the output, the error and the ending."""
         self._ended(output, error, ending)
 
 
 def outcome_listener(replay: Replay, settings: Settings) -> Listener:
-    """For the function that the user gave, which need not open a run itself."""
-    return Outcome(settings, replay.scope, replay.end)
+    """Listen for the outcome of the user's function, which need not open a run itself."""
+    return OutcomeListener(settings, replay.scope, replay.end)

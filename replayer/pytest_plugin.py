@@ -50,6 +50,7 @@ _MACHINERY = ("runreel.replayer.", "runreel.producers.", "runreel.schemas.", "as
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add the `--runreel-*` options, each with its key in the ini file."""
     group = parser.getgroup("runreel", "replaying exported runs")
     for name, (form, text) in _TEXTS.items():
         group.addoption(f"--runreel-{name}", metavar=form, help=text)
@@ -62,22 +63,28 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Register the marker `runreel`."""
     config.addinivalue_line("markers", "runreel: the replay of an exported run")
 
 
 def pytest_unconfigure(config: pytest.Config) -> None:
+    """End the workers that the tests shared."""
     for pool in config.stash.get(_POOLS, {}).values():
         pool.close()
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    """Collect each `*.run.json` file that is not hidden."""
     if not file_path.name.endswith(_SUFFIX) or file_path.name.startswith("."):
         return None
     return RunFile.from_parent(parent, path=file_path)
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    """A pass can be `reproduced`, `fixed` or only `cleared`, which a row of dots does not show."""
+    """Print the counts of verdicts, and their caveats.
+
+    A pass can be `reproduced`, `fixed` or only `cleared`, which a row of dots does not show.
+    """
     properties = [
         pair
         for outcome in ("passed", "failed", "skipped")
@@ -95,19 +102,27 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
 
 
 class ReplayFailed(Exception):
-    pass
+    """Fails a run's test with a finished report, which is shown without a traceback."""
 
 
 class RunFile(pytest.File):
+    """An exported run, as pytest collects it."""
+
     def collect(self) -> Iterator[pytest.Item]:
-        """The file is read by its test, so a damaged one fails alone and none waits in memory."""
+        """Yield the file's one test.
+
+        The file is read by its test, so a damaged one fails alone and none waits in memory.
+        """
         item = RunTest.from_parent(self, name="replay")
         item.add_marker("runreel")
         yield item
 
 
 class RunTest(pytest.Item):
+    """The test that replays one exported run."""
+
     def runtest(self) -> None:
+        """Replay the run, and fail unless its verdict passes. An unreplayable file is skipped."""
         with needs_extra("replaying a run file", "replay"), _in_project(self.config.rootpath):
             from runreel import settings
             from runreel.replayer import exported
@@ -153,7 +168,7 @@ class RunTest(pytest.Item):
         )
 
     def _replay(self, plan: Plan) -> Result:
-        """A pool outlives its test, since a worker is slow to start."""
+        """Replay the file in a pool that outlives the test, since a worker is slow to start."""
         from runreel.replayer.cohorts.engines import Engine, Pool
 
         pools, key = self.config.stash.setdefault(_POOLS, {}), (plan.agent, plan.check)
@@ -175,6 +190,7 @@ class RunTest(pytest.Item):
         return self.config.getoption(f"runreel_{name}") or self.config.getini(f"runreel_{name}")
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        """Show runreel's own failures as plain text, and any other with its traceback."""
         if isinstance(excinfo.value, ReplayFailed):
             return str(excinfo.value)
         if isinstance(excinfo.value, RunreelError):
@@ -182,6 +198,7 @@ class RunTest(pytest.Item):
         return super().repr_failure(excinfo, style)
 
     def reportinfo(self) -> tuple[Path, int, str]:
+        """Name the run file as the test's place."""
         return self.path, 0, f"replay of {self.path.name}"
 
     @property
@@ -199,7 +216,10 @@ class RunTest(pytest.Item):
         )
 
     def _reference(self, name: str, setting: str | None) -> str | None:
-        """A path on the command line starts where it was typed, and any other at the root."""
+        """Give an option's module:function or path.
+
+        A path on the command line starts where it was typed, and any other at the root.
+        """
         reference: str | None = self._option(name) or setting
         if reference and reference.rpartition(":")[0].endswith(".py"):
             typed = self.config.getoption(f"runreel_{name}")
@@ -254,6 +274,6 @@ def _agents_frames(error: BaseException) -> list[str]:
 
 
 def _printable(lines: list[str]) -> str:
-    """Recorded text stays text: control characters are shown, never obeyed."""
+    """Join lines for a terminal, cut to length, with control characters shown and never obeyed."""
     cut = (line[:_SHOWN] + "…" * (len(line) > _SHOWN) for line in lines)
     return "\n".join("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in cut)

@@ -22,19 +22,25 @@ Control = Literal["code changed", "declared", "baseline", "uncontrolled"]
 
 @dataclass(frozen=True)
 class Divergence:
-    """The first call that the recording could not answer."""
+    """The first call that the recording could not answer.
+
+    Attributes:
+        step: The number of the recorded step that comes nearest. None if no step does.
+        call: The kind and name of what the code asked for, such as "tool find_order".
+        site: The file and line of the call in the user's code, if known.
+        reason: Why the recording has no answer.
+        diff: Lines starting with "-" were recorded, and those with "+" are what the code sent.
+    """
 
     step: int | None
-    """The number of the recorded step that comes nearest."""
     call: str
     site: str | None
-    """The file and line of the call in the user's code."""
     reason: str
     diff: tuple[str, ...] = ()
-    """Lines starting with "-" were recorded, and those with "+" are what the code sent."""
 
     @property
     def where(self) -> str:
+        """The step, the call and the user's line, as far as they are known."""
         place = f"step {self.step} ({self.call})" if self.step else self.call
         return f"{place}, {self.site}" if self.site else place
 
@@ -44,47 +50,63 @@ class Divergence:
 
 @dataclass(frozen=True)
 class Result:
+    """The verdict on one replay or fork, and the evidence for it.
+
+    Attributes:
+        run_id: The recorded run.
+        verdict: How the replay compares with the recording. docs/replay.md explains each.
+        failed: Whether the run, as replayed, is a failed one.
+        reason: The verdict's explanation, for a person. None if it needs none.
+        output: What the agent returned, or the list of what it yielded.
+        exception: What the agent raised. It has its traceback, unless it came from a worker.
+        error: That exception as redacted text.
+        divergence: The first call that the recording could not answer, if there was one.
+        unused: The numbers of recorded steps that the code did not ask for.
+        output_text: The output as redacted text.
+        duration_ms: How long the replay took, in real time.
+        was_failed: Whether the run, as recorded, is a failed one.
+        cause: Why it has this verdict, without ids and numbers, so that like results are equal.
+        agent: The code that replayed it, as module:function.
+        code_version: The version of that code, if known.
+        fork_run_id: The stored run that went on live from this one.
+        cost_usd: What a fork's live calls cost. None for a plain replay.
+        seal: What kept the code from the world. None if it never ran.
+        allowed: What was to be let through the seal.
+        stopped: What the code tried, and the seal stopped.
+        live_reads: What it read from today's world, or was let through to, other than code and
+            prompts.
+        changes: How the code differs from the recorded run's. None if the recording does not say.
+        control: For `fixed` and `cleared`, what shows that a change made the difference.
+        checked: Whether the check ran, which it does only on an output. None if there is no check.
+    """
+
     run_id: str
     verdict: Verdict
     failed: bool = False
-    """Whether the run, as replayed, is a failed one."""
     reason: str | None = None
     output: Any = None
     exception: BaseException | None = field(default=None, repr=False, compare=False)
-    """What the agent raised, with its traceback."""
     error: str | None = None
     divergence: Divergence | None = None
     unused: tuple[int, ...] = ()
-    """The numbers of recorded steps that the code did not ask for."""
     output_text: str | None = field(default=None, repr=False)
     duration_ms: float = field(default=0.0, repr=False, compare=False)
     was_failed: bool = field(default=False, repr=False)
-    """Whether the run, as recorded, is a failed one."""
     cause: str | None = field(default=None, repr=False)
-    """Why it has this verdict, without ids and numbers, so that like results are equal."""
     agent: str | None = field(default=None, repr=False, compare=False)
     code_version: str | None = field(default=None, repr=False, compare=False)
     fork_run_id: str | None = None
-    """The stored run that went on live from this one."""
     cost_usd: float | None = field(default=None, repr=False)
-    """What a fork's live calls cost."""
     seal: Seal | None = field(default=None, repr=False, compare=False)
-    """What kept the code from the world. None if it never ran."""
     allowed: tuple[str, ...] = field(default=(), repr=False)
-    """What was to be let through the seal."""
     stopped: tuple[Crossing, ...] = field(default=(), repr=False)
-    """What the code tried, and the seal stopped."""
     live_reads: tuple[Crossing, ...] = field(default=(), repr=False)
-    """What it read from today's world, or was let through to, other than code and prompts."""
     changes: tuple[str, ...] | None = field(default=None, repr=False, compare=False)
-    """How the code differs from the recorded run's. None if the recording does not say."""
     control: Control | None = field(default=None, repr=False, compare=False)
-    """For `fixed` and `cleared`: what shows that a change made the difference."""
     checked: bool | None = field(default=None, repr=False, compare=False)
-    """Whether the check ran, which it does only on an output. None if there is no check."""
 
-    def doubted(self, cause: str, reason: str) -> "Result":
-        """The same result as `unreplayable`, for one whose verdict the evidence cannot carry."""
+    def as_unreplayable(self, cause: str, reason: str) -> "Result":
+        """Turn this into an `unreplayable` result, when the evidence cannot carry its verdict."""
         return replace(
             self,
             verdict="unreplayable",
@@ -96,11 +118,12 @@ class Result:
 
     @property
     def passed(self) -> bool:
+        """Whether the run, as replayed, has not failed and is reproduced, fixed or cleared."""
         return passes(self.verdict, self.failed)
 
 
 def passes(verdict: str, failed: bool, strict: bool = False) -> bool:
-    """The code shows no failure, and no difference other than a failure's going away.
+    """Whether a verdict shows no failure, and no difference other than a failure's going away.
 
     With `strict` the run must also have got to its end.
     """

@@ -37,7 +37,9 @@ def replay_run(
     check: Function | None = None,
     on_stop: Callable[[Result], None] | None = None,
 ) -> Result:
-    """Runs in the calling thread, so a debugger works. The verdict is still to be controlled.
+    """Replay one run in the calling thread, so that a debugger works.
+
+    The verdict has yet to pass `cohorts.control`.
 
     `load` fetches nested agents' runs. `on_stop` gets the result as soon as the seal has stopped
     an attempt, since the code may never return from that.
@@ -52,12 +54,18 @@ def replay_run(
 
 @dataclass(frozen=True)
 class Played:
+    """What the agent returned or raised in a replay, and how long it took."""
+
     output: Any
     exception: BaseException | None
     duration_ms: float
 
 
 def play(replay: Replay, agent: Function, settings: Settings) -> Played:
+    """Call the agent with the recorded input, under the guard and on the replay's clock.
+
+    Raises RunreelError if a framework's tools could not be kept from executing.
+    """
     libraries.install()
     follow_greenlets()
     if reason := libraries.unguarded_tools():
@@ -65,11 +73,11 @@ def play(replay: Replay, agent: Function, settings: Settings) -> Played:
     virtual_clock.install()
     began = time.perf_counter()
     output = exception = None
-    with _under_way(replay):
+    with _replaying(replay):
         try:
             output = contextvars.copy_context().run(_execute, replay, agent, settings)
         except agents.Mismatch as error:
-            replay.spoil(str(error))
+            replay.mark_unreplayable(str(error))
         except ReplayStopped:
             pass
         except BaseException as error:
@@ -85,14 +93,17 @@ def conclude(
     check: Function | None,
     judge: Callable[[bool | None], Judgement] | None = None,
 ) -> Result:
-    """`judge` is given the answer of the check, and is the replay's own by default."""
+    """Run the user's check, judge the replay, and build its result.
+
+    `judge` is given the answer of the check, and is the replay's own by default.
+    """
     run, playback = replay.run, replay.playback()
     ended = playback.ended
     finished = ended is not None and ended.error is None and playback.divergence is None
     accepted = None
     if check and finished:
         with kernel.in_force.opened() if kernel.in_force else nullcontext():
-            accepted = _ask(check, played.output, run)
+            accepted = _run_check(check, played.output, run)
     judged = (judge or replay.judge)(accepted)
     result = Result(
         run_id=run.run_id,
@@ -110,17 +121,18 @@ def conclude(
         cause=judged.cause,
         checked=finished if check else None,
     )
-    return evidence.attached(result, replay)
+    return evidence.add_evidence(result, replay)
 
 
 def unreplayable(run: Trajectory, reason: str) -> Result:
+    """Build the result of a run that cannot be replayed."""
     return Result(
         run.run_id, "unreplayable", run.failed, reason, was_failed=run.failed, cause=masked(reason)
     )
 
 
 @contextmanager
-def _under_way(replay: Replay) -> Iterator[None]:
+def _replaying(replay: Replay) -> Iterator[None]:
     with ExitStack() as undo:
         replays.append(replay)
         os.environ[REPLAYING] = str(os.getpid())
@@ -150,7 +162,11 @@ def _execute(replay: Replay, agent: Function, settings: Settings) -> Any:
             return list(itertools.islice(result, most))
     if inspect.isasyncgen(result):
         result = _collect(result, most)
-    return _await(_on_the_clock(result, replay), replay) if inspect.iscoroutine(result) else result
+    return (
+        _await(_with_recorded_cancellation(result, replay), replay)
+        if inspect.iscoroutine(result)
+        else result
+    )
 
 
 async def _collect(items: AsyncGenerator[Any, Any], most: int | None) -> list[Any]:
@@ -163,8 +179,8 @@ async def _collect(items: AsyncGenerator[Any, Any], most: int | None) -> list[An
     return collected
 
 
-async def _on_the_clock(coroutine: Coroutine[Any, Any, Any], replay: Replay) -> Any:
-    """A run that was cancelled from outside is cancelled again, at the same moment."""
+async def _with_recorded_cancellation(coroutine: Coroutine[Any, Any, Any], replay: Replay) -> Any:
+    """Await the agent. A run that was cancelled from outside is cancelled at the same moment."""
     task, loop = asyncio.current_task(), asyncio.get_running_loop()
     if task and replay.run.ended and replay.run.ended.ending == "cancelled":
         cut = [s.event.ended_us or 0 for s in replay.run.steps if s.event.ending == "cancelled"]
@@ -189,7 +205,7 @@ def _await(coroutine: Coroutine[Any, Any, Any], replay: Replay | None = None) ->
 
 
 def _unless_stopped(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """A divergence ends every task, and the verdict already tells of it."""
+    """Log a loop's errors, except a divergence: it ends every task, and the verdict tells it."""
     error = context.get("exception")
     if isinstance(error, BaseExceptionGroup):
         if error.split(ReplayStopped)[1] is None:
@@ -199,8 +215,8 @@ def _unless_stopped(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) ->
     loop.default_exception_handler(context)
 
 
-def _ask(check: Function, output: Any, run: Trajectory) -> bool:
-    """A check takes the output, and the recorded trajectory if it likes."""
+def _run_check(check: Function, output: Any, run: Trajectory) -> bool:
+    """Call the user's check with the output, and with the recorded trajectory if it takes one."""
     try:
         inspect.signature(check).bind(output, run)
         arguments: tuple[Any, ...] = (output, run)

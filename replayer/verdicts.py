@@ -42,6 +42,8 @@ class Playback:
 
 @dataclass(frozen=True)
 class Judgement:
+    """A verdict, whether the run now fails, and why. The fields mean what `Result`'s do."""
+
     verdict: Verdict
     failed: bool
     reason: str | None = None
@@ -51,7 +53,10 @@ class Judgement:
 def judge(
     run: Trajectory, playback: Playback, settings: Settings, accepted: bool | None = None
 ) -> Judgement:
-    """`accepted` is the answer of the user's check, if there is one."""
+    """Compare what the code did with the recording, and give the verdict.
+
+    `accepted` is the answer of the user's check, if there is one.
+    """
     if playback.inexact:
         return Judgement("unreplayable", run.failed, playback.inexact, masked(playback.inexact))
     differences = [] if playback.divergence else _differences(run, playback)
@@ -84,7 +89,7 @@ def judge(
 
 
 def beyond_local_rules(run: Trajectory, settings: Settings) -> list[str]:
-    """The recorded failures that took a rule or threshold which this process lacks."""
+    """Name the recorded failures that took a rule or threshold which this process lacks."""
     if all(flag.rule == "exception" for flag in run.failures):
         return []
     here = {flag.rule for flag in derive.flagged(run, settings).failures}
@@ -92,7 +97,7 @@ def beyond_local_rules(run: Trajectory, settings: Settings) -> list[str]:
 
 
 def cause_of(divergence: Divergence) -> str:
-    """With the field that differs first, but not its values."""
+    """Describe a divergence for grouping: the first field that differs, but not its values."""
     key, colon, _ = divergence.diff[0][2:].partition(": ") if divergence.diff else ("", "", "")
     name = divergence.call.partition(" ")[2]
     call = masked(divergence.call, () if "/" in name else [name])
@@ -115,7 +120,7 @@ def _as_replayed(run: Trajectory, playback: Playback, settings: Settings) -> Tra
 
 
 def _skipped_before_failure(run: Trajectory, playback: Playback) -> bool:
-    """Code that never reaches the failure has not been shown to fix it."""
+    """Whether the code left out steps before the failure, and so has not been shown to fix it."""
     loop, needed = (
         run.flags.get("loop"),
         [s for s in playback.unused if s.event.ending != "cancelled"],
@@ -157,7 +162,7 @@ def _differences(run: Trajectory, playback: Playback) -> list[str]:
 
 
 def is_same_error(recorded: object, replayed: object) -> bool:
-    """By their text, allowing for redaction and for objects' addresses."""
+    """Whether two errors have the same text, allowing for redaction and objects' addresses."""
     return fits(_ADDRESS.sub("", str(recorded)), _ADDRESS.sub("", str(replayed)))
 
 

@@ -41,7 +41,7 @@ class Exchange:
             self._piece_us.append(ids.now_us() - self._started_us)
 
     def fail(self, kind: str, message: str) -> None:
-        message = self._hidden(clean(credentials.out_of_text(message)).encode()).decode()
+        message = self._hidden(clean(credentials.redact_text(message)).encode()).decode()
         self.error = Error(type=kind, message=message)
 
     def left(self) -> None:

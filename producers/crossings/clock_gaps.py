@@ -20,7 +20,7 @@ def causes(package: str) -> list[str]:
     if not (clock and getattr(clock, "is_captured", bool)()):
         return []
     found = _taken_early(package)
-    if names := clock.displaced():
+    if names := clock.check_replaced_clocks():
         cause = f"reads of the clock may not be recorded: other code has replaced {names[0]}"
         return [*found, cause]
     return found

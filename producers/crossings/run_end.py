@@ -27,7 +27,7 @@ def completed(
     if found or uncaptured.is_whole:
         attributes[crossings.ATTRIBUTE] = crossings.written(found)
     if running := code.running(entry, uncaptured.files.copy()):
-        if running.files and redactor.may_touch(
+        if running.files and redactor.may_redact(
             "\n".join(['"', *running.files]).encode(errors="replace")
         ):
             files = {redactor.text(name): hashed for name, hashed in running.files.items()}

@@ -69,7 +69,7 @@ class Packer:
         events = [self._within_limit(event) for event in events]
         for event in events if self.redactor.learns else ():
             with suppress(Exception):  # so that a value is also hidden in the events before its own
-                event_redaction.scrubbed(event, self.redactor)
+                event_redaction.redact_event(event, self.redactor)
         known, refused = len(self.redactor.credentials), len(self.refusals)
         scrubbed = [self._scrubbed(event) for event in events]
         if len(self.redactor.credentials) == known:
@@ -107,11 +107,11 @@ class Packer:
 
     def _scrubbed(self, event: Event) -> Event:
         try:
-            return event_redaction.scrubbed(event, self.redactor)
+            return event_redaction.redact_event(event, self.redactor)
         except Exception as error:  # the message of any but our own may quote the very data
             why = f": {error}" if isinstance(error, UnreadableSettings) else ""
             self.refusals.append(clean(f"redaction raised {type(error).__name__}{why}"))
-            return event_redaction.emptied(event, self.refusals[-1])
+            return event_redaction.without_user_data(event, self.refusals[-1])
 
     def _within_limit(self, event: Event) -> Event:
         if isinstance(event, Step):

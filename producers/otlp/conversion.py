@@ -119,7 +119,7 @@ def _step(span: Span, resource: str) -> Step:
         source=span.span_id,
         seq=0,
         kind=role if role == "model" or role == "tool" else "value",
-        name=clean(credentials.out_of_text(name)),
+        name=clean(credentials.redact_text(name)),
         format=FORMAT,
         parent_source=span.parent_id,
         parent_seq=0 if span.parent_id else None,

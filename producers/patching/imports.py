@@ -19,7 +19,11 @@ failed: dict[str, str] = {}
 
 
 def when_imported(library: str, patcher: str) -> None:
-    """Call `patch(module)` of the module named `patcher`, now or on the library's import."""
+    """Call a patcher with a library's module, now or when the program imports it.
+
+    `patcher` is "module:function", or a module whose function is `patch`, and is imported only
+    then. If it raises, that is logged and kept in `failed`.
+    """
     if sys.modules.get(library):
         _apply(sys.modules[library], patcher)
         return
@@ -30,9 +34,10 @@ def when_imported(library: str, patcher: str) -> None:
 
 
 def _apply(module: ModuleType, patcher: str) -> None:
+    patcher, _, function = patcher.partition(":")
     try:
         with unrecorded():
-            importlib.import_module(patcher).patch(module)
+            getattr(importlib.import_module(patcher), function or "patch")(module)
     except Exception as error:
         failed[patcher.rpartition(".")[2]] = f"this version of {module.__name__} is not supported"
         log.error("runreel: calls through %s are not recorded: %r", module.__name__, error)

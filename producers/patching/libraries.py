@@ -56,11 +56,12 @@ def install(chance: bool = True) -> None:
 
 
 def captures_calls() -> bool:
+    """Whether HTTP clients and frameworks' tools are being captured."""
     return "calls" in _installed
 
 
 def unguarded_tools() -> str | None:
-    """Why a loaded framework's tools would execute in a replay, if they would."""
+    """Say why a loaded framework's tools would execute in a replay. None if none would."""
     frameworks = ("langchain", "mcp", "openai_agents", "pydantic_ai")
     return next((failed[name] for name in frameworks if name in failed), None)
 

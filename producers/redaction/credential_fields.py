@@ -76,16 +76,20 @@ _DATA_SOURCES = ("data_sources", "dataSources")
 
 @lru_cache(1024)
 def is_secret(name: str) -> bool:
-    """For the lower-case name of a header or a query parameter, where a mere `key` is one."""
+    """Whether a header or query parameter of this lower-case name holds a credential.
+
+    Here, unlike in a body, a mere `key` does.
+    """
     return bool(re.search(_PARAMETER, name)) and not re.search(_NOT_A_PARAMETER, name)
 
 
 def is_secret_parameter(name: str) -> bool:
-    """For a name as it is written in a URL."""
+    """Whether a query parameter holds a credential, by its name as written in a URL."""
     return is_secret(unquote_plus(name).lower())
 
 
 def kind_of(name: str) -> Kind:
+    """Say which values of a field with this name are credentials. Empty means none."""
     return _kind_of(name[-LONGEST_NAME:])
 
 
@@ -103,7 +107,7 @@ def _kind_of(name: str) -> Kind:
 
 
 @lru_cache(4096)
-def is_telling(name: str) -> bool:
+def may_signal_credential(name: str) -> bool:
     """Whether a field of this name, or with it as its value, can make anything a credential."""
     return bool(
         kind_of(name)
@@ -115,7 +119,7 @@ def is_telling(name: str) -> bool:
 
 
 def kinds_in(fields: Mapping[str, Any], path: tuple[str, ...]) -> dict[str, Kind]:
-    """The fields of an object that may hold credentials. `path` leads to the object."""
+    """Find the fields of an object that may hold credentials. `path` leads to the object."""
     kinds: dict[str, Kind] = {
         name: kind for name in fields if isinstance(name, str) and (kind := kind_of(name))
     }
@@ -131,11 +135,12 @@ def kinds_in(fields: Mapping[str, Any], path: tuple[str, ...]) -> dict[str, Kind
 
 
 def kind_under(path: tuple[str, ...], name: str) -> Kind:
-    """For a name that comes with its value as a pair."""
+    """Say which values are credentials for a name that comes with its value as a pair."""
     return "always" if holds_headers(path) and is_secret(name[-200:].lower()) else kind_of(name)
 
 
 def holds_headers(path: tuple[str, ...]) -> bool:
+    """Whether the value at this path is a collection of HTTP headers."""
     return bool(path) and _is_headers(str(path[-1])[-LONGEST_NAME:])
 
 
@@ -174,7 +179,7 @@ def is_words(value: str) -> bool:
 
 
 def _is_placeholder(value: str) -> bool:
-    """Nothing, what was already hidden, or a template such as `${TOKEN}` or `<your key>`."""
+    """Whether a value is empty, already masked, or a template: `${TOKEN}`, `<your key>`."""
     template = r"\*+|%s|\$\{[\w.:-]+\}|\$[A-Z_]+|\{\{? ?[a-zA-Z_.]* ?\}\}?|<[a-zA-Z_ -]+>"
     return masks.as_markers(value) in ("", REDACTED) or bool(
         re.fullmatch(rf"(Bearer |Basic )?({template})?", value)
@@ -196,7 +201,7 @@ def _by_parent(fields: Mapping[str, Any], path: tuple[str, ...]) -> dict[str, Ki
 
 
 def _in_secret_stores(fields: Mapping[str, Any]) -> dict[str, Kind]:
-    """The replies of stores whose fields have ordinary names."""
+    """Find the secret in a secret store's reply, whose fields have ordinary names."""
     if "Value" in fields and fields.get("Type") == "SecureString":  # AWS Parameter Store
         return {"Value": "document"}
     if "Plaintext" in fields and "KeyId" in fields:  # AWS KMS
@@ -227,7 +232,10 @@ def _is_headers(name: str) -> bool:
 
 
 def _words(name: str) -> str:
-    """`X-Api-Key`, `apiKey` and `API Key` all end in "api key". Other prose is left out."""
+    """Split a name into lower-case words, leaving out any prose before it.
+
+    `X-Api-Key`, `apiKey` and `API Key` all end in "api key".
+    """
     spaced = re.search(r"(?i)\b(api|access|secret|private) (key|token)$", name)
     last = spaced[0] if spaced else re.split(r"[^A-Za-z0-9_.-]", name)[-1]
     return " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", last)).lower()

@@ -16,8 +16,11 @@ _LARGEST_SHARED = 1 << 20
 _TYPED_BYTES = f'"{TAG}":"byte'.encode()  # in base64, where nothing can be seen
 
 
-class Sieve:
-    """For one set of known secrets. It may catch what is harmless, but never the reverse."""
+class CredentialPrefilter:
+    """Rules out payloads that hold no credential, so that they need not be parsed.
+
+    It serves one set of known secrets. It may suspect what is harmless, but never the reverse.
+    """
 
     def __init__(self, secrets: Iterable[str]) -> None:
         spellings = {
@@ -33,11 +36,14 @@ class Sieve:
         self._margin = _LONGEST_CLUE + _MOST_ESCAPED * max(quoting, default=0)
         self._passed: dict[bytes, bytes] = {}
         """The last long payload of each kind."""
-        self._openings = _openings(frozenset(spellings))
+        self._first_payloads = _first_payloads(frozenset(spellings))
         self._tail = 0
 
-    def catches(self, *payloads: bytes) -> bool:
-        """Several at once, since starting a search costs as much as a short one."""
+    def may_hold_credential(self, *payloads: bytes) -> bool:
+        """Whether any of the payloads may hold a credential.
+
+        It takes several at once, since starting a search costs as much as a short one.
+        """
         parts, long = [], []
         for data in payloads:
             if data[:1] not in b'{"' and credentials.is_form(data.decode("latin-1")):
@@ -45,7 +51,7 @@ class Sieve:
             passed = None
             if len(data) >= _WORTH_COMPARING:
                 long.append(data)
-                passed = self._passed.get(data[:_KIND]) or self._openings.get(data[:_KIND])
+                passed = self._passed.get(data[:_KIND]) or self._first_payloads.get(data[:_KIND])
             parts.append(self._new_part(passed, data) if passed else data)
         new = b"\n".join(parts)
         if credential_text.may_be_in(new, self.secrets) or (
@@ -54,20 +60,26 @@ class Sieve:
             return True
         for data in long:
             if data[:_KIND] not in self._passed and len(data) <= _LARGEST_SHARED:
-                _keep(self._openings, data)
-            _keep(self._passed, data)
+                _remember_passed(self._first_payloads, data)
+            _remember_passed(self._passed, data)
         return False
 
     def _new_part(self, passed: bytes, data: bytes) -> bytes:
-        """What differs from a payload that passed, with enough on both sides to hold anything that
-        lies across a seam: a secret's or a clue's length, and then on to a double quote."""
+        """Cut out what differs from a payload that passed.
+
+        Enough is left on both sides to hold anything that lies across a seam: a secret's or a
+        clue's length, and then on to a double quote.
+        """
         head, tail = self._common_ends(passed, data)
         start = data.rfind(b'"', 0, max(head - self._margin, 0))
         end = data.find(b'"', len(data) - tail + self._margin)
         return data[max(start, 0) : len(data) if end < 0 else end + 1]
 
     def _common_ends(self, passed: bytes, data: bytes) -> tuple[int, int]:
-        """A conversation grows at the same distance from its end each time, so try that first."""
+        """Measure the head and the tail that two payloads share.
+
+        A conversation grows at the same distance from its end each time, so try that first.
+        """
         head, view = len(passed) - self._tail, memoryview(passed)
         grew = 0 <= head <= len(passed) <= len(data)
         if grew and data.startswith(view[:head]) and data.endswith(view[head:]):
@@ -78,12 +90,12 @@ class Sieve:
 
 
 @lru_cache(2)
-def _openings(secrets: frozenset[bytes]) -> dict[bytes, bytes]:
+def _first_payloads(secrets: frozenset[bytes]) -> dict[bytes, bytes]:
     """The first payloads that passed in other runs, since runs open with the same instructions."""
     return {}
 
 
-def _keep(passed: dict[bytes, bytes], data: bytes) -> None:
+def _remember_passed(passed: dict[bytes, bytes], data: bytes) -> None:
     passed[data[:_KIND]] = data
     for oldest in list(passed)[:-_MOST_KEPT]:
         passed.pop(oldest, None)

@@ -70,6 +70,7 @@ _BASIC = r"basic[ +]([a-z0-9+/]{6,}+=*)"
 
 
 def find(data: bytes, lowered: str) -> Iterator[Span]:
+    """Yield where each key, token or login is. `lowered` is `data` in lower case, as Latin-1."""
     edges = [edge for middle in encoded_files(data) for edge in middle]
     for start, end in (*_keys(data), *_after_schemes(data, lowered)):
         if bisect_right(edges, start) % 2 == 0:
@@ -83,7 +84,7 @@ def find(data: bytes, lowered: str) -> Iterator[Span]:
 
 
 def encoded_files(data: bytes) -> Iterator[Span]:
-    """The middle of each image or other file in base64, where any shape is there by chance."""
+    """Yield the middle of each image or other file in base64, where a shape is mere chance."""
     if len(data) < _SHORTEST_FILE:
         return
     letters, end = data.translate(_BASE64_LETTERS) + b" ", 0
@@ -97,17 +98,17 @@ def encoded_files(data: bytes) -> Iterator[Span]:
 
 
 def may_hold_key(data: bytes, lowered: str) -> bool:
-    """False only if `find` finds none, also once quotes and line ends are unescaped."""
+    """Whether `find` may find a key, as it is or once quotes and line ends are unescaped."""
     return any(_keys(data)) or any(_after_schemes(data, lowered)) or "-----begin " in lowered
 
 
 def may_hold_login(data: bytes) -> bool:
-    """The same for a URL's user and password."""
+    """Whether `find` may find a user and password in a URL."""
     return ord("@") in data and bool(compiled(_LOGIN).search(data))
 
 
 def _keys(data: bytes) -> Iterator[Span]:
-    """The pattern is slow, so it is tried only on words that are long enough."""
+    """Yield where each key is. The pattern is slow, so it is tried only on long words."""
     padded = b" %b " % data
     letters, end, search = padded.translate(_KEY_LETTERS), 0, compiled(_KEY).search
     while (at := letters.find(_END_OF_LONG_WORD, end)) >= 0:

@@ -46,7 +46,7 @@ class _Found(NamedTuple):
     mask: str
 
 
-class _Harmless:
+class _CleanStretches:
     """Stretches of text that had no clue. Threads may lose each other's, which only costs time."""
 
     def __init__(self) -> None:
@@ -62,13 +62,13 @@ class _Harmless:
             self._size += size
 
 
-_harmless = _Harmless()
+_clean_stretches = _CleanStretches()
 
 
-def hidden(
+def mask_credentials(
     text: str, known: Sequence[bytes] = (), learn: Callable[[str], None] | None = None
 ) -> str:
-    """With masks for its credentials, and for the `known` ones.
+    """Replace the credentials in a text, and the `known` secrets, with masks.
 
     `learn` is given each value that only its name gave away.
     """
@@ -87,9 +87,10 @@ def hidden(
 
 
 def may_be_in(data: bytes, known: tuple[bytes, ...] = ()) -> bool:
-    """False only if neither the text nor, if it is JSON, any field in it holds a credential.
+    """Tell quickly whether a text or, if it is JSON, any field in it may hold a credential.
 
-    Whatever makes it true lies within a hundred bytes of a stretch that holds no double quote.
+    False is certain. Whatever makes it true lies within a hundred bytes of a stretch that holds no
+    double quote.
     """
     if _has_clue(data, known):
         return True
@@ -106,17 +107,18 @@ def _any_is_escaped(known: tuple[bytes, ...]) -> bool:
 
 
 def _has_clue(data: bytes, known: Sequence[bytes]) -> bool:
-    """Only a known secret or a URL's password can lie across a comma.
+    """Whether the text, with no escape undone, shows any sign of a credential.
 
-    So the stretches between commas are searched once each. Most come again: a reply's fields in
-    the next reply, its text and a tool's result in the next prompt, the instructions in every run.
+    Only a known secret or a URL's password can lie across a comma, so the stretches between commas
+    are searched once each. Most come again: a reply's fields in the next reply, its text and a
+    tool's result in the next prompt, the instructions in every run.
     """
     if any(map(data.__contains__, known)) or credential_shapes.may_hold_login(data):
         return True
     if middles := list(credential_shapes.encoded_files(data)):
         edges = [0, *(edge for middle in middles for edge in middle), len(data)]
         data = b"".join(data[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-    stretches = set(data.split(b",")) - _harmless.stretches
+    stretches = set(data.split(b",")) - _clean_stretches.stretches
     if not stretches:
         return False
     new = b",".join(stretches)
@@ -126,7 +128,7 @@ def _has_clue(data: bytes, known: Sequence[bytes]) -> bool:
             return True
     if credential_shapes.may_hold_key(new, lowered):
         return True
-    _harmless.add(stretches, len(new))
+    _clean_stretches.add(stretches, len(new))
     return False
 
 
@@ -145,11 +147,11 @@ def _is_clue(data: bytes, end: int) -> bool:
         name = _text(data[max(end - 16, 0) : end].lower()).rpartition("\\")[2]
         return bool(re.search(r"(api|access|secret|private) key$|token$", name))
     spellings = (name, name[1:], name[5:]) if before == b"\\" else (name,)  # after `\n` or `\u00e9`
-    return any(map(fields.is_telling, spellings))
+    return any(map(fields.may_signal_credential, spellings))
 
 
 def _lowered(data: bytes) -> str:
-    """A character for each byte, since `in` is quicker on text than on bytes."""
+    """Lower the case and give a character for each byte, since `in` is quicker on text."""
     return data.lower().decode("latin-1")
 
 

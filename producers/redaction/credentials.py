@@ -31,17 +31,20 @@ _seen: dict[str, None] = {}
 
 
 def is_unrecorded(host: str) -> bool:
-    """Whether it is one of the usual addresses of a cloud's credential service."""
+    """Whether a host is one of the usual addresses of a cloud's credential service."""
     return bool(re.fullmatch(_UNRECORDED, host))
 
 
 def issues_credentials(host: str) -> bool:
-    """Also on a private, FIPS or dual-stack endpoint, or in another partition."""
+    """Whether a host is a cloud's credential service, at any of its addresses.
+
+    That includes private, FIPS and dual-stack endpoints, and other partitions.
+    """
     return is_unrecorded(host) or bool(re.fullmatch(_ISSUERS, host))
 
 
 def remember(value: str) -> None:
-    """A header's value, which a server may echo or an exception may quote."""
+    """Keep a secret header's value for masking, since a server or an exception may quote it."""
     *scheme, secret = value.split(" ")
     if secret not in _seen and len(secret) >= _SHORTEST and len(scheme) < 2:
         _seen[secret] = None
@@ -50,10 +53,12 @@ def remember(value: str) -> None:
 
 
 def known() -> tuple[str, ...]:
+    """List the secrets that recent requests have sent in their headers."""
     return tuple(_seen)
 
 
 def in_environment() -> list[str]:
+    """List the values of the environment variables that are named like secrets."""
     values = (os.environ.get(name, "") for name in os.environ if _is_secret_variable(name))
     return [value for value in values if len(value) >= _SHORTEST and not value.startswith("/")]
 
@@ -68,17 +73,20 @@ def is_form(text: str) -> bool:
     return bool(re.fullmatch(_FORM, text))
 
 
-def out_of_url(url: str) -> str:
-    """Without the user and password at all, since clients differ in whether they keep them."""
+def redact_url(url: str) -> str:
+    """Mask a URL's secret parameters, and remove its user and password.
+
+    Those two are not masked, since clients differ in whether they keep them.
+    """
     if "@" in url:
         url = re.sub(r"(?<=://)[^/?#]*@", "", url, count=1)
     return re.sub(r"([?&]([^=&#?]+)=)([^&#]+)", _hide, url) if "?" in url else url
 
 
-def out_of_text(text: str) -> str:
-    """With the credentials hidden that their shapes or their names give away."""
+def redact_text(text: str) -> str:
+    """Mask the credentials in a text that their shapes or their names give away."""
     suspect = credential_text.may_be_in(text.encode(errors="surrogatepass"))
-    return credential_text.hidden(text) if suspect else text
+    return credential_text.mask_credentials(text) if suspect else text
 
 
 def _hide(parameter: re.Match[str]) -> str:

@@ -26,7 +26,7 @@ _NAMED = {
 
 @cache
 def compiled(pattern: bytes) -> re.Pattern[bytes]:
-    """On first use, since compiling every pattern would slow the start of every agent."""
+    """Compile a pattern on first use, since compiling all would slow every agent's start."""
     return re.compile(pattern)
 
 
@@ -39,7 +39,7 @@ class Layer:
         self._shifts = [0]
 
     def origin(self, position: int) -> int:
-        """The same place in the outermost text."""
+        """Map a position in this layer to the same place in the outermost text."""
         if self._outer is None:
             return position
         if self._ends is None:
@@ -51,7 +51,7 @@ class Layer:
 
 
 def layers(data: bytes, most: int) -> Iterator[Layer]:
-    """The text itself, and then less and less escaped, up to `most` times."""
+    """Yield the text itself, and then with one more layer of escapes undone, up to `most`."""
     layer = Layer(data)
     yield layer
     for _ in range(most):

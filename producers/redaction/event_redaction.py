@@ -23,18 +23,18 @@ _FRAGMENTS = (
     "text",
     "thinking",
 )
-_OF_THE_BYTES = (  # headers that clients check a body against
+_BODY_CHECK_HEADERS = (  # headers that clients check a body against
     *("content-length", "content-md5", "content-digest", "repr-digest"),
     *("x-amz-crc32", "x-amz-checksum-", "x-goog-hash"),
 )
-_SPOKEN = ("progress", "returned")  # the attributes that hold the user's data
+_USER_DATA_ATTRIBUTES = ("progress", "returned")  # the attributes that hold the user's data
 _NOT_JSON = object()
 _Places = list[tuple[Any, Any]]
 """Where the fragments of one text are: each in a list or an object, under an index or a key."""
 
 
-def scrubbed(event: Event, redactor: Redactor) -> Event:
-    """Raises whatever the user's function raises."""
+def redact_event(event: Event, redactor: Redactor) -> Event:
+    """Redact every part of an event. Raises whatever the user's function raises."""
     if isinstance(event, Step):
         return _step(event, redactor)
     if isinstance(event, RunStarted):
@@ -49,8 +49,8 @@ def scrubbed(event: Event, redactor: Redactor) -> Event:
     return event
 
 
-def emptied(event: Event, reason: str) -> Event:
-    """For when redaction fails: only what cannot hold the user's data is kept."""
+def without_user_data(event: Event, reason: str) -> Event:
+    """Strip an event of all that could hold the user's data, for when redaction has failed."""
     failure = getattr(event, "error", None)
     bare = failure and Error(type=failure.type, message="")
     if isinstance(event, Step):
@@ -72,8 +72,11 @@ def emptied(event: Event, reason: str) -> Event:
 
 
 def body(data: bytes | None, redactor: Redactor, fragments: bool = False) -> bytes | None:
-    """The very same bytes, if there is nothing to hide."""
-    if not data or not (fragments or redactor.may_touch(data)):
+    """Redact a payload of JSON, a form or text. With nothing to hide, the same bytes come back.
+
+    `fragments` says that it is a list of a stream's items, over which a secret may be split.
+    """
+    if not data or not (fragments or redactor.may_redact(data)):
         return data
     tree = _parsed(data)
     if tree is _NOT_JSON:
@@ -88,6 +91,7 @@ def body(data: bytes | None, redactor: Redactor, fragments: bool = False) -> byt
 
 
 def error(failure: Error | None, redactor: Redactor) -> Error | None:
+    """Redact an error's value, message and traceback."""
     return failure and Error(
         type=failure.type,
         value=body(failure.value, redactor),
@@ -96,9 +100,16 @@ def error(failure: Error | None, redactor: Redactor) -> Error | None:
     )
 
 
-def _is_plainly_clean(step: Step, redactor: Redactor) -> bool:
-    """True of nearly every step when there are no rules, and spares making a copy of it."""
-    if redactor.has_rules or step.error or not step.attributes.keys().isdisjoint(_SPOKEN):
+def _has_nothing_to_redact(step: Step, redactor: Redactor) -> bool:
+    """Whether a quick look shows that a step has nothing to redact.
+
+    True of nearly every step when there are no rules, and spares making a copy of it.
+    """
+    if (
+        redactor.has_rules
+        or step.error
+        or not step.attributes.keys().isdisjoint(_USER_DATA_ATTRIBUTES)
+    ):
         return False
     if step.format == "span" and redactor.text(step.name) != step.name:
         return False
@@ -109,23 +120,23 @@ def _is_plainly_clean(step: Step, redactor: Redactor) -> bool:
         if not (usual and about.isascii()):
             return False
     return not (
-        redactor.may_touch(about.encode(), step.request or b"", step.response or b"")
-        or _may_touch_fragments(step, redactor)
+        redactor.may_redact(about.encode(), step.request or b"", step.response or b"")
+        or _may_redact_fragments(step, redactor)
     )
 
 
-def _may_touch_fragments(step: Step, redactor: Redactor) -> bool:
-    """No look at a stream's bytes can see a credential that is split between its events."""
-    if (trees := _server_sent_at_once(step)) is None:
+def _may_redact_fragments(step: Step, redactor: Redactor) -> bool:
+    """Whether a credential may be split between a stream's events, where its bytes hide it."""
+    if (trees := _parse_server_sent_events(step)) is None:
         if not (events := _events(step)):
             return False
         trees = [_parsed(event.payload) for event in events]
     strands = _strands(trees)
-    return redactor.may_touch(*(dump(_joined(places)) for places in strands if len(places) > 1))
+    return redactor.may_redact(*(dump(_joined(places)) for places in strands if len(places) > 1))
 
 
-def _server_sent_at_once(step: Step) -> list[Any] | None:
-    """The usual stream, whose every event is one line of JSON, takes only one call to parse."""
+def _parse_server_sent_events(step: Step) -> list[Any] | None:
+    """Parse in one call the usual stream, whose every event is one line of JSON, or give None."""
     if not (step.http and step.response and step.response.startswith((b"data:", b"event:"))):
         return None
     lines = [line[5:] for line in step.response.splitlines() if line.startswith(b"data:")]
@@ -136,7 +147,7 @@ def _server_sent_at_once(step: Step) -> list[Any] | None:
 
 
 def _events(step: Step) -> list[framing.Frame] | None:
-    """None unless the response is a stream."""
+    """Split a streamed response into its events. None means that it is no stream."""
     if not step.response:
         return None
     if step.format == "values":
@@ -152,7 +163,7 @@ def _events(step: Step) -> list[framing.Frame] | None:
 
 
 def _step(step: Step, redactor: Redactor) -> Step:
-    if _is_plainly_clean(step, redactor):
+    if _has_nothing_to_redact(step, redactor):
         return step
     changes: dict[str, Any] = {"error": error(step.error, redactor)}
     if step.delta is None:  # an importer redacts before it makes deltas
@@ -168,7 +179,7 @@ def _step(step: Step, redactor: Redactor) -> Step:
         headers = [
             part
             for name, value in step.http.header_pairs
-            if pieces is None or not name.lower().startswith(_OF_THE_BYTES)
+            if pieces is None or not name.lower().startswith(_BODY_CHECK_HEADERS)
             for part in (
                 name,
                 value if _describes_body(name) else clean(redactor.text(value)),
@@ -180,7 +191,7 @@ def _step(step: Step, redactor: Redactor) -> Step:
         changes["name"] = clean(step.http.method + " " + redactor.url(step.name.partition(" ")[2]))
     elif step.format == "span":  # its name may hold a URL or an id
         changes["name"] = clean(redactor.text(step.name))
-    spoken = {k: v for k, v in step.attributes.items() if k in _SPOKEN}
+    spoken = {k: v for k, v in step.attributes.items() if k in _USER_DATA_ATTRIBUTES}
     changes["attributes"] = {**step.attributes} | {
         key: (body(value.encode(), redactor) or b"").decode(errors="replace")
         for key, value in spoken.items()
@@ -193,9 +204,9 @@ def _describes_body(header: str) -> bool:
 
 
 def _response(step: Step, redactor: Redactor) -> list[bytes] | None:
-    """Its new pieces, or None if it is unchanged."""
+    """Redact a step's response, and give its new pieces. None means that it is unchanged."""
     if not step.response or not (
-        redactor.may_touch(step.response) or _may_touch_fragments(step, redactor)
+        redactor.may_redact(step.response) or _may_redact_fragments(step, redactor)
     ):
         return None
     if frames := _events(step):
@@ -215,9 +226,10 @@ def _response(step: Step, redactor: Redactor) -> list[bytes] | None:
 
 
 def _stream(items: list[Any], redactor: Redactor) -> list[Any]:
-    """A secret can be split over a stream's events, so each strand of fragments is joined first.
+    """Redact a stream's parsed events.
 
-    A strand that changes is given whole in its first event.
+    A secret can be split over them, so each strand of fragments is joined first. A strand that
+    changes is given whole in its first event.
     """
     items = [item if item is _NOT_JSON else json.loads(dump(item)) for item in items]
     for places in _strands(items):

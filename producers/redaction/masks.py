@@ -19,12 +19,16 @@ _SHAPED = (JWT, LOGIN, BASE64)
 
 
 def for_text(value: str) -> str:
+    """Choose the mask for a credential in free text: a JWT for a JWT, or else the marker."""
     is_jwt = value.startswith("eyJ") and re.fullmatch(r"[\w=-]+\.[\w=-]+\.[\w=-]*", value)
     return JWT if is_jwt else REDACTED
 
 
 def for_field(value: str, binary: bool = False) -> str:
-    """`binary` says that the field is known to hold base64, even if nothing in it shows that."""
+    """Choose the mask for a field's value, keeping the form of a login, base64 or a JWT.
+
+    `binary` says that the field is known to hold base64, even if nothing in it shows that.
+    """
     content = decoded(value)
     if content and re.fullmatch(rb"[\w.@-]+:[!-~]{8,}", content):
         return LOGIN
@@ -32,7 +36,7 @@ def for_field(value: str, binary: bool = False) -> str:
 
 
 def decoded(value: str | bytes) -> bytes:
-    """Empty unless it is base64."""
+    """Decode base64. Anything else gives empty bytes."""
     try:
         return base64.b64decode(value, validate=True)
     except ValueError:
@@ -40,7 +44,7 @@ def decoded(value: str | bytes) -> bytes:
 
 
 def as_markers(text: str) -> str:
-    """With the plain marker for every mask."""
+    """Replace every shaped mask in a text with the plain marker."""
     for shaped in _SHAPED:
         text = text.replace(shaped, REDACTED)
     return text

@@ -11,10 +11,10 @@ from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 from runreel.producers.redaction import credential_fields, credential_text, credentials, masks
 from runreel.producers.redaction.credential_fields import Kind
-from runreel.producers.redaction.credential_prefilter import Sieve
+from runreel.producers.redaction.credential_prefilter import CredentialPrefilter
 from runreel.schemas.events import REDACTED
 from runreel.schemas.values.standard import BY_NAME, TAG
-from runreel.settings import Settings
+from runreel.settings import RedactionSettings
 
 Path = tuple[str, ...]
 _SHORTEST_LEARNED = 4
@@ -26,9 +26,12 @@ _STRUCTURE = (TAG, "class", "module", "factory", "max", "optional", "unset")
 
 
 class Redactor:
-    """For one run. What a path or a field has hidden is hidden wherever the run repeats it."""
+    """Masks credentials, and what the user's rules name, in the data of one run.
 
-    def __init__(self, settings: Settings, secrets: Sequence[str] = ()) -> None:
+    What a path or a field has hidden is hidden wherever the run repeats it.
+    """
+
+    def __init__(self, settings: RedactionSettings, secrets: Sequence[str] = ()) -> None:
         self._patterns = [re.compile(pattern) for pattern in settings.redact]
         self._paths = tuple(map(_parse, settings.redact_paths))
         self._function = settings.redact_function
@@ -38,23 +41,27 @@ class Redactor:
         self._seen: tuple[str, ...] | None = None
         self.credentials: set[str] = set()
         """Those that fields have shown so far."""
-        self._sieve = Sieve(())
+        self._prefilter = CredentialPrefilter(())
         self._strings: dict[str, str] = {}
         self._strings_size = 0
 
     @property
     def learns(self) -> bool:
+        """Whether path rules are set, whose values are then hidden elsewhere in the run too."""
         return bool(self._paths)
 
-    def may_touch(self, *payloads: bytes) -> bool:
-        """A quick look, which spares parsing nearly every payload when there are no rules."""
+    def may_redact(self, *payloads: bytes) -> bool:
+        """Whether redaction may change any of these payloads.
+
+        With no rules this quick look spares parsing nearly every payload.
+        """
         if self.has_rules:
             return True
         self._refresh()
-        return self._sieve.catches(*payloads)
+        return self._prefilter.may_hold_credential(*payloads)
 
     def form(self, text: str) -> str:
-        """A query string or a form's body, whose fields are percent-encoded."""
+        """Redact a query string or a form's body, whose fields are percent-encoded."""
         fields = []
         for field in (given := text.split("&")):
             name, equals, value = field.partition("=")
@@ -72,16 +79,17 @@ class Redactor:
         return self.text("&".join(fields))
 
     def url(self, url: str) -> str:
-        """Its path, too, may hold a value in percent-encoding."""
+        """Redact a URL's query and its path, which may also hold a percent-encoded value."""
         address, mark, query = url.partition("?")
         if self.has_rules and (redacted := self.text(plain := unquote(address))) != plain:
             address = quote(redacted, safe=":/[]@")
         return self.text(address) + mark + (query and self.form(query))
 
     def text(self, text: str) -> str:
+        """Redact free text. Raises whatever the user's function raises."""
         self._refresh()
         if self._is_suspect(text):
-            text = credential_text.hidden(text, self._sieve.secrets, self._learn)
+            text = credential_text.mask_credentials(text, self._prefilter.secrets, self._learn)
         for pattern in self._patterns:
             text = pattern.sub(lambda found: found[0] and REDACTED, text)
         if self._function:
@@ -91,7 +99,7 @@ class Redactor:
         return text
 
     def tree(self, value: Any, path: Path = (), hidden: bool = False, kind: Kind = "") -> Any:
-        """JSON, plain or typed, with its shape kept so that the agent can use it in replay.
+        """Redact JSON, plain or typed, keeping its shape so that the agent can use it in replay.
 
         `hidden` says that a rule names the value, and `kind` what its field says of it.
         """
@@ -126,7 +134,7 @@ class Redactor:
         return 0 if hidden or self.text(str(value)) != str(value) else value
 
     def _credential(self, value: str, path: Path, kind: Kind) -> str:
-        """A stored secret is often JSON, of which the agent needs the keys."""
+        """Mask a field's credential. A stored secret in JSON keeps the keys that agents need."""
         if kind == "document" and isinstance(inner := _inner_json(value), dict):
             return json.dumps(self.tree(inner, (*path, _INSIDE), kind=kind), ensure_ascii=False)
         # Beside its password a secret has a host and a user, which are no secret elsewhere.
@@ -139,7 +147,11 @@ class Redactor:
         return masks.for_field(value, kind == "binary")
 
     def _learn(self, credential: str) -> None:
-        """A short one, a word such as "postgres" or a variable's name is ordinary text too."""
+        """Remember a credential, to hide it wherever else it turns up.
+
+        A short one, a word such as "postgres" or a variable's name is left out, as it is ordinary
+        text too.
+        """
         scheme, _, token = credential.partition(" ")
         if scheme.lower() in ("bearer", "basic", "token"):
             credential = token
@@ -155,20 +167,24 @@ class Redactor:
             self._seen = None
 
     def _is_suspect(self, text: str) -> bool:
-        return credential_text.may_be_in(text.encode(errors="surrogatepass"), self._sieve.secrets)
+        return credential_text.may_be_in(
+            text.encode(errors="surrogatepass"), self._prefilter.secrets
+        )
 
     def _names(self, path: Path, key: str) -> bool:
-        """A span's attribute is a flattened path, such as `user.email` or `prompt.0.content`."""
+        """Whether a rule names a span's flattened key, such as `prompt.0.content`."""
         if not (self._paths and isinstance(key, str) and "." in key):
             return False
         parts = [part for part in key.split(".") if not part.isdigit()]
         return any(_any_matches(self._paths, (*path, *parts[: n + 1])) for n in range(len(parts)))
 
     def _refresh(self) -> None:
-        """What was worked out before a secret became known no longer holds."""
+        """Forget what was worked out before the latest secret became known."""
         if (seen := credentials.known()) != self._seen:
             self._seen = seen
-            self._sieve = Sieve((*self._secrets, *seen, *self._learned, *self.credentials))
+            self._prefilter = CredentialPrefilter(
+                (*self._secrets, *seen, *self._learned, *self.credentials)
+            )
             self._strings, self._strings_size = {}, 0
 
     def _key(self, key: Any) -> str:
@@ -176,7 +192,7 @@ class Redactor:
         return self._string(key) if plain else self.text(key)
 
     def _string(self, text: str) -> str:
-        """Each prompt repeats the messages of the one before, which are not searched again."""
+        """Redact a string through a cache, since each prompt repeats the messages before it."""
         self._refresh()
         remembered = self._strings
         if (redacted := remembered.get(text)) is None:
@@ -189,7 +205,7 @@ class Redactor:
         return redacted
 
     def _new_string(self, text: str) -> str:
-        """Tool arguments and results reach a model as JSON inside a string."""
+        """Redact a string and any JSON in it, which is how tools' data reaches a model."""
         if not (self.has_rules or self._is_suspect(text)):
             return text
         inner = _inner_json(text)
@@ -232,7 +248,10 @@ class Redactor:
 
 
 def _kinds(fields: dict[str, Any], path: Path, kind: Kind) -> dict[str, Kind]:
-    """Only a stored secret is one all through. Under `password` may be its JSON Schema."""
+    """Say which values of each field are credentials.
+
+    Only a stored secret is one all through. Under `password` may be its JSON Schema.
+    """
     if kind in ("document", "binary") and fields.get("type") not in ("string", "STRING"):
         return {name: kind for name in fields if name != "dataCrc32c"}
     return credential_fields.kinds_in(fields, path)
@@ -247,7 +266,7 @@ def _is_key(value: str) -> bool:
 
 
 def _inner_json(text: str) -> Any:
-    """None unless it is an object or a list."""
+    """Parse a string that holds a JSON object or list. Anything else gives None."""
     try:
         return json.loads(text) if text.lstrip().startswith(("{", "[")) else None
     except ValueError:
@@ -255,7 +274,10 @@ def _inner_json(text: str) -> Any:
 
 
 def _parse(path: str) -> Path:
-    """`$.a.b[*].c`, `$..c` or `b.c`. Lists are passed through; "**" stands for any depth."""
+    """Split a path rule, such as `$.a.b[*].c`, `$..c` or `b.c`, into its parts.
+
+    Lists are passed through, and "**" stands for any depth.
+    """
     path = re.sub(r"\[(\*|\d+)]", "", re.sub(r"""\[['"](.*?)['"]]""", r".\1", path))
     path = path[1:] if path.startswith("$") else f"..{path}"
     return tuple(filter(None, path.replace("..", ".**.").split(".")))

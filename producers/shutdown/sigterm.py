@@ -32,7 +32,7 @@ LastWork = Callable[[Callable[[], None]], None]
 """It calls its argument once it needs no lock that the main thread might hold."""
 
 _TERM, _DEFAULT = _signal.SIGTERM, _signal.SIG_DFL
-_PATIENCE_SECONDS = 1.0
+_WINNER_WAIT_SECONDS = 1.0
 # The main thread is not stopped inside these, where it may hold what the last work needs.
 _LOCKING = (
     *("runreel.producers.delivery.outbox", "runreel.producers.delivery.fault_counts"),
@@ -175,7 +175,7 @@ def _on_sigterm(number: int, frame: FrameType | None) -> None:
             )  # the pipe hears nothing if a thread of C got the signal
         if not catcher.is_stored and (
             _may_hold_a_lock(frame)
-            or not native_threads.wait_until(lambda: catcher.is_stored, _PATIENCE_SECONDS)
+            or not native_threads.wait_until(lambda: catcher.is_stored, _WINNER_WAIT_SECONDS)
         ):
             return  # `_stored` sends it back here
         with suppress(BaseException):  # from the handler of another signal

@@ -1,7 +1,9 @@
-"""Notices the common clients whose traffic never passes through Python's sockets."""
+"""Notices the common clients whose traffic never passes through Python's sockets.
+
+Each public function watches one driver. `patching/watched_libraries.py` lists their modules.
+"""
 
 import os
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -11,10 +13,6 @@ from runreel.producers.watch.files import absolute
 from runreel.producers.watch.noticing import Describe, notice_methods, stand_in
 
 _QUERIES = ("execute", "executemany")
-
-
-def patch(module: ModuleType) -> None:
-    _DRIVERS[module.__name__](module)
 
 
 def _server(host: Any, port: Any) -> list[Act]:
@@ -38,7 +36,9 @@ def _connecting(module: ModuleType, describe: Describe) -> None:
     rebind(module, {"connect": stand_in(module.connect, describe, module.__name__)})
 
 
-def _psycopg(module: ModuleType) -> None:
+def watch_psycopg(module: ModuleType) -> None:
+    """Watch psycopg 3's connections, and each wait for their server."""
+
     def connect(_: type, conninfo: str = "", **options: Any) -> list[Act]:
         return _postgres(module.conninfo.conninfo_to_dict(conninfo) | options)
 
@@ -48,7 +48,9 @@ def _psycopg(module: ModuleType) -> None:
     rebind(module, {"connect": module.Connection.connect})
 
 
-def _psycopg2(module: ModuleType) -> None:
+def watch_psycopg2(module: ModuleType) -> None:
+    """Watch psycopg2's connections, queries, copies and commits."""
+
     def connect(dsn: str | None = None, *_: Any, **options: Any) -> list[Act]:
         return _postgres(module.extensions.parse_dsn(dsn or "") | options)
 
@@ -58,8 +60,8 @@ def _psycopg2(module: ModuleType) -> None:
     notice_methods(module.extensions.connection, ["commit", "lobject"], _used)
 
 
-def _asyncpg(module: ModuleType) -> None:
-    """On uvloop it sends from C. Each of its queries first checks that the connection is open."""
+def watch_asyncpg(module: ModuleType) -> None:
+    """Watch asyncpg at the check that each query makes first, since on uvloop it sends from C."""
     notice_methods(module.Connection, ["_check_open"], lambda of: _postgres_at(of._addr))
 
 
@@ -67,7 +69,9 @@ def _postgres_at(address: Any) -> list[Act]:
     return _server(*address[:2]) if isinstance(address, tuple) else [Act("network", address)]
 
 
-def _mysqlclient(module: ModuleType) -> None:
+def watch_mysqlclient(module: ModuleType) -> None:
+    """Watch mysqlclient's connections, queries and commits."""
+
     def connect(_: Any, host: Any = None, *args: Any, **options: Any) -> list[Act]:
         return _server(host, options.get("port") or 3306)
 
@@ -78,13 +82,16 @@ def _mysqlclient(module: ModuleType) -> None:
     notice_methods(module.Connection, ["query", "commit"], used)
 
 
-def _pyodbc(module: ModuleType) -> None:
+def watch_pyodbc(module: ModuleType) -> None:
+    """Watch pyodbc's connections, queries and commits."""
     _connecting(module, _named("odbc"))
     for owner in (module.Connection, module.Cursor):
         notice_methods(owner, [*_QUERIES, "commit"], _named("odbc"))
 
 
-def _duckdb(module: ModuleType) -> None:
+def watch_duckdb(module: ModuleType) -> None:
+    """Watch the opening of a DuckDB file."""
+
     def connect(database: Any = "", read_only: bool = False, *_: Any, **__: Any) -> list[Act]:
         if str(database)[:1] in ("", ":"):
             return []
@@ -93,7 +100,9 @@ def _duckdb(module: ModuleType) -> None:
     _connecting(module, connect)
 
 
-def _grpc(module: ModuleType) -> None:
+def watch_grpc(module: ModuleType) -> None:
+    """Watch the calls on a gRPC channel."""
+
     def called(method: Any, *_: Any, **__: Any) -> list[Act]:
         target = getattr(method, "_target", b"grpc").decode()
         return [Act("network", target.rpartition("/")[2])]
@@ -103,19 +112,7 @@ def _grpc(module: ModuleType) -> None:
             notice_methods(owner, ["__call__", "future", "with_call"], called)
 
 
-def _confluent_kafka(module: ModuleType) -> None:
+def watch_confluent_kafka(module: ModuleType) -> None:
+    """Watch confluent-kafka's producers and consumers."""
     notice_methods(module.Producer, ["produce", "produce_batch"], _named("kafka"))
     notice_methods(module.Consumer, ["commit", "consume", "poll"], _named("kafka"))
-
-
-_DRIVERS: dict[str, Callable[[ModuleType], None]] = {
-    "MySQLdb.connections": _mysqlclient,
-    "asyncpg": _asyncpg,
-    "confluent_kafka.cimpl": _confluent_kafka,
-    "duckdb": _duckdb,
-    "grpc._channel": _grpc,
-    "grpc.aio._channel": _grpc,
-    "psycopg": _psycopg,
-    "psycopg2": _psycopg2,
-    "pyodbc": _pyodbc,
-}

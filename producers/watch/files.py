@@ -18,6 +18,7 @@ _CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
 def patch(module: ModuleType) -> None:
+    """Watch `open`, and the functions of `os` that list or change files."""
     opening = stand_in(io.open, opened, "io")
     if builtins.open is io.open:
         builtins.open = opening
@@ -38,7 +39,10 @@ def patch(module: ModuleType) -> None:
 
 
 def notice_lookups() -> None:
-    """Whether a file exists is live data too. Only replay looks, since `stat` is everywhere."""
+    """Watch `stat` and `access` too, since whether a file exists is live data.
+
+    Only replay asks for this, because `stat` is called everywhere.
+    """
     replace_in_os(dict.fromkeys(("access", "stat"), _looked_up))
 
 
@@ -49,15 +53,25 @@ def replace_in_os(described: dict[str, Describe]) -> None:
 
 
 def absolute(path: Any, folder: int | None = None, entry: bool = False) -> str:
-    """Of a path or descriptor. `folder` is the descriptor that a relative path starts from."""
+    """Resolve a path or a descriptor to an absolute path.
+
+    `folder` is the descriptor that a relative path starts from. With `entry`, a final symbolic link
+    is not followed.
+    """
     if isinstance(path, int):
-        return _behind(path)
+        return _path_of_descriptor(path)
     name = os.fsdecode(path)
-    return paths.resolved(name if folder is None else str(Path(_behind(folder), name)), entry)
+    return paths.resolved(
+        name if folder is None else str(Path(_path_of_descriptor(folder), name)), entry
+    )
 
 
 def opened(file: Any, mode: str = "r", *args: Any, **options: Any) -> Iterator[Act]:
-    """A descriptor was judged when it was opened, and an opener is when it calls `os.open`."""
+    """Describe a call of `open` as a read or a write.
+
+    A descriptor gives nothing, as it was judged when it was opened. Nor does an opener, which is
+    judged when it calls `os.open`.
+    """
     if not (isinstance(file, int) or options.get("opener")):
         yield Act("read" if set(mode).isdisjoint("wax+") else "write", absolute(file))
 
@@ -101,13 +115,16 @@ def _changed(path: Any, *_: Any, dir_fd: int | None = None, **options: Any) -> l
 
 
 def written(fd: int, *_: Any, **__: Any) -> list[Act]:
-    """Nothing for the terminal, a pipe, a socket or a file with no name."""
+    """Describe a write to a descriptor.
+
+    The terminal, a pipe, a socket and a file with no name give nothing.
+    """
     found = os.fstat(fd)
     is_named_file = fd > 2 and stat.S_ISREG(found.st_mode) and found.st_nlink > 0
-    return [Act("write", _behind(fd))] if is_named_file else []
+    return [Act("write", _path_of_descriptor(fd))] if is_named_file else []
 
 
-def _behind(descriptor: int) -> str:
+def _path_of_descriptor(descriptor: int) -> str:
     import fcntl
 
     if asking := getattr(fcntl, "F_GETPATH", None):  # macOS

@@ -16,7 +16,7 @@ Describe = Callable[..., Iterable[Act]]
 
 
 class _Looking:
-    """Looking at one call makes others, such as `stat`, which are our own."""
+    """This thread's flag for being inside the watch, whose own calls (`stat`) go unreported."""
 
     @property
     def now(self) -> bool:
@@ -31,7 +31,10 @@ looking = _Looking()
 
 
 def notice(describe: Describe, args: Any = (), kwargs: Any = None) -> None:
-    """Raises only in a replay, to stop the call."""
+    """Report one call to the current recording, or to the replay's guard.
+
+    Raises only in a replay, to stop the call.
+    """
     scope = active()
     if (scope.parent_seq is not None if scope else not replays) or (state := here()).looking:
         return  # a tool is answered whole
@@ -57,7 +60,7 @@ def is_replay() -> bool:
 
 
 def noticed(original: Function, describe: Describe) -> Function:
-    """A function that does the same, and notices each call first."""
+    """Wrap a function so that each call inside a run is reported before it is made."""
     scope = current.get
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -72,12 +75,12 @@ def noticed(original: Function, describe: Describe) -> Function:
 
 
 def stand_in(original: Function, describe: Describe, module: str) -> Function:
-    """The same for a built-in function, which pickle then finds in `module`."""
+    """Wrap a built-in function as `noticed` does, so that pickle still finds it in `module`."""
     return stand_ins.stand_in(original, noticed(original, describe), module)
 
 
 def notice_methods(owner: type, names: Iterable[str], describe: Describe) -> None:
-    """Those of these methods that this version of the class has."""
+    """Watch the named methods of a class, skipping any that this version of it lacks."""
     for name in names:
         method = inspect.getattr_static(owner, name, None)
         if isinstance(method, classmethod):

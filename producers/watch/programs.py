@@ -16,6 +16,7 @@ _PLAIN_COMMAND = re.compile(r" *([\w./-]+)( [^;&|<>()`\n]*)?")
 
 
 def patch(module: ModuleType) -> None:
+    """Watch the ways in which `module` starts a process or sends a signal."""
     if module.__name__ in ("subprocess", "gevent.subprocess"):
         notice_methods(module.Popen, ["__init__"], _opened)
     elif module.__name__ == "multiprocessing.process":
@@ -34,7 +35,10 @@ def patch(module: ModuleType) -> None:
 
 
 def program_of(command: Sequence[Any]) -> str:
-    """Its name, or that of the one plain command that a shell is given. Never its arguments."""
+    """Name the program that a command line runs, never with its arguments.
+
+    For a shell that is given one plain command, it is that command's program.
+    """
     words = [os.fsdecode(word) for word in command[:3]]
     is_shell = PurePath(words[0]).name in _SHELLS and words[1:2] == ["-c"]
     plain = _PLAIN_COMMAND.fullmatch(words[-1]) if is_shell and words[2:] else None

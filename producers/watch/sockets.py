@@ -11,6 +11,7 @@ _LOOKUPS = ("getaddrinfo", "gethostbyaddr", "gethostbyname", "gethostbyname_ex")
 
 
 def patch(module: ModuleType) -> None:
+    """Watch the look-ups, connections and sends of a socket, TLS or event loop module."""
     if module.__name__ in ("socket", "gevent.socket"):  # `patch_all` puts the second in its place
         notice_methods(module.socket, ["connect", "connect_ex"], connected)
         notice_methods(module.socket, ["send", "sendall", "sendfile"], _sent)
@@ -30,7 +31,7 @@ def patch(module: ModuleType) -> None:
 
 
 def address_of(peer: Any) -> str:
-    """host:port, or a Unix socket's path. Empty for one end of a pair."""
+    """Write a peer as host:port or a Unix socket's path. It is empty for one end of a pair."""
     if isinstance(peer, tuple):
         host, port = (part.decode() if isinstance(part, bytes) else part for part in peer[:2])
         return str(host) if port in (None, 0) else f"{host}:{port}"
@@ -39,6 +40,7 @@ def address_of(peer: Any) -> str:
 
 
 def connected(sock: Any, peer: Any) -> list[Act]:
+    """Describe traffic to a peer. A peer with no address gives nothing."""
     address = address_of(peer)
     return [Act("network", address)] if address else []
 
@@ -52,7 +54,10 @@ def _sent_message(sock: Any, *args: Any) -> list[Act]:
 
 
 def _looked_up(host: Any, port: Any = None, *_: Any, **__: Any) -> list[Act]:
-    """Without a port, an address in numbers or this machine's own name asks nobody."""
+    """Describe a look-up of a host.
+
+    Without a port, an address in numbers or this machine's own name asks nobody.
+    """
     import socket
 
     name = address_of((host or "localhost", None))

@@ -23,6 +23,7 @@ _WAL = 5  # among the journal modes of SQLite's bytecode, where -1 only asks
 
 
 def patch(module: ModuleType) -> None:
+    """Watch the connections, statements, backups and blobs of `sqlite3`."""
     for owner in (module.Connection, module.Cursor):
         notice_methods(owner, ["execute"], _executed)
         notice_methods(owner, ["executemany"], lambda of, *_: _all_written(_connection(of)))
@@ -30,14 +31,14 @@ def patch(module: ModuleType) -> None:
     notice_methods(module.Connection, ["backup"], lambda _, target, **__: _all_written(target))
     notice_methods(module.Connection, ["blobopen"], _blob_opened)
     for name in ("set_authorizer", "set_trace_callback"):
-        set_method(module.Connection, name, _sparing_the_callback(vars(module.Connection)[name]))
+        set_method(module.Connection, name, _hide_our_statements(vars(module.Connection)[name]))
     connect = stand_in(module.connect, _connected, "sqlite3")
     rebind(module, {"connect": connect})
     module.dbapi2.connect = connect
 
 
-def _sparing_the_callback(setter: Any) -> Any:
-    """The user's callback must neither hear our own statements nor refuse them."""
+def _hide_our_statements(setter: Any) -> Any:
+    """Wrap a callback's setter, so that the callback neither hears nor refuses our statements."""
 
     def spared(callback: Any) -> Any:
         @functools.wraps(callback, updated=())
@@ -54,7 +55,7 @@ def _sparing_the_callback(setter: Any) -> Any:
 
 
 def _connected(database: Any, *_: Any, uri: bool = False, **__: Any) -> list[Act]:
-    """Connecting makes the file, if it is missing."""
+    """Describe a connection, which is a write if it makes a missing file."""
     if uri and str(database).startswith("file:"):
         address = urlsplit(database)
         if "mode=" in address.query and "mode=rwc" not in address.query:
@@ -78,7 +79,10 @@ def _executed(of: Any, sql: str, parameters: Any = ()) -> list[Act]:
 
 
 def _scripted(of: Any, script: str) -> list[Act]:
-    """A statement that compiles only after those before it have run is taken to write."""
+    """Describe each statement of a script.
+
+    A statement that compiles only after those before it have run is taken to write.
+    """
     if not is_replay():
         return _executed(of, script)
     connection, acts, statement = _connection(of), [], ""
@@ -105,7 +109,7 @@ def _all_written(connection: Any, writes: bool = True) -> list[Act]:
 
 
 def _files(connection: Any) -> dict[int, str]:
-    """By their numbers in the connection. A database in memory has no file."""
+    """Map a connection's database numbers to their files. A database in memory has none."""
     try:
         rows = _rows(connection, "pragma database_list")
     except sqlite3.DatabaseError as error:
@@ -115,7 +119,7 @@ def _files(connection: Any) -> dict[int, str]:
 
 
 def _written(connection: Any, sql: str, parameters: Any) -> Iterator[int]:
-    """The numbers of the databases."""
+    """Yield the numbers of the databases that a statement would write to."""
     for _, raw, database, second, third, *_ in _rows(connection, f"explain {sql}", parameters):
         operation = _text(raw)
         if operation in ("Vacuum", "Checkpoint") or (operation == "Transaction" and second):
@@ -127,7 +131,7 @@ def _written(connection: Any, sql: str, parameters: Any) -> Iterator[int]:
 
 
 def _rows(connection: Any, sql: str, parameters: Any = ()) -> list[Any]:
-    """Through a plain cursor, which has no row factory."""
+    """Run a statement through a plain cursor, which has no row factory."""
     rows: list[Any] = _execute(sqlite3.Cursor(connection), sql, parameters).fetchall()
     return rows
 

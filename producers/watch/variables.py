@@ -16,6 +16,7 @@ _READERS = ("decouple", "environ", "environs", "pydantic_settings")
 
 
 def patch(os: ModuleType) -> None:
+    """Watch reads of `os.environ`, one variable at a time or as a whole."""
     environment, scope_now = type(os.environb), current.get
     get, iterate = environment.__getitem__, environment.__iter__
 

@@ -29,13 +29,13 @@ def controlled(
     if other := next((each for each in baselines if each.verdict != "reproduced"), None):
         why = f": {other.reason}" if other.reason else ""
         cause = f"the baseline does not reproduce it (it is {other.verdict} there)"
-        return result.doubted(cause, cause + why)
+        return result.as_unreplayable(cause, cause + why)
     if baselines and not is_same:
         return replace(result, control="baseline")
     if (result.changes == () or is_same) and not changed:
         cause = "the same code no longer fails, so the recording lacks what made it fail"
         advice = "if the fix is a setting or the like, name it with --changed"
-        return result.doubted(
+        return result.as_unreplayable(
             cause, f"{cause}{_listed('; it rests on', result.live_reads)}; {advice}"
         )
     if unexplained := [each for each in result.live_reads if not _is_named(each, changed)]:
@@ -43,7 +43,7 @@ def controlled(
         advice = "--baseline shows whether the old code still fails on today's data"
         first = unexplained[0]
         cause = f"it read live data: {masked(first.what)}, {first.site}"
-        return result.doubted(cause, f"{what}, which may have changed since; {advice}")
+        return result.as_unreplayable(cause, f"{what}, which may have changed since; {advice}")
     if changed:
         return replace(result, control="declared", changes=(*(result.changes or ()), changed))
     return replace(result, control="uncontrolled" if result.changes is None else "code changed")

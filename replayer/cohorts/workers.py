@@ -162,7 +162,7 @@ class Worker:
         seal = "off" if Allowances(allowed).everything else self._seal
         result = Result(run.run_id, verdict, True, reason, was_failed=run.failed, cause=reason)
         result = replace(result, seal=seal, allowed=allowed)
-        return self._plan.signed(run, stopped or result)
+        return self._plan.with_agent(run, stopped or result)
 
     def _send(self, message: object) -> None:
         with suppress(OSError):  # it has died, which the next read shows

@@ -15,7 +15,7 @@ from runreel.replayer.forks.fork_budget import Purse
 from runreel.replayer.forks.fork_log import ForkLog
 from runreel.replayer.forks.fork_plan import MAX_CALLS, ForkPlan
 from runreel.replayer.matching import timeouts
-from runreel.replayer.player import Load, Outcome, Replay
+from runreel.replayer.player import Load, OutcomeListener, Replay
 from runreel.replayer.results import Divergence
 from runreel.replayer.sealing import kernel
 from runreel.schemas import values
@@ -120,7 +120,7 @@ class Fork(Replay):
         try:
             step = self._matcher.take(call, scope.lane.name)
         except BrokenDelta as error:
-            self._give_up(f"a recorded request cannot be rebuilt: {error}")
+            self._stop_unreplayable(f"a recorded request cannot be rebuilt: {error}")
         if step and step.number not in self._plan.results:
             unanswered = self.clock.live and step.event.ending == "cancelled"
             step = None if unanswered or timeouts.change(step.event, call) else step
@@ -197,9 +197,9 @@ class Fork(Replay):
             child.end(output, error, ending)
             place.finish(output.data if output else None, error, ending)
             if step and not self.clock.live:
-                self._hear_of(child, step)
+                self._merge_nested_outcome(child, step)
 
-        return Outcome(self._settings, child.scope, ended)
+        return OutcomeListener(self._settings, child.scope, ended)
 
     def _blank(self, opening: Opening) -> Trajectory:
         """For a nested agent that the recorded run never called in this way."""

@@ -40,7 +40,7 @@ def fork_once(
     fork.end(None, None, "finished")  # if the code never got to end its run
     playback = fork.playback()
     if playback.inexact or not (shared.shift_us is not None or wanted.results):
-        return plan.signed(run, runner.conclude(fork, played, check))
+        return plan.with_agent(run, runner.conclude(fork, played, check))
 
     shift_us = ids.now_us() - fork.clock.now_us if shared.shift_us is None else shared.shift_us
     fork_run_id = None
@@ -56,7 +56,7 @@ def fork_once(
     if result.changes is not None and (wanted.from_step or wanted.model or wanted.results):
         result = replace(result, changes=(*result.changes, "the fork's options"))
     result = replace(result, unused=(), fork_run_id=fork_run_id, cost_usd=purse.spent - spent)
-    return plan.signed(run, result)
+    return plan.with_agent(run, result)
 
 
 def _judge(

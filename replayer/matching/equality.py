@@ -34,7 +34,7 @@ def _strings_fit(recorded: str, replayed: str, both_ways: bool) -> bool:
     if REDACTED not in masks.as_markers(recorded + replayed):
         return False
     # A credential that shows where it ends must not take the text after it into its place.
-    old, new = (masks.as_markers(credentials.out_of_text(t)) for t in (recorded, replayed))
+    old, new = (masks.as_markers(credentials.redact_text(t)) for t in (recorded, replayed))
     return (
         _text_fits(old, new, _may_have_been_hidden)
         or (both_ways and _text_fits(new, old, _is_token))

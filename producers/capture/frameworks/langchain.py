@@ -12,6 +12,7 @@ from runreel.producers.sdk.tools import framework_call
 
 
 def patch(module: ModuleType) -> None:
+    """Record the tools of every subclass of `BaseTool`, also those that are defined later."""
     base = module.BaseTool
     original = base.__init_subclass__.__func__
 

@@ -19,6 +19,7 @@ from runreel.producers.sdk.tools import StepListener, outcome_async
 
 
 def patch(module: ModuleType) -> None:
+    """Record a session's requests, or keep a transport's own traffic out of the recording."""
     if module.__name__.endswith("session"):
         _patch_session(module.ClientSession)
     elif module.__name__.endswith("stdio"):
@@ -26,11 +27,11 @@ def patch(module: ModuleType) -> None:
     else:
         for name in ("post_writer", "handle_get_stream", "terminate_session"):
             transport = module.StreamableHTTPTransport
-            setattr(transport, name, _below_the_recording(getattr(transport, name)))
+            setattr(transport, name, _unrecorded_async(getattr(transport, name)))
 
 
 def _patch_session(session: Any) -> None:
-    request, notify = session._run_middleware, _below_the_recording(session._notify_raw)
+    request, notify = session._run_middleware, _unrecorded_async(session._notify_raw)
 
     @functools.wraps(request)
     async def run_middleware(self: Any, method: str, params: Any, opts: Any, write: Any) -> Any:
@@ -38,7 +39,7 @@ def _patch_session(session: Any) -> None:
             scope = active()
             if scope is None:
                 return await write(method, params, opts)
-            return await _exchange(scope, method, params, opts, _below_the_recording(write))
+            return await _exchange(scope, method, params, opts, _unrecorded_async(write))
 
         return await request(self, method, params, opts, recorded_write)
 
@@ -93,7 +94,7 @@ def _patch_stdio(module: ModuleType) -> None:
     vars(module)["_create_platform_compatible_process"] = create_process
 
 
-def _below_the_recording(function: Any) -> Any:
+def _unrecorded_async(function: Any) -> Any:
     @functools.wraps(function)
     async def call(*args: Any, **kwargs: Any) -> Any:
         with unrecorded():

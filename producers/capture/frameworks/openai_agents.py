@@ -13,6 +13,7 @@ _MARK = "_runreel_recorded"
 
 
 def patch(module: ModuleType) -> None:
+    """Make a tool step of each call of a function tool, unless that tool is an agent."""
     original = module._invoke_function_tool_with_metadata
     invoker = module._FailureHandlingFunctionToolInvoker
     marker = module._FUNCTION_TOOL_WRAPPED_CALLABLE_MARKER

@@ -8,6 +8,7 @@ from runreel.producers.sdk.tools import framework_call
 
 
 def patch(module: ModuleType) -> None:
+    """Make a tool step of each call of a `FunctionToolset`."""
     original = module.FunctionToolset.call_tool
 
     @functools.wraps(original)

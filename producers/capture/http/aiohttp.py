@@ -15,6 +15,7 @@ from runreel.schemas.events import Step
 
 
 def patch(aiohttp: ModuleType) -> None:
+    """Record or replay each request of a session. Raises ValueError before aiohttp 3.12."""
     if not hasattr(aiohttp, "ClientMiddlewareType"):
         raise ValueError("capture needs aiohttp 3.12 or later")
     original = aiohttp.ClientSession._request
@@ -97,7 +98,7 @@ def _tap(reader: Any, step: OpenStep) -> None:
 
 
 def _tapping(base: Any, step: OpenStep) -> type:
-    """A class for this reader alone, since its own has no room for another attribute."""
+    """Make a subclass that copies one reader's data, since the reader has no spare attribute."""
 
     def feed_data(self: Any, data: bytes, *args: Any) -> Any:
         if data:

@@ -22,12 +22,15 @@ _PHRASES: dict[int | None, str] = {status.value: status.phrase for status in HTT
 _MOST_NAMES = 1000
 VERSION = "http_version"
 """A step's attribute, such as "HTTP/2". Clients act on it, so replay must give the same."""
-_unremarkable: set[str | bytes] = set()
+_plain_header_names: set[str | bytes] = set()
 """Names of request headers, as clients spell them, that need no second look."""
 
 
 def is_ignored(url: str) -> bool:
-    """Fetching credentials happens in some runs only, and its answers must not be stored."""
+    """Whether a URL goes unrecorded: it is malformed, in `ignore_hosts`, or issues credentials.
+
+    Fetching credentials happens in some runs only, and its answers must not be stored.
+    """
     host = _recordable_host(url)
     return host is None or host in process.settings().ignore_hosts
 
@@ -44,22 +47,22 @@ def _recordable_host(url: str) -> str | None:
 def call(
     method: str, url: str, headers: Iterable[Sequence[Any]], body: bytes | None, timeout: object
 ) -> Call:
-    """Request headers are left out altogether: any of them may be a credential.
+    """Describe a request as a Call, without its headers: any of them may be a credential.
 
     Each of `headers` starts with its name and ends with its value. Credentials are noted here and
     now, since an earlier step that holds one may be written while this call is under way.
     """
     content_type = None
     for header in headers:
-        if header[0] in _unremarkable:
+        if header[0] in _plain_header_names:
             continue
         kind = _kind_of(header[0])
         if kind == "type":
             content_type = header[-1]
         elif kind == "secret":
             credentials.remember(_text(header[-1]))
-        elif len(_unremarkable) < _MOST_NAMES:
-            _unremarkable.add(header[0])
+        elif len(_plain_header_names) < _MOST_NAMES:
+            _plain_header_names.add(header[0])
     name, http = _addressed(method, url, content_type)
     seconds = timeout if isinstance(timeout, (int, float)) else None
     return Call("http", name, body or None, http, None, seconds)
@@ -73,7 +76,7 @@ def _kind_of(name: str | bytes) -> str:
 
 @lru_cache(256)
 def _addressed(method: str, url: str, content_type: str | bytes | None) -> tuple[str, Http]:
-    url = clean(credentials.out_of_url(url))
+    url = clean(credentials.redact_url(url))
     address = urlsplit(url)
     kind = None if content_type is None else clean(_text(content_type))
     http = Http(method=method, url=url, content_type=kind)
@@ -81,7 +84,7 @@ def _addressed(method: str, url: str, content_type: str | bytes | None) -> tuple
 
 
 def with_model(model: str, url: str, body: bytes | None) -> tuple[str, bytes]:
-    """A model call's address and JSON body, for another model of the same provider."""
+    """Rewrite a model call's address and JSON body for another model of the same provider."""
     request = json.loads(body or b"{}")
     if "model" in request:
         return url, json.dumps(request | {"model": model}).encode()
@@ -89,13 +92,17 @@ def with_model(model: str, url: str, body: bytes | None) -> tuple[str, bytes]:
 
 
 def begin(call: Call, scope: Scope) -> OpenStep:
+    """Open the step of an HTTP call. The scope must be one that records."""
     assert scope.recording
     return scope.recording.begin(call, scope, "http")
 
 
 @contextmanager
 def tapping(step: OpenStep) -> Iterator[None]:
-    """A client whose insides have changed must still give the agent its response."""
+    """Mark the step inexact, and raise nothing, if the block fails to follow the response.
+
+    A client whose insides have changed must still give the agent its response.
+    """
     try:
         yield
     except Exception as error:
@@ -104,13 +111,14 @@ def tapping(step: OpenStep) -> Iterator[None]:
 
 
 def traceparent(step: OpenStep, headers: Any) -> str | None:
-    """The header to add, unless the request is already part of a trace."""
+    """Make the `traceparent` header for a step. None if it is off, or the request has one."""
     if not step.recording.settings.send_traceparent or "traceparent" in headers:
         return None
     return links.traceparent(step.recording.run_id, step.seq)
 
 
 def response_headers(pairs: Iterable[tuple[str, str]]) -> list[str]:
+    """Flatten a response's headers into names and values in turn, with secret ones masked."""
     parts: list[str] = []
     for name, value in pairs:
         parts += name, REDACTED if _kind_of(name) == "secret" else value
@@ -126,40 +134,49 @@ class Upload:
         self._whole = False
 
     def add(self, piece: bytes) -> None:
+        """Copy a piece that has gone out, until the limit is passed."""
         if self._room >= 0:  # one piece past the limit is kept, for the packer to refuse
             self._pieces.append(bytes(piece))
         self._room -= len(piece)
 
     def fail(self, error: BaseException) -> None:
-        pass
+        """Ignore the error, which the step itself records."""
 
     def finish(self, ending: Ending = "finished") -> None:
+        """Note whether the body was sent to its end."""
         self._whole = self._whole or ending == "finished"
 
     def give_to(self, step: OpenStep) -> None:
+        """Make what was collected the step's request, and mark it inexact if that is not all."""
         step.request = b"".join(self._pieces) or None
         if not self._whole:
             step.inexact = "its streamed request was not sent to its end"
 
 
 def reason(step: Step) -> str:
+    """Give a step's recorded reason phrase, or else the usual one for its status."""
     return step.attributes.get("reason") or _PHRASES.get(
         step.http.status if step.http else None, ""
     )
 
 
 def note_version(step: OpenStep, major: int, minor: int) -> None:
+    """Record the response's HTTP version, unless it is 1.1."""
     if (major, minor) != (1, 1):
         step.attributes[VERSION] = f"HTTP/{major}.{minor}"
 
 
 def version(step: Step) -> tuple[int, int]:
+    """Give a step's HTTP version as major and minor. With none recorded it is 1.1."""
     found = re.fullmatch(r"HTTP/(\d)(?:\.(\d))?", step.attributes.get(VERSION, ""))
     return (int(found[1]), int(found[2] or 0)) if found else (1, 1)
 
 
 def head(step: Step, player: Player) -> Http:
-    """The recorded status and headers. Raises what the call raised if it never got them."""
+    """Wait on the replay's clock for the recorded status and headers, and give them.
+
+    Raises what the call raised if it never got them.
+    """
     if step.http is None or step.http.status is None:
         outcome(step, player, None)
     assert step.http
@@ -168,6 +185,7 @@ def head(step: Step, player: Player) -> Http:
 
 
 async def head_async(step: Step, player: Player) -> Http:
+    """Await the recorded status and headers, or raise what the call raised without them."""
     if step.http is None or step.http.status is None:
         await outcome_async(step, player, None)
     assert step.http
@@ -176,7 +194,7 @@ async def head_async(step: Step, player: Player) -> Http:
 
 
 def body(step: Step, player: Player, left: Pieces | None = None) -> Iterator[bytes]:
-    """The recorded pieces, or those that are `left`, and then whatever broke the stream."""
+    """Yield the recorded pieces, or those `left`, on time. Then raise whatever broke the stream."""
     for piece, at_us in left or step.timed_pieces():
         player.clock.block_until(at_us)
         yield piece
@@ -186,6 +204,7 @@ def body(step: Step, player: Player, left: Pieces | None = None) -> Iterator[byt
 async def body_async(
     step: Step, player: Player, left: Pieces | None = None
 ) -> AsyncIterator[bytes]:
+    """Yield the recorded pieces as `body` does, without blocking the event loop."""
     for piece, at_us in left or step.timed_pieces():
         await player.clock.until(at_us)
         yield piece

@@ -23,10 +23,11 @@ _Header = tuple[bytes, bytes, bytes]
 
 
 def patch(httpx: ModuleType) -> None:
+    """Put a transport that records or replays before the one that each client chooses."""
     streams = (httpx.SyncByteStream, httpx.AsyncByteStream)
     tapped = type("TappedStream", (_Tapped, *streams), {})
     played = type("PlayedStream", (_Played, *streams), {})
-    kinds = _Kinds(httpx, tapped, played)
+    kinds = _StreamClasses(httpx, tapped, played)
 
     for client in (httpx.Client, httpx.AsyncClient):
 
@@ -44,18 +45,21 @@ def patch(httpx: ModuleType) -> None:
         client._transport_for_url = functools.wraps(client._transport_for_url)(transport_for_url)
 
 
-class _Kinds(NamedTuple):
+class _StreamClasses(NamedTuple):
     httpx: ModuleType
     tapped: type
     played: type
 
 
 class _Transport:
-    """For one request. It uses httpx's own list of headers, since the public ways copy it."""
+    """Records or replays one request.
+
+    It uses httpx's own list of headers, since the public ways copy it.
+    """
 
     _upload: exchange.Upload | None = None
 
-    def __init__(self, kinds: _Kinds, inner: Any, scope: Scope, url: str) -> None:
+    def __init__(self, kinds: _StreamClasses, inner: Any, scope: Scope, url: str) -> None:
         self._httpx, self._tapped, self._played = kinds
         self._inner, self._scope, self._url = inner, scope, url
 
@@ -167,7 +171,7 @@ def _response_headers(headers: list[_Header], decoded: bool) -> list[str]:
 
 
 class _Tapped:
-    """Passes each piece on as it comes."""
+    """A stream that copies each piece to the recording as it passes it on."""
 
     _drained = False
 
@@ -208,7 +212,10 @@ class _Tapped:
 
 
 class _Played:
-    """As on a connection, a second reader goes on from where the first has got to."""
+    """A stream of recorded pieces.
+
+    As on a connection, a second reader goes on from where the first has got to.
+    """
 
     def __init__(self, step: Step, player: Player) -> None:
         self._step, self._player = step, player
@@ -227,9 +234,10 @@ class _Played:
 
 
 def _may_have_skipped_draining(step: Step) -> bool:
-    """After `[DONE]`, AsyncOpenAI discards the rest with a second reader, but only on HTTP/1.1.
+    """Whether a stream may have been cut short only because of its unrecorded HTTP version.
 
-    A step that has no version is played as HTTP/1.1, whatever it was.
+    After `[DONE]`, AsyncOpenAI discards the rest with a second reader, but only on HTTP/1.1. A step
+    that has no version is played as HTTP/1.1, whatever it was.
     """
     unknown = step.ending == "cut_short" and exchange.VERSION not in step.attributes
     return unknown and (step.response or b"")[-20:].rstrip().endswith(b"[DONE]")

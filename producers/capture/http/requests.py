@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 
 from runreel.producers import ids
 from runreel.producers.capture.http import exchange
-from runreel.producers.capture.http.urllib3 import UNREPEATABLE, Wire, content_of, tap
+from runreel.producers.capture.http.urllib3 import UNREPEATABLE, PieceReader, content_of, tap
 from runreel.producers.context import within
 from runreel.producers.sdk.calls import Call
 from runreel.producers.sdk.recording import OpenStep
@@ -31,10 +31,11 @@ _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
 def patch(sessions: ModuleType) -> None:
-    """At the look-up of `get_adapter`, the one place that mocks do not take over.
+    """Put a recording adapter before the one that a session chooses.
 
-    They replace `send` and `get_adapter`, on classes and on sessions, keep copies from before
-    `init`, and put those back when they stop.
+    It hooks the look-up of `get_adapter`, the one place that mocks do not take over. They replace
+    `send` and `get_adapter`, on classes and on sessions, keep copies from before `init`, and put
+    those back when they stop.
     """
     original, inside = sessions.Session.__getattribute__, vars(sessions)
 
@@ -48,7 +49,7 @@ def patch(sessions: ModuleType) -> None:
 
 
 class _Request(NamedTuple):
-    """As it was before the adapter had it, since adapters change requests."""
+    """A copy of a request from before the adapter had it, since adapters change requests."""
 
     method: str
     url: str
@@ -59,7 +60,7 @@ class _Request(NamedTuple):
 
     @staticmethod
     def of(request: Any, timeout: Any) -> "_Request":
-        """With the address as urllib3's capture has it, so that each can play the other's step."""
+        """Copy a request, with urllib3's form of its address so each can play the other's step."""
         url = urlsplit(request.url)
         host = url.netloc.rpartition("@")[2].removesuffix(_DEFAULT_PORTS.get(url.scheme, ""))
         address = url._replace(netloc=host, fragment="").geturl()
@@ -89,7 +90,10 @@ class _Recorded:
         """If not, the run may be from before such steps, and its adapters must answer again."""
 
     def expects(self, call: Call, scope: Scope) -> bool:
-        """A cache answers only some requests for one address, so their order counts too."""
+        """Whether an adapter answered this call when it was recorded.
+
+        A cache answers only some requests for one address, so their order counts too.
+        """
         lane, at = self._lanes[scope.lane.name], scope.lane.calls
         return call.name in self._always or (at < len(lane) and lane[at])
 
@@ -248,7 +252,7 @@ def _tapped(response: Any, step: OpenStep) -> Callable[..., Any]:
     return iter_content
 
 
-class _File(Wire):
+class _File(PieceReader):
     def read(self, size: int | None = -1, /) -> Any:
         return super().read(-1 if size is None else size)
 

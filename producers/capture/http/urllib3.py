@@ -19,6 +19,7 @@ UNREPEATABLE = "its request body is a stream that cannot be read twice"
 
 
 def patch(urllib3: ModuleType) -> None:
+    """Record or replay each attempt that a pool makes. Raises ValueError for urllib3 1."""
     original = urllib3.HTTPConnectionPool._make_request
     if urllib3.__version__.startswith("1."):
         raise ValueError("capture needs urllib3 2 or later")
@@ -77,7 +78,7 @@ def patch(urllib3: ModuleType) -> None:
 
 
 def content_of(body: Any) -> bytes | None:
-    """None for no body, and for one that could not be read again."""
+    """Copy a request's body. None means no body, or one that could not be read again."""
     if isinstance(body, str):
         return body.encode(errors="replace")
     if isinstance(body, bytes | bytearray | memoryview):
@@ -86,7 +87,10 @@ def content_of(body: Any) -> bytes | None:
 
 
 def tap(response: Any, step: OpenStep) -> None:
-    """Below the decoder, at the two places where urllib3 takes bytes from the connection."""
+    """Copy a response's body into the step as the agent reads it.
+
+    This is done below the decoder, at the two places where urllib3 takes bytes from the connection.
+    """
     if response.length_remaining == 0:
         step.finish()
         return
@@ -140,7 +144,7 @@ def tap(response: Any, step: OpenStep) -> None:
 def _replayed(
     urllib3: ModuleType, step: Step, player: Player, method: str, url: str, options: dict[str, Any]
 ) -> Any:
-    """A real response, parsed from a wire that plays the recording."""
+    """Build a real response, by parsing the recording as if it came from a connection."""
     head = shared.head(step, player)
     chunked = "chunked" in (head.header("transfer-encoding") or "").lower()
 
@@ -154,7 +158,7 @@ def _replayed(
             yield b"%x\r\n%s\r\n" % (len(piece), piece) if chunked else piece
         yield b"0\r\n\r\n" * chunked
 
-    connection: Any = SimpleNamespace(makefile=lambda mode: io.BufferedReader(Wire(wire())))
+    connection: Any = SimpleNamespace(makefile=lambda mode: io.BufferedReader(PieceReader(wire())))
     parsed = http.client.HTTPResponse(connection, method=method)
     parsed.begin()
     major, minor = shared.version(step)
@@ -173,16 +177,18 @@ def _replayed(
     )
 
 
-class Wire(io.RawIOBase):
+class PieceReader(io.RawIOBase):
     """A file of these pieces, none of which may be empty. A read takes from one piece only."""
 
     def __init__(self, pieces: Iterator[bytes]) -> None:
         self._pieces, self._rest = pieces, memoryview(b"")
 
     def readable(self) -> bool:
+        """Say yes, as `io.BufferedReader` requires."""
         return True
 
     def readinto(self, buffer: Any) -> int:
+        """Fill the buffer from the current piece, and give the count. It is 0 at the end."""
         rest = self._rest or memoryview(next(self._pieces, b""))
         size = min(len(buffer), len(rest))
         buffer[:size], self._rest = rest[:size], rest[size:]

@@ -10,6 +10,7 @@ from runreel.producers.sdk.scope import active, in_thread
 
 
 def patch(module: ModuleType) -> None:
+    """Give a lane to each function that AnyIO runs in a worker thread."""
     original = module.AsyncIOBackend.run_sync_in_worker_thread.__func__
 
     @functools.wraps(original)

@@ -19,6 +19,7 @@ from runreel.producers.sdk.scope import Scope, active, current, here, in_thread
 
 
 def patch(module: ModuleType) -> None:
+    """Follow runs into bare greenlets, gevent's greenlets or gevent's thread pool."""
     if module.__name__ == "greenlet":
         scope.use_greenlets(module.getcurrent, functools.partial(_trace_this_thread, module))
     elif module.__name__ == "gevent.threadpool":
@@ -48,7 +49,10 @@ def _ran_to_its_end(greenlet: Any) -> bool:
 
 
 def _is_the_users(frame: FrameType | None) -> bool:
-    """After `patch_all` a thread is a greenlet, and has its lane as a thread, or none."""
+    """Whether the user's code is starting this greenlet.
+
+    After `patch_all` a thread is a greenlet, and has its lane as a thread, or none.
+    """
     while frame and callers.module_of(frame).partition(".")[0] == "gevent":
         frame = frame.f_back
     is_a_thread = frame is not None and callers.module_of(frame) == "threading"
@@ -75,7 +79,7 @@ def _follow_raw(gevent: ModuleType) -> None:
 
 
 def _trace_this_thread(greenlet: ModuleType) -> None:
-    """Another tracer that is in place goes on hearing of each switch."""
+    """Watch this thread for new greenlets. A tracer already in place still hears each switch."""
     before = greenlet.gettrace()
 
     def trace(event: str, pair: tuple[Any, Any]) -> None:
@@ -88,7 +92,10 @@ def _trace_this_thread(greenlet: ModuleType) -> None:
 
 
 def _entered(origin: Any, target: Any) -> None:
-    """Runs in the new greenlet. One that was given a context, as SQLAlchemy's are, keeps it."""
+    """Give a new greenlet its lane, from inside it.
+
+    One that was given a context, as SQLAlchemy's are, keeps it.
+    """
     context = origin.gr_context
     outer: Scope | None = context.get(current) if context else None
     if outer is None or current.get() is not None or (outer.recording and outer.recording.over):

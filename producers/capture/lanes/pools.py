@@ -14,6 +14,7 @@ from runreel.producers.sdk.scope import ReplayStopped, Scope, active, current, i
 
 
 def patch(module: ModuleType) -> None:
+    """Give lanes to the work and callbacks of `ThreadPoolExecutor` or `ThreadPool`."""
     if module.__name__ == "multiprocessing.pool":
         for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
             setattr(module.ThreadPool, name, in_one_lane(getattr(module.ThreadPool, name)))
@@ -65,7 +66,7 @@ def _follow_callbacks(future_class: Any) -> None:
 
 
 def _with_callbacks(original: Callable[..., Any]) -> Callable[..., Any]:
-    """joblib hands out its further work from these, in a thread of the pool."""
+    """Carry the run into `apply_async`'s callbacks, where joblib hands out its further work."""
 
     def carried(callback: Callable[[Any], object], scope: Scope) -> Callable[[Any], None]:
         def in_run(result: Any) -> None:
@@ -85,7 +86,7 @@ def _with_callbacks(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def in_one_lane(original: Callable[..., Any]) -> Callable[..., Any]:
-    """The older pool hands items out in no fixed order, so they share a lane."""
+    """Wrap a pool's method so that all its items share a lane, as they go in no fixed order."""
 
     @functools.wraps(original)
     def submit(pool: Any, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -49,23 +49,27 @@ class Race:
     def saw(
         self, done: Iterable[Any], pending: Iterable[Any] = (), timed_out: bool = False
     ) -> None:
+        """Add to the note which futures have just finished, and which are still pending."""
         at = now_us()
         self.note["done"] += [[self._names[future], at] for future in done]
         self.note |= {"at": at, "took": (at - self._began_us) / 1e6, "timed_out": timed_out}
         self.note["pending"] = [self._names[future] for future in pending]
 
     def finishers(self) -> list[tuple[Any, int]]:
-        """As recorded: each future that was seen to finish, and when."""
+        """List each future that the recorded run saw finish, and when."""
         assert self.recorded
         return [(self._by_name[name], at) for name, at in self.recorded["done"]]
 
     def outcome(self) -> tuple[set[Any], set[Any]]:
+        """Give the recorded sets of done and pending futures, which iterate as they did then."""
         assert self.recorded
         pending = [self._by_name[name] for name in self.recorded["pending"]]
         return _InOrder([future for future, _ in self.finishers()]), _InOrder(pending)
 
 
-def ran_out(done: set[Any], pending: set[Any], timeout: float | None, return_when: str) -> bool:
+def wait_timed_out(
+    done: set[Any], pending: set[Any], timeout: float | None, return_when: str
+) -> bool:
     """Whether a `wait` with this result returned because of its timeout."""
     if timeout is None or not pending:
         return False

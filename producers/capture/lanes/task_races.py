@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from types import ModuleType
 from typing import Any
 
-from runreel.producers.capture.lanes.races import Race, ran_out
+from runreel.producers.capture.lanes.races import Race, wait_timed_out
 from runreel.producers.context import unrecorded
 from runreel.producers.patching.rebinding import rebind
 from runreel.producers.sdk.scope import Player, observed
@@ -15,12 +15,14 @@ _wait, _as_completed = asyncio.wait, asyncio.as_completed
 
 
 def patch(module: ModuleType) -> None:
+    """Replace `asyncio.wait` and `asyncio.as_completed` with the versions here."""
     wait.__module__ = as_completed.__module__ = module.__name__  # where pickle will find them
     rebind(module, {"wait": wait, "as_completed": as_completed})
 
 
 @functools.wraps(_wait)
 async def wait(fs: Any, *, timeout: float | None = None, return_when: str = "ALL_COMPLETED") -> Any:
+    """Wait for tasks, noting which were done. In replay, give the recorded ones."""
     scope = observed()
     if scope is None or asyncio.isfuture(fs) or asyncio.iscoroutine(fs):
         return await _wait(fs, timeout=timeout, return_when=return_when)
@@ -32,12 +34,13 @@ async def wait(fs: Any, *, timeout: float | None = None, return_when: str = "ALL
         await scope.player.clock.until(race.recorded["at"])
         return done, pending
     done, pending = await _wait(race.futures, timeout=timeout, return_when=return_when)
-    race.saw(done, pending, ran_out(done, pending, timeout, return_when))
+    race.saw(done, pending, wait_timed_out(done, pending, timeout, return_when))
     return done, pending
 
 
 @functools.wraps(_as_completed)
 def as_completed(fs: Any, *, timeout: float | None = None) -> Any:
+    """Give tasks as they finish, noting the order. In replay, keep the recorded order."""
     scope = observed()
     if scope is None or asyncio.isfuture(fs) or asyncio.iscoroutine(fs):
         return _as_completed(fs, timeout=timeout)

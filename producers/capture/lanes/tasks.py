@@ -18,6 +18,7 @@ from runreel.producers.sdk.scope import Scope, active, current, observed
 
 
 def patch(module: ModuleType) -> None:
+    """Give a lane to each task of asyncio's or uvloop's event loop, and note its timers."""
     # In each loop, one of call_at and call_later is built on the other.
     if module.__name__ == "uvloop":
         _follow_tasks(module.Loop)
@@ -145,7 +146,7 @@ def _noted(scope: Scope, what: str, caller: str, delay: float, callback: Any) ->
 def _imposed(
     scope: Scope, what: str, caller: str, delay: float, loop: Any, when: float
 ) -> tuple[float, int | None]:
-    """When to fire, and the recorded moment if it is that."""
+    """Choose when a timer fires in replay, and give the recorded moment if it is that."""
     player = scope.player
     assert player
     note = player.recall(scope, what, caller, near=delay)
@@ -164,7 +165,7 @@ def _imposed(
 
 
 def _follow_runs(loop_class: Any) -> None:
-    """A replayed agent may start a loop of its own."""
+    """Put a loop that a replayed agent starts for itself on the replay's clock."""
     original = loop_class.run_forever
 
     @functools.wraps(original)

@@ -11,6 +11,7 @@ from runreel.producers.sdk.scope import ReplayStopped, active, current, in_threa
 
 
 def patch(threading: ModuleType) -> None:
+    """Make `Thread.start` give a lane to each thread that the user's code starts in a run."""
     original = threading.Thread.start
 
     @functools.wraps(original)

@@ -20,6 +20,8 @@ _held: WeakKeyDictionary[Player, dict[int, list[Any]]] = WeakKeyDictionary()
 
 
 def watch(parent: Lane, child: Lane, future: Any) -> None:
+    """Count a child lane's result as unseen by its parent, until a turn after it is done."""
+
     def done(_: object) -> None:
         future.get_loop().call_soon(parent.unseen.pop, child.name, None)  # `gather` adds a turn
 
@@ -28,7 +30,10 @@ def watch(parent: Lane, child: Lane, future: Any) -> None:
 
 
 def note(scope: Scope, timer: list[Any]) -> None:
-    """`timer` is the note of a timeout that is firing: its delay, and this moment."""
+    """Note which lanes a timeout overtook.
+
+    `timer` is the note of a timeout that is firing: its delay, and this moment.
+    """
     assert scope.recording
     futures = dict(scope.lane.unseen)
     notes = {name: [timer[1], _succeeded(future)] for name, future in futures.items()}
@@ -51,7 +56,7 @@ def _succeeded(future: Any) -> bool:
 
 
 def _noted(lane: Scope) -> list[tuple[int, bool]]:
-    """Ask before the lane has made a call."""
+    """Recall the timeouts that overtook a lane. Ask before the lane has made a call."""
     notes = []
     while lane.player and (noted := lane.player.recall(lane, _NOTE, "")):
         notes.append(noted)
@@ -59,6 +64,7 @@ def _noted(lane: Scope) -> list[tuple[int, bool]]:
 
 
 def held_task(lane: Scope, coro: Coroutine[Any, Any, Any]) -> Coroutine[Any, Any, Any]:
+    """Wrap a task so that in replay its result waits for the timeout that overtook it."""
     player, notes = lane.player, _noted(lane)
     if player is None or not notes:
         return coro
@@ -86,6 +92,7 @@ def held_task(lane: Scope, coro: Coroutine[Any, Any, Any]) -> Coroutine[Any, Any
 
 @contextmanager
 def held_thread(lane: Scope) -> Iterator[None]:
+    """In replay, block a thread at its end until the timeout that overtook it has fired."""
     notes = _noted(lane)
     try:
         yield
@@ -95,7 +102,10 @@ def held_thread(lane: Scope) -> Iterator[None]:
 
 
 def releasing(player: Player, fired_us: int, callback: Callable[..., Any]) -> Callable[..., Any]:
-    """Tasks that had just finished when the timer fired finish in the same turn again."""
+    """Wrap a timer's callback so that it first releases the tasks that were held for it.
+
+    Tasks that had just finished when the timer fired finish in the same turn again.
+    """
 
     def fire(*args: Any) -> None:
         waiting = [each for each in _held.get(player, {}).pop(fired_us, ()) if not each.done()]

@@ -10,7 +10,7 @@ from types import BuiltinFunctionType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from runreel.producers.capture.runtime.notes import goes_unnoted, read
+from runreel.producers.capture.runtime.notes import is_never_noted, read
 from runreel.producers.patching.rebinding import Function, rebind
 from runreel.producers.patching.stand_ins import StandIn, original_of, set_method, stand_in
 from runreel.producers.sdk.scope import Player, current
@@ -32,20 +32,22 @@ _in_place: dict[str, object] = {}
 
 
 def patch(_: ModuleType) -> None:
+    """Note the readings of `time`'s clocks, and of `datetime.now`, `utcnow` and `date.today`."""
     datetime, date = _CLASSES
     _patch_class(datetime, "now", datetime.fromtimestamp)
     _patch_class(datetime, "utcnow", _naive_utc)
     _patch_class(date, "today", None)
     _in_place.update(dict.fromkeys(filter(vars(time).__contains__, _READERS)))
-    displaced()
+    check_replaced_clocks()
 
 
 def is_captured() -> bool:
+    """Whether the clock has been patched in this process."""
     return bool(_in_place)
 
 
-def displaced() -> list[str]:
-    """The clocks that other code has replaced. Those that it has put back are patched again.
+def check_replaced_clocks() -> list[str]:
+    """Name the clocks that other code has replaced, and patch again those that it has put back.
 
     A mock is never wrapped, since whoever made it will put back what was there before.
     """
@@ -85,7 +87,7 @@ def _counter(name: str, original: Callable[[], Any]) -> Function:
             return original()
         # Every HTTP client times each of its calls.
         caller = sys._getframe().f_back
-        if caller and goes_unnoted(str(caller.f_globals.get("__name__"))):
+        if caller and is_never_noted(str(caller.f_globals.get("__name__"))):
             return original()
         if scope.player is None:
             return read(f"time.{name}", original)
@@ -160,7 +162,10 @@ def _naive_utc(seconds: float) -> dt.datetime:
 
 
 def _patch_class(owner: type, name: str, from_seconds: Function | None) -> None:
-    """These classes are immutable, and putting a subclass in their place would break isinstance."""
+    """Note a method of `datetime` or `date`, by changing the immutable class itself.
+
+    Putting a subclass in its place would break `isinstance`.
+    """
     original = vars(owner)[name]
 
     def method(cls: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -13,6 +13,7 @@ _LOADED_LATE = ("runreel.schemas.codec",)
 
 
 def patch(module: ModuleType) -> None:
+    """Make pyfakefs skip runreel's modules, and report a fault if it is on already."""
     find = module.Patcher._find_modules
     if module.Patcher.REF_COUNT:
         process.setup_fault("pyfakefs was on before init, so runs go to its fake file system")

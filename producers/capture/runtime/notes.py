@@ -42,7 +42,7 @@ def _acts_on_behalf(module: str) -> bool:
 
 
 @lru_cache(4096)
-def goes_unnoted(module: str) -> bool:
+def is_never_noted(module: str) -> bool:
     """Whether `read` is sure to pass straight through when this module's code is the caller."""
     return not _acts_on_behalf(module) and callers.note_name(callers.owner(module), "") is None
 

@@ -20,6 +20,7 @@ _seeds: WeakKeyDictionary[Lane, int] = WeakKeyDictionary()
 
 
 def patch(module: ModuleType) -> None:
+    """Note the draws of the shared generator, and the seeds of generators that are given none."""
     shared = module._inst
     real, real_bits, real_gauss, real_seed = (
         shared.random,
@@ -81,7 +82,7 @@ def _is_of(generator: object, method: object) -> bool:
 
 
 def _seeded(what: str) -> str:
-    """Values that were drawn under one seed do not answer for another."""
+    """Add the lane's seed to a note's name, so that one seed's values never answer for another."""
     scope = observed()
     seed = _seeds.get(scope.lane) if scope else None
     return what if seed is None else f"{what}@{seed:x}"

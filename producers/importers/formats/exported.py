@@ -63,7 +63,7 @@ def _events(run: Assembled, settings: Settings) -> list[Event]:
     """
     redactor = Redactor(settings)
     try:
-        untouched = all(event_redaction.scrubbed(e, redactor) == e for e in _whole(run.events))
+        untouched = all(event_redaction.redact_event(e, redactor) == e for e in _whole(run.events))
     except Exception as error:  # its message may quote the very data
         raise BadRunFile(f"redaction raised {type(error).__name__}") from error
     return list(run.events if untouched else _whole(run.events))

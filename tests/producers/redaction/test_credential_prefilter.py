@@ -7,7 +7,7 @@ import pytest
 
 import runreel
 from runreel.producers.redaction import credential_text, credentials, event_redaction
-from runreel.producers.redaction.credential_prefilter import Sieve
+from runreel.producers.redaction.credential_prefilter import CredentialPrefilter
 from runreel.producers.redaction.redactor import Redactor
 from runreel.producers.sdk import process
 from runreel.schemas.events import REDACTED, Http, Step
@@ -35,24 +35,26 @@ def test_a_secret_is_caught_however_little_of_it_is_new(secret):
     earlier += [secret[:at] + b" gap " + secret[at:] for at in places]  # a cut joins its halves
     earlier += [part for at in places for part in (secret[:at], secret[at + 1 :])]
     for text in earlier:
-        sieve = Sieve([KNOWN])
-        if not sieve.catches(BEFORE + text + AFTER):
+        prefilter = CredentialPrefilter([KNOWN])
+        if not prefilter.may_hold_credential(BEFORE + text + AFTER):
             tried += 1
-            assert sieve.catches(BEFORE + secret + AFTER), text
+            assert prefilter.may_hold_credential(BEFORE + secret + AFTER), text
     assert tried >= len(secret) // 2
 
 
 def test_a_secret_is_caught_again_in_each_prompt_that_repeats_it():
-    sieve = Sieve([KNOWN])
-    assert not sieve.catches(BEFORE + AFTER)
-    assert all(sieve.catches(BEFORE + KNOWN.encode() + b"!" * n + AFTER) for n in range(3))
+    prefilter = CredentialPrefilter([KNOWN])
+    assert not prefilter.may_hold_credential(BEFORE + AFTER)
+    assert all(
+        prefilter.may_hold_credential(BEFORE + KNOWN.encode() + b"!" * n + AFTER) for n in range(3)
+    )
 
 
 def test_only_what_a_prompt_adds_is_searched(monkeypatch):
-    searched, sieve = [], Sieve(["a secret that no other run has"])
+    searched, prefilter = [], CredentialPrefilter(["a secret that no other run has"])
     monkeypatch.setattr(credential_text, "may_be_in", lambda data, _: searched.append(len(data)))
     for turns in range(3):
-        assert not sieve.catches(BEFORE + b'again","' * turns + AFTER)
+        assert not prefilter.may_hold_credential(BEFORE + b'again","' * turns + AFTER)
     assert searched[0] > len(BEFORE) > 400 > max(searched[1:])
 
 
@@ -95,13 +97,13 @@ def some_json(chance, depth=3):
 
 
 def test_the_quick_look_never_misses_what_redaction_would_change(full, monkeypatch):
-    chance, sieve, changed = random.Random(0), Sieve([KNOWN]), 0
+    chance, prefilter, changed = random.Random(0), CredentialPrefilter([KNOWN]), 0
     monkeypatch.setattr(Redactor, "_is_suspect", lambda self, text: True)
     rounds = 150_000 if full else 2_000
     for _ in range(rounds):
         tree = some_json(chance)
         data = json.dumps(tree, ensure_ascii=chance.random() < 0.5).encode()
-        caught = sieve.catches(BEFORE[-3000:-1] + data + AFTER[1:])
+        caught = prefilter.may_hold_credential(BEFORE[-3000:-1] + data + AFTER[1:])
         if Redactor(Settings(), [KNOWN]).tree(tree) != tree:
             changed += 1
             assert caught, data
@@ -144,7 +146,7 @@ def test_a_rule_sees_each_message_of_a_growing_conversation_once():
 def test_a_secret_outside_the_bodies_is_hidden_with_no_rules(http):
     http = Http(**{"method": "GET", "url": "https://shop.example/", **http})
     step = Step(source="a", seq=1, kind="http", name="GET shop.example/", http=http)
-    kept = repr(event_redaction.scrubbed(step, Redactor(Settings(), ["k" * 20])))
+    kept = repr(event_redaction.redact_event(step, Redactor(Settings(), ["k" * 20])))
     assert REDACTED in kept and "kkkkk" not in kept
 
 

@@ -100,7 +100,7 @@ def test_it_replays_in_a_new_process_that_has_other_keys(server):
 
 def test_a_recording_that_holds_credentials_in_clear_still_replays(server, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(event_redaction, "scrubbed", lambda event, redactor: event)
+        patch.setattr(event_redaction, "redact_event", lambda event, redactor: event)
         run = recorded(server)
     assert PLANTED["db"] in repr(run.events).encode()
     server.stop()

@@ -178,7 +178,7 @@ def test_a_credential_that_is_split_over_a_stream_is_hidden_with_no_rules(frame,
     http = Http(method="POST", url="http://model.example/", status=200)
     sent = Step(source="a", seq=1, kind="http", name="POST model.example/", http=http)
     sent = dataclasses.replace(sent, response=b"".join(pieces), pieces=list(map(len, pieces)))
-    kept = event_redaction.scrubbed(sent, Redactor(Settings())).response_pieces()
+    kept = event_redaction.redact_event(sent, Redactor(Settings())).response_pieces()
     chunks = [json.loads(piece.removeprefix(b"data: ")) for piece in kept]
     said = "".join(each["choices"][0]["delta"]["content"] for each in chunks)
     assert said in (REDACTED, json.dumps({"password": REDACTED}))
@@ -219,7 +219,7 @@ def test_what_is_ordinary_is_left_alone(value):
 def test_an_image_is_left_alone(encode):
     image = encode(random.Random(0).randbytes(300_000)).decode()
     image = image[:50_000] + f"/{SHAPES['aws key id']}/" + image[50_000:]
-    assert credential_text.hidden(image) == image
+    assert credential_text.mask_credentials(image) == image
     beside = [image, SHAPES["github"], image]
     assert stored_json(" ".join(beside)) == " ".join([image, REDACTED, image])
 
@@ -258,10 +258,10 @@ REPEATED = [
 def test_time_grows_with_the_length_and_no_faster(size):
     def seconds(unit, length):
         text, started = unit * (length // len(unit)), time.thread_time()
-        credential_text.hidden(text)
+        credential_text.mask_credentials(text)
         stored(text.encode())
         stored_json({"token": text, "authorization": text, text: text})
-        credentials.out_of_url("http://a/?" + text)
+        credentials.redact_url("http://a/?" + text)
         return time.thread_time() - started
 
     for unit in REPEATED:

@@ -6,9 +6,7 @@ version is written; all are read.
 
 import io
 import json
-import struct
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -17,7 +15,6 @@ import fastavro
 from fastavro.repository.base import AbstractSchemaRepository
 from fastavro.schema import fingerprint, load_schema, to_parsing_canonical_form
 
-from runreel.schemas import unpacking
 from runreel.schemas.events import Delta, Error, Event, Http, Step, Usage
 from runreel.schemas.messages import Alert, Assembled, Batch, Chunk, DeadLetter, Flag, Message
 
@@ -38,7 +35,6 @@ _MESSAGES: dict[type, str] = {
     DeadLetter: "DeadLetter",
 }
 _EVENTS = {f"runreel.{kind.__name__}": kind for kind in get_args(Event)}
-_DAMAGED = (IndexError, ValueError, struct.error)
 _NESTED = {"delta": Delta, "http": Http, "error": Error, "usage": Usage}
 
 
@@ -52,8 +48,11 @@ class _Schema:
     header: bytes
 
 
-class _Metered(io.BytesIO):
-    """A field takes a hundred times more room in memory than it may in a message."""
+class _FieldLimitedStream(io.BytesIO):
+    """Refuses a message with too many fields, which bounds the memory that decoding takes.
+
+    A field can take a hundred times more room in memory than in a message.
+    """
 
     left = _MAX_BATCH_READS
 
@@ -64,7 +63,7 @@ class _Metered(io.BytesIO):
         return super().read(size)
 
 
-class _Format(AbstractSchemaRepository):
+class _SchemasOfVersion(AbstractSchemaRepository):
     """The schemas as they stood in one format version."""
 
     def __init__(self, version: int) -> None:
@@ -77,7 +76,7 @@ class _Format(AbstractSchemaRepository):
 
 @cache
 def _schema(name: str, version: int) -> _Schema:
-    parsed = load_schema(f"runreel.{name}", repo=_Format(version))
+    parsed = load_schema(f"runreel.{name}", repo=_SchemasOfVersion(version))
     crc = fingerprint(to_parsing_canonical_form(parsed), "CRC-64-AVRO")
     return _Schema(parsed, _MARKER + bytes.fromhex(crc))
 
@@ -85,12 +84,6 @@ def _schema(name: str, version: int) -> _Schema:
 @cache
 def _headers(name: str) -> tuple[bytes, ...]:
     return tuple(_schema(name, version).header for version in range(1, _NEWEST + 1))
-
-
-@cache
-def _unpack() -> unpacking.Unpack:
-    nested = {f"runreel.{kind.__name__}": kind for kind in _NESTED.values()}
-    return unpacking.compiled(_schema("Event", _NEWEST).parsed, _EVENTS | nested)
 
 
 def _written_with(name: str, data: bytes) -> _Schema | None:
@@ -101,14 +94,6 @@ def _written_with(name: str, data: bytes) -> _Schema | None:
 
 
 def encode(message: Message) -> bytes:
-    if isinstance(message, Assembled) and message.events:
-        # Its events were decoded a moment ago, so their bytes are spliced in.
-        empty = encode(replace(message, events=[]))
-        size, start = unpacking.long_at(empty, _HEADER_SIZE)
-        count = io.BytesIO()
-        fastavro.schemaless_writer(count, "long", len(message.events))
-        head, tail = empty[: start + size], empty[start + size :]
-        return b"".join([head, count.getvalue(), *map(_body, message.events), tail])
     record = dict(vars(message))
     if "events" in record:
         record["events"] = [_event_record(event) for event in record["events"]]
@@ -121,12 +106,9 @@ def encode(message: Message) -> bytes:
 
 def decode(data: bytes, kind: type[M]) -> M:
     """Raises Undecodable, and nothing else, for any bytes that are not a valid `kind`."""
-    name = _MESSAGES[kind]
-    if not (kind in (Batch, Assembled) and (record := _read_quickly(name, data))):
-        record = _read(name, data)
-        if "events" in record:
-            record["events"] = [_event(event) for event in record["events"]]
+    record = _read(_MESSAGES[kind], data)
     if "events" in record:
+        record["events"] = [_event(event) for event in record["events"]]
         check_run_id(record["run_id"])
     if "flags" in record:
         record["flags"] = [Flag(**flag) for flag in record["flags"]]
@@ -150,15 +132,10 @@ def is_chunk(data: bytes) -> bool:
 
 
 def encode_event(event: Event) -> bytes:
-    return _schema("Event", _NEWEST).header + _body(event)
+    return _write("Event", _event_record(event))
 
 
 def decode_event(data: bytes) -> Event:
-    if data.startswith(_schema("Event", _NEWEST).header):
-        with suppress(*_DAMAGED):
-            event, end = _unpack()(data, _HEADER_SIZE)
-            if end == len(data):
-                return _timely(event)
     return _event(_read("Event", data))
 
 
@@ -175,35 +152,6 @@ def _write(name: str, record: dict[str, Any]) -> bytes:
     return out.getvalue()
 
 
-def _body(event: Event) -> bytes:
-    return getattr(event, "encoded", b"") or _write("Event", _event_record(event))[_HEADER_SIZE:]
-
-
-def _read_quickly(name: str, data: bytes) -> dict[str, Any] | None:
-    """None for whatever is old, odd, huge or damaged: fastavro reads that, or names its fault."""
-    if not data.startswith(_schema(name, _NEWEST).header) or len(data) > _MAX_BATCH_READS:
-        return None
-    events: list[Event] = []
-    unpack, keep = _unpack(), object.__setattr__
-    try:
-        size, at = unpacking.long_at(data, _HEADER_SIZE)
-        count, start = unpacking.long_at(data, at + size)
-        if size < 0 or count <= 0:
-            return None
-        for _ in range(count):
-            event, end = unpack(data, start)
-            keep(event, "encoded", data[start:end])
-            events.append(_timely(event))
-            start = end
-        if data[start]:  # more blocks
-            return None
-        if name == "Batch" and start + 1 == len(data):
-            return {"run_id": data[at : at + size].decode(), "events": events}
-        return _read(name, data[: at + size] + data[start:]) | {"events": events}
-    except _DAMAGED:
-        return None
-
-
 def _read(name: str, data: bytes) -> dict[str, Any]:
     if not data.startswith(_MARKER):
         cause = f"not Avro single-object encoding: it starts with {data[:8]!r}"
@@ -216,8 +164,8 @@ def _read(name: str, data: bytes) -> dict[str, Any]:
             f"schema fingerprint {data[2:_HEADER_SIZE].hex()} is not that of a {name} in any "
             "format this release knows; was it written by a newer one?"
         )
-    metered = name == "Batch" and len(data) > _MAX_BATCH_READS
-    stream = _Metered(data) if metered else io.BytesIO(data)
+    limited = name == "Batch" and len(data) > _MAX_BATCH_READS
+    stream = _FieldLimitedStream(data) if limited else io.BytesIO(data)
     stream.seek(_HEADER_SIZE)
     try:
         record: Any = fastavro.schemaless_reader(
@@ -247,11 +195,18 @@ def _event(record: dict[str, Any]) -> Event:
     name, body = record["body"]
     for field, kind in _NESTED.items():
         if body.get(field) is not None:
-            body[field] = kind(**body[field])
-    return _timely(_EVENTS[name](**body))
+            body[field] = _built(kind, body[field])
+    return _with_valid_times(_built(_EVENTS[name], body))
 
 
-def _timely(event: Event) -> Event:
+def _built(kind: Any, fields: dict[str, Any]) -> Any:
+    """As `kind(**fields)`, which for a frozen dataclass takes twice as long as the decoding."""
+    built = object.__new__(kind)
+    vars(built).update(fields)
+    return built
+
+
+def _with_valid_times(event: Event) -> Event:
     for at in (event.started_us, event.ended_us) if isinstance(event, Step) else (event.at_us,):
         if at and not 0 <= at < _YEAR_10000_US:
             raise Undecodable(f"a time is {at}, which is not microseconds since 1970")

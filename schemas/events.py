@@ -58,17 +58,8 @@ class Delta:
     copies: Sequence[int]
 
 
-class _Decodable:
-    """An event that was decoded keeps its bytes here, apart from its fields, for the next hop."""
-
-    __slots__ = ("encoded",)
-
-    def __getstate__(self) -> object:
-        return vars(self)
-
-
 @dataclass(frozen=True, kw_only=True)
-class RunStarted(_Decodable):
+class RunStarted:
     source: str
     seq: int = 0
     at_us: int | None = None
@@ -85,7 +76,7 @@ class RunStarted(_Decodable):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step(_Decodable):
+class Step:
     source: str
     seq: int
     kind: Kind
@@ -126,7 +117,7 @@ class Step(_Decodable):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunEnded(_Decodable):
+class RunEnded:
     source: str
     seq: int
     at_us: int | None = None
@@ -140,7 +131,7 @@ class RunEnded(_Decodable):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Label(_Decodable):
+class Label:
     source: str
     seq: int = 0
     at_us: int | None = None
@@ -149,14 +140,14 @@ class Label(_Decodable):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Heartbeat(_Decodable):
+class Heartbeat:
     source: str = "heartbeat"
     seq: int = 0
     at_us: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Silence(_Decodable):
+class Silence:
     """Makes "the run fell silent" a member of the event set, so flags depend on that alone."""
 
     source: str = "assembler"

@@ -222,19 +222,20 @@ def test_any_document_imports_as_runs_that_can_be_sent_or_as_faults(samples, mut
     assert seen == {Batch, importers.Fault}
 
 
-@pytest.mark.parametrize("message", MESSAGES[:2])
-def test_the_generated_decoder_agrees_with_fastavro_on_any_bytes(message, rounds, monkeypatch):
-    def outcome(data):
-        try:
-            return repr(codec.decode(data, type(message)))
-        except codec.Undecodable as error:
-            return str(error)
+@pytest.mark.parametrize("message", MESSAGES[:2], ids=["Batch", "Assembled"])
+@pytest.mark.parametrize("size", [b"\xfe" * 8 + b"\x7f", b"\xff" * 8 + b"\x7f", b"\xff" * 12])
+def test_a_false_size_or_count_anywhere_in_a_message_allocates_nothing(message, size):
+    data, refused = codec.encode(message), 0
+    with bounded():
+        for at in range(10, len(data)):
+            try:
+                codec.decode(data[:at] + size + data[at + 1 :], type(message))
+            except codec.Undecodable:
+                refused += 1
+    assert refused > len(data) // 2
 
-    def compare(data):
-        quick = outcome(data)
-        with monkeypatch.context() as patched:
-            patched.setattr(codec, "_read_quickly", lambda *_: None)
-            assert outcome(data) == quick
 
-    assert codec.decode(codec.encode(message), type(message)).events[0].encoded
-    fuzz(compare, [codec.encode(message)], rounds, ())
+def test_a_damaged_event_is_refused_as_one(rounds):
+    samples = [codec.encode_event(event) for event in EVENTS]
+    outcomes = fuzz(codec.decode_event, samples, rounds, codec.Undecodable, damaged)
+    assert outcomes["read"] > 0 < outcomes["refused"]

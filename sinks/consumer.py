@@ -41,7 +41,7 @@ class Sink:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._topic = settings, settings.topic("runs")
         self._lake = Lake(settings)
-        self._writer = Writer(self._lake)
+        self._writer = Writer(self._lake, settings)
         self._progress = Progress()
         self._registry = Registry(settings.schema_registry)
         self._joiners: dict[int, chunks.Joiner] = {}

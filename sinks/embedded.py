@@ -51,7 +51,7 @@ def _maintain_now_and_then(settings: Settings, lake: Lake) -> None:
             return
         stamp.touch()
         deadline = time.monotonic() + _MAINTAIN_FOR_SECONDS
-        maintain(lake, scheduled=True, stopped=lambda: time.monotonic() > deadline)
+        maintain(lake, settings, scheduled=True, stopped=lambda: time.monotonic() > deadline)
     except Exception as error:
         log.warning("runreel: maintenance failed: %s", first_line(error))
 

@@ -1,15 +1,38 @@
-"""Commits merged rows, and the Kafka offsets that they came from, to the tables."""
+"""Commits merged rows, and the Kafka offsets that they came from, to the tables.
+
+Theory of operation
+
+Iceberg commits one table at a time, and a run lies in several. Kafka may deliver a message twice,
+two sinks may both believe that they own a partition, and maintenance or an erase may commit at any
+moment. Even so, each row must be stored once. Four things see to that.
+
+The merge is idempotent. It compares what arrived with what is stored and returns the difference,
+so after a crash or a doubt the cure is always the same: read again and merge again.
+
+The tables are committed in a fixed order, `runs` last. A run that can be seen therefore has its
+steps. A crash in between leaves steps with no run, and the redelivery adds the rest.
+
+Offsets go into a table's properties in the same commit as its rows, and reading resumes from those
+of `runs`. A writer that finds other offsets than it left has been replaced, and stops.
+
+Nothing is locked. A writer reads a snapshot, writes new files, and asks the catalog to make them
+current if the table has not moved. If it has, the writer checks that its offsets and its runs'
+files are as it saw them, and that no sweep or erase has fenced it off. If so it offers the same
+files again. If not it deletes them and starts from the top.
+
+`Writer._commit_once` is the whole sequence. `iceberg/commits.py` has the retry and the fence.
+"""
 
 import datetime as dt
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
-from pyiceberg.table import Table
 
 from runreel.schemas.messages import Assembled
+from runreel.settings import Settings
 from runreel.sinks import tables
-from runreel.sinks.iceberg import commits, datafiles
+from runreel.sinks.iceberg import Table, commits, datafiles
 from runreel.sinks.iceberg.file_index import FileIndex, without
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.merge import COMMIT_ORDER, Change, Stored, merge, origins
@@ -34,26 +57,22 @@ class Progress:
 
 
 class Writer:
-    def __init__(self, lake: Lake, files: FileIndex | None = None) -> None:
-        self._lake = lake
+    def __init__(self, lake: Lake, rules: Settings, files: FileIndex | None = None) -> None:
+        self.lake, self._rules = lake, rules
         self._files = files or FileIndex()
-
-    @property
-    def lake(self) -> Lake:
-        return self._lake
 
     def progress(self) -> Progress:
         """What the tables hold now. Reading resumes at the offsets of `runs`, committed last."""
-        return Progress({name: _offsets(self._lake.create(name)) for name in COMMIT_ORDER})
+        return Progress({name: _offsets(self.lake.create(name)) for name in COMMIT_ORDER})
 
     def commit(self, arrived: Sequence[Assembled], progress: Progress | None = None) -> int:
         """On return the runs are stored, each row once. Returns how many runs are new or changed.
 
         After any exception it is safe to deliver the same again.
         """
-        run_ids, settings = {piece.run_id for piece in arrived}, self._lake.settings
+        run_ids = {piece.run_id for piece in arrived}
         return self.change(
-            run_ids, lambda stored: merge(arrived, stored, settings), progress, origins(arrived)
+            run_ids, lambda stored: merge(arrived, stored, self._rules), progress, origins(arrived)
         )
 
     def change(
@@ -68,7 +87,7 @@ class Writer:
         It also sees which of them, and of the `related` runs, are erased.
         """
         place = progress or Progress()
-        return commits.retry_on_conflict(lambda: self._attempt(run_ids, related, plan, place))
+        return commits.retry_on_conflict(lambda: self._commit_once(run_ids, related, plan, place))
 
     def append(self, name: str, rows: list[Row]) -> None:
         """For tables whose rows are never merged. Those of erased runs are dropped."""
@@ -77,7 +96,7 @@ class Writer:
 
         def attempt() -> None:
             nonlocal again
-            table = self._lake.create(name)
+            table = self.lake.create(name)
             erased = self._erased(run_ids)
             # The attempt that was given up may have landed after all.
             held = self._read(table, run_ids, ["run_id", "stored_at"]) if again else {}
@@ -89,16 +108,17 @@ class Writer:
                 if row["run_id"] not in erased and (row["run_id"], row["stored_at"]) not in landed
             ]
             if wanted:
-                self._apply(name, table, Change(wanted), {}, lambda _: None)
+                added = self._files.write(table, _to_arrow(name, wanted))
+                commits.commit(table, self._files, commits.Edit(added))
 
         commits.retry_on_conflict(attempt)
 
-    def _attempt(
+    def _commit_once(
         self, run_ids: Collection[str], related: Collection[str], plan: Plan, progress: Progress
     ) -> int:
         # 1. Take one snapshot of each table, and stop if a partition has moved on without us.
         #    `runs` is first, so that no run is seen without its steps.
-        snapshots = {name: self._lake.create(name) for name in reversed(COMMIT_ORDER)}
+        snapshots = {name: self.lake.create(name) for name in reversed(COMMIT_ORDER)}
         for name, table in snapshots.items():
             _check_offsets(name, table, progress)
 
@@ -108,46 +128,41 @@ class Writer:
         stored = {n: self._files.rows(snapshots[n], holding[n], run_ids) for n in COMMIT_ORDER}
         stored["erased"] = self._erased({*run_ids, *related})
 
-        # 3. Merge.
+        # 3. Merge. A fork or child of an erased run is noted as erased before anything else.
         changes = plan(stored)
         if "erased" in changes:
             self.append("erased", changes["erased"].append)
 
-        # 4. Commit table by table, rows and offsets together. If a commit has to be retried on a
-        #    newer snapshot, what steps 1 and 2 saw must still be true of it.
         for name in COMMIT_ORDER:
+            table, change = snapshots[name], changes[name]
+            moved = progress.reached.items() - progress.stored.get(name, {}).items()
+            if not (change.append or change.replace or (name == "runs" and moved)):
+                continue
 
-            def still_true(table: Table, name: str = name) -> None:
-                _check_offsets(name, table, progress)
-                if set(self._files.holding(table, run_ids)) != set(holding[name]):
+            # 4. Write the table's new files: a copy of each file without the rows that are
+            #    replaced, and the new rows. No reader sees them yet.
+            replaced = self._files.holding(table, change.replace) if change.replace else []
+            added = []
+            for file in replaced:
+                kept = without(datafiles.read(table, file), change.replace)
+                added += self._files.write(table, kept)
+            added += self._files.write(table, _to_arrow(name, change.append))
+
+            # 5. Commit the files and the offsets together. If that has to be retried on a newer
+            #    snapshot, what steps 1 and 2 saw must still be true of it.
+            def still_true(newer: Table, name: str = name) -> None:
+                _check_offsets(name, newer, progress)
+                if set(self._files.holding(newer, run_ids)) != set(holding[name]):
                     raise commits.Conflict
 
-            change = changes[name]
-            moved = progress.reached.items() - progress.stored.get(name, {}).items()
-            if change.append or change.replace or (name == "runs" and moved):
-                self._apply(name, snapshots[name], change, progress.reached, still_true)
-                progress.stored.setdefault(name, {}).update(progress.reached)
+            offsets = {_OFFSET + key: str(at) for key, at in progress.reached.items()}
+            edit = commits.Edit(added, replaced, offsets)
+            commits.commit(table, self._files, edit, still_true, slow=bool(replaced))
+            progress.stored.setdefault(name, {}).update(progress.reached)
         return len(changes["runs"].append)
 
-    def _apply(
-        self,
-        name: str,
-        table: Table,
-        change: Change,
-        offsets: Mapping[str, int],
-        still_true: Callable[[Table], None],
-    ) -> None:
-        replaced = self._files.holding(table, change.replace) if change.replace else []
-        added = []
-        for file in replaced:
-            added += self._files.write(table, without(datafiles.read(table, file), change.replace))
-        added += self._files.write(table, _to_arrow(name, change.append))
-        properties = {_OFFSET + key: str(at) for key, at in offsets.items()}
-        edit = commits.Edit(added, replaced, properties)
-        commits.commit(table, self._files, edit, still_true, slow=bool(replaced))
-
     def _erased(self, run_ids: Collection[str]) -> dict[str, list[Row]]:
-        table = self._lake.table("erased")
+        table = self.lake.table("erased")
         return self._read(table, run_ids, ["run_id"]) if table else {}
 
     def _read(

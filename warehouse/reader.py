@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from runreel.errors import RunreelError, UnknownRun
+from runreel.errors import UnknownRun
 from runreel.schemas import codec
 from runreel.schemas.events import RunStarted
 from runreel.schemas.trajectory import Trajectory
@@ -19,7 +19,6 @@ from runreel.sinks.iceberg.commits import retry_on_conflict
 from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.rows import Row
-from runreel.sinks.tables import SCHEMAS
 from runreel.sinks.writer import Writer
 from runreel.warehouse.packed import Packed
 
@@ -33,7 +32,7 @@ class Warehouse:
     def __init__(self, settings: Settings, lake: Lake | None = None) -> None:
         self.settings = settings
         self.lake = lake or Lake(settings)
-        self.writer = Writer(self.lake)
+        self.writer = Writer(self.lake, settings)
         self._files = FileIndex()
         # By process: a forked one can neither use its parent's database nor close it.
         self._databases: dict[int, Any] = {}
@@ -45,11 +44,11 @@ class Warehouse:
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> tuple[list[str], Iterator[Row]]:
         """The result's column names, and its rows as they are fetched."""
-        from runreel.warehouse.sql import database as connection
+        from runreel.warehouse.sql import database
 
         def found() -> Iterator[Row]:
             for batch in batches:
-                with connection.explained():  # such as a date that Python cannot hold
+                with database.explained():  # such as a date that Python cannot hold
                     rows = batch.to_pylist(maps_as_pydicts="lossy")
                 yield from rows
 
@@ -58,33 +57,16 @@ class Warehouse:
 
     def arrow(self, sql: str, parameters: Sequence[Any] = ()) -> pa.RecordBatchReader:
         """The result as it is fetched. No two of its columns have one name."""
-        from runreel.warehouse.sql import database as connection
+        from runreel.warehouse.sql import database
 
-        with self.lake.explained():
-            # `runs` is first, so that no run is seen without its steps.
-            named = {name: self.lake.table(name) for name in SCHEMAS if name in sql.lower()}
-            files = {
-                name: [file.file_path for file in self._files.live(table)] if table else []
-                for name, table in named.items()
-            }
-            s3 = self.lake.s3_properties()
-        with connection.explained():
-            kept = self._databases.get(os.getpid())
-            if not (kept and kept.serves(s3)):
-                kept = self._databases[os.getpid()] = connection.Kept(self.lake.location, s3)
-            database = result = kept.select(files, sql, parameters)
-            if database is None:
-                database = connection.connect({name: files.get(name, []) for name in SCHEMAS}, s3)
-                result = database.execute(sql, parameters)
-            if result is None:
-                raise RunreelError("the query is empty")
-            batches = result.to_arrow_reader(2048)
+        if (pid := os.getpid()) not in self._databases:
+            self._databases[pid] = database.Database(self.lake, self._files)
+        cursor, batches = self._databases[pid].execute(sql, parameters)
         columns = _distinct(batches.schema.names)
-
         schema = pa.schema(map(pa.Field.with_name, batches.schema, columns))
 
         def fetch() -> Iterator[pa.RecordBatch]:
-            with connection.explained(), database, connection.true_cause(database, sql, parameters):
+            with database.explained(), cursor, database.true_cause(cursor, sql, parameters):
                 yield from (batch.rename_columns(columns) for batch in batches)
 
         return pa.RecordBatchReader.from_batches(schema, fetch())

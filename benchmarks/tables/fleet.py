@@ -74,9 +74,8 @@ def fill(
     for _, steps in originals[: len(real)]:
         for step, event in zip(steps, abridging.abridged(steps), strict=True):
             step["event"] = event
-    lake = Lake(settings)
-    _store(lake, "steps", [steps for _, steps in originals], list(shards.values()))
-    _store(lake, "runs", [[run] for run, _ in originals], list(shards.values()))
+    _store(settings, "steps", [steps for _, steps in originals], list(shards.values()))
+    _store(settings, "runs", [[run] for run, _ in originals], list(shards.values()))
     return real_ids
 
 
@@ -108,17 +107,19 @@ def _uuid7(chance: random.Random, at_us: int) -> str:
 
 
 def _store(
-    lake: Lake, name: str, originals: list[list[rows.Row]], shards: list[list[_Copy]]
+    settings: Settings, name: str, originals: list[list[rows.Row]], shards: list[list[_Copy]]
 ) -> None:
     now = dt.datetime.now(dt.UTC)
     stamped = [[row | {"stored_at": now} for row in run] for run in originals]
     runs = pa.array(stamped, pa.list_(pa.struct(tables.SCHEMAS[name])))
-    table, files = lake.create(name), FileIndex()
+    table, files = Lake(settings).create(name), FileIndex()
     sizes = [runs.slice(number, 1).flatten().nbytes for number in range(len(runs))]
     added = [
         file
         for shard in shards
-        for copies in _filefuls(shard, sizes, compaction.target_bytes(name, lake.settings))
+        for copies in _filefuls(
+            shard, sizes, compaction.target_bytes(name, settings.max_buffer_bytes)
+        )
         for file in files.write(table, _copied(runs, copies))
     ]
     commits.commit(table, files, commits.Edit(added))

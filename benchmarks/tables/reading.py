@@ -89,7 +89,8 @@ def _look_ups(bench: Bench, settings: Settings, run_ids: list[str], among: str) 
 def _scanner(settings: Settings) -> Callable[[str], int]:
     """PyIceberg as it comes, with its tables loaded once. It returns the run's number of steps."""
     ours = Lake(settings).create("runs").catalog
-    catalog = load_catalog(ours.name, **ours.properties)
+    plain = {name: value for name, value in ours.properties.items() if name != "py-io-impl"}
+    catalog = load_catalog(ours.name, **plain)
     runs, steps = (catalog.load_table((settings.namespace, name)) for name in ("runs", "steps"))
 
     def scan(run_id: str) -> int:

@@ -51,7 +51,7 @@ def _stored(bench: Bench, conversations: list[Conversation]) -> tuple[int, int]:
     warehouse.catch_up()
     run_ids = warehouse.cohort("status = 'ok' AND unreplayable IS NULL")
     before = [run.events for run in warehouse.trajectories(run_ids)]
-    maintain(warehouse.lake)
+    maintain(warehouse.lake, warehouse.settings)
     after = [run.events for run in warehouse.trajectories(run_ids)]
     if len(run_ids) != len(conversations) or before != after:
         raise SystemExit("the runs are not stored whole")

@@ -71,7 +71,7 @@ def measure(bench: Bench) -> Iterator[Result]:
     times: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
     for number in range(commits + bench.repeats * COMMITS_A_PASS):
         if number % COMMITS_A_PASS == 0:
-            maintain(aged.warehouse.lake, files, scheduled=True)
+            maintain(aged.warehouse.lake, aged.warehouse.settings, files, scheduled=True)
         if number < commits:
             aged.commit()
             if number and number % 500 == 0:

@@ -24,9 +24,9 @@ def maintain(options: Options) -> None:
     from runreel.warehouse.reader import Warehouse
 
     # Taking in the spool may itself maintain, which a dry run must not.
-    lake = (Warehouse(settings.load()) if options.dry_run else open_warehouse()).lake
-    with lake.explained():
-        passed = one_pass.maintain(lake, dry_run=options.dry_run)
+    warehouse = Warehouse(settings.load()) if options.dry_run else open_warehouse()
+    with warehouse.lake.explained():
+        passed = one_pass.maintain(warehouse.lake, warehouse.settings, dry_run=options.dry_run)
     if options.json:
         for done in passed:
             terminal.json_line(vars(done))

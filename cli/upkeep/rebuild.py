@@ -43,6 +43,7 @@ def rebuild(options: Options) -> None:
             )
         done = rebuilding.rebuild(
             target,
+            configured,
             lambda: listed | (rebuilding.erased_ids(source) if options.into else set()),
             lambda so_far: progress.update(so_far.messages, f"{so_far.messages:,} messages so far"),
         )

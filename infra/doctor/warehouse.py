@@ -11,12 +11,12 @@ from urllib.parse import urlsplit
 
 import sqlalchemy
 from botocore.exceptions import ClientError
-from pyiceberg.table import Table
 
 from runreel.errors import RunreelError, needs_extra
 from runreel.infra.doctor.disk import try_folder
 from runreel.infra.doctor.findings import Finding, fault, ok, size, warning
 from runreel.settings import MIB, Settings
+from runreel.sinks.iceberg import Table
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.tables import SCHEMAS
 
@@ -31,7 +31,9 @@ def examine(settings: Settings) -> Iterator[Finding]:
         yield stored
     try:
         with lake.explained(), needs_extra("this catalog"):
-            tables = yield from _of_catalog(lake, readable=not stored or stored.level != "fault")
+            tables = yield from _of_catalog(
+                lake, settings, readable=not stored or stored.level != "fault"
+            )
     except RunreelError as error:
         yield fault("catalog", str(error), "check `catalog`, and that its server is running")
         return
@@ -100,8 +102,10 @@ def _expect(read: bytes, written: str) -> None:
         raise OSError("a file did not read back as it was written")
 
 
-def _of_catalog(lake: Lake, readable: bool) -> Generator[Finding, None, list[Table]]:
-    settings, catalog = lake.settings, dict(lake.settings.catalog)
+def _of_catalog(
+    lake: Lake, settings: Settings, readable: bool
+) -> Generator[Finding, None, list[Table]]:
+    catalog = dict(settings.catalog)
     kind = catalog.get("type", "rest" if catalog.get("uri", "").startswith("http") else "sql")
     name = f"the {kind} catalog"
     if kind == "sql":

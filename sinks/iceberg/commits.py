@@ -134,15 +134,27 @@ def held(table: Table) -> dict[int, str]:
     return found
 
 
-def expirable(table: Table, keep: int) -> list[Snapshot]:
+def _expirable(table: Table, keep: int) -> list[Snapshot]:
     """All but the newest `keep`, the current one, and those that are held."""
     spared = {*held(table), table.metadata.current_snapshot_id}
     ordered = sorted(table.snapshots(), key=lambda each: each.sequence_number or 0, reverse=True)
     return [each for each in ordered[keep:] if each.snapshot_id not in spared]
 
 
-def expire(table: Table, snapshots: Collection[Snapshot]) -> None:
-    _send(table, [_removal(snapshots)])
+def expire_snapshots(table: Table, before: float, dry_run: bool = False) -> int:
+    """Remove the snapshots that had a successor by that time, and return how many.
+
+    It removes none if a writer gets in first, since a writer drops old snapshots itself.
+    """
+    reached = [s.sequence_number or 0 for s in table.snapshots() if s.timestamp_ms <= before * 1000]
+    old = _expirable(table, int(table.properties.get(KEPT_SNAPSHOTS, 1)))
+    old = [each for each in old if (each.sequence_number or 0) < max(reached, default=0)]
+    if old and not dry_run:
+        try:
+            _send(table, [_removal(old)])
+        except CommitFailedException:
+            return 0
+    return len(old)
 
 
 def _removal(snapshots: Collection[Snapshot]) -> update.RemoveSnapshotsUpdate:
@@ -162,7 +174,7 @@ def _updates(table: Table, snapshot: Snapshot, edit: Edit) -> list[Any]:
     if edit.drop_history:
         old = [each for each in table.snapshots() if each.snapshot_id not in held(table)]
     else:
-        old = expirable(table, int(table.properties.get(KEPT_SNAPSHOTS, _USUALLY_KEPT)) - 1)
+        old = _expirable(table, int(table.properties.get(KEPT_SNAPSHOTS, _USUALLY_KEPT)) - 1)
     if old:
         updates.append(_removal(old))
     return updates
@@ -193,7 +205,9 @@ def _send(table: Table, updates: Sequence[Any]) -> None:
     ]
     if isinstance(table.catalog, MetastoreCatalog):  # a REST server knows only the standard ones
         requirements.append(_SameHistory(history=_history(table.metadata)))
-    table._do_commit(tuple(updates), tuple(requirements))
+    # Not through a Transaction, which would retry a conflict by itself, a stale writer's too.
+    answer = table.catalog.commit_table(table, tuple(requirements), tuple(updates))
+    table.metadata, table.metadata_location = answer.metadata, answer.metadata_location
 
 
 def _operation(edit: Edit) -> Operation:

@@ -130,6 +130,11 @@ class FileIndex:
                 self._ids[path] = ids
         return ids
 
+    def all_ids(self, table: Table) -> set[str]:
+        """The id of every run with a row in the table. It reads that column of every file."""
+        ids = (self.ids_in(table, file.file_path).drop_null() for file in self.live(table))
+        return {run_id for some in ids for run_id in some.to_pylist()}
+
     def write(self, table: Table, rows: pa.Table, level: int = datafiles.QUICK) -> list[DataFile]:
         """New files of these rows, which are not yet part of the table."""
         written = list(datafiles.write(table, rows, level))

@@ -1,6 +1,14 @@
-"""Reads and writes a table's files in as few requests as S3 allows."""
+"""Reads and writes a table's files in as few requests as S3 allows.
+
+PyIceberg makes a new FileIO each time that it loads a table, and its own would connect to S3 anew.
+Ours is plugged in through the `py-io-impl` property, and its instances share their connections and
+caches. The catalog is still asked every time which metadata file is current.
+
+This file has the one use of a private part of PyArrow, in `_with_single_puts`.
+"""
 
 import io
+import logging
 import os
 import threading
 from functools import cache, lru_cache
@@ -8,51 +16,65 @@ from typing import Any
 
 from cachetools import LRUCache
 from pyarrow.fs import FileSystem, S3FileSystem
-from pyiceberg.io import S3_RETRY_STRATEGY_IMPL, FileIO
+from pyiceberg.io import PY_IO_IMPL, S3_RETRY_STRATEGY_IMPL, FileIO, InputFile, OutputFile
 from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
 from pyiceberg.typedef import Properties
 
-_KEPT_BYTES, _KEPT_HANDLES = 16 << 20, 8192
-_NEVER_CHANGED = (".avro", ".metadata.json")
+_CACHED_BYTES, _CACHED_HANDLES, _CACHED_STORES = 16 << 20, 8192, 8
+_IMMUTABLE = (".avro", ".metadata.json")
+# These say nothing of how to reach the files, and the offsets among them change with every commit.
+_TABLE_PROPERTIES = ("runreel.", "write.", "commit.", "history.")
+_IMPLEMENTATION = f"{__name__}.CachingFileIO"
+
+# PyIceberg would log the name twice for each table that is loaded, into the user's own log.
+logging.getLogger("pyiceberg.io").addFilter(lambda record: record.args != (_IMPLEMENTATION,))
 
 
-class CachingFileIO(PyArrowFileIO):
-    """Keeps its connections, and the latest metadata files that it read from S3 or wrote there."""
+def properties_for(location: str) -> dict[str, str]:
+    """The properties that make PyIceberg use CachingFileIO there. Only S3 has need of it."""
+    return {PY_IO_IMPL: _IMPLEMENTATION} if location.startswith("s3://") else {}
+
+
+class CachingFileIO(FileIO):
+    """A FileIO that keeps its connections, and the metadata files that it last read or wrote.
+
+    Thread-safe. A forked process gets connections and caches of its own.
+    """
 
     def __init__(self, properties: Properties) -> None:
         super().__init__(properties)
-        # A forked process must not speak on its parent's connections.
-        opened = cache(lambda pid, scheme, netloc: self._filesystem(scheme, netloc))
-        self.fs_by_scheme = lambda scheme, netloc=None: opened(os.getpid(), scheme, netloc)  # type: ignore[misc]
-        self._kept = _Kept()
-        self._handles = lru_cache(_KEPT_HANDLES)(lambda pid, path: self.new_input(path).open())
+        self._key = frozenset(
+            (name, value)
+            for name, value in properties.items()
+            if isinstance(value, str) and not name.startswith(_TABLE_PROPERTIES)
+        )
 
-    def handle(self, location: str) -> Any:
-        """Opening a file on S3 costs a request for its size, which is all that a handle holds."""
-        return self._handles(os.getpid(), location)
+    def new_input(self, location: str) -> Any:
+        """The file at this location. Nothing is requested until it is used."""
+        store = self._store
+        file = store.io.new_input(location)
+        return _CachedFile(file, store) if location.endswith(_IMMUTABLE) else file
 
-    def new_input(self, location: str) -> PyArrowFile:
-        file = super().new_input(location)
-        worth_keeping = location.startswith("s3://") and location.endswith(_NEVER_CHANGED)
-        return _KeptFile(file, self._kept) if worth_keeping else file
-
-    def new_output(self, location: str) -> PyArrowFile:
+    def new_output(self, location: str) -> Any:
+        """As `new_input`, since one object both reads and writes a file."""
         return self.new_input(location)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return CachingFileIO, (self.properties,)
+    def delete(self, location: str | InputFile | OutputFile) -> None:
+        """Delete the file from the store. Its content may stay in the cache."""
+        self._store.io.delete(location)
 
-    def _filesystem(self, scheme: str, netloc: str | None) -> FileSystem:
-        found = self._initialize_fs(scheme, netloc)
-        if not isinstance(found, S3FileSystem) or S3_RETRY_STRATEGY_IMPL in self.properties:
-            return found
-        # With this a small file is one PUT, and not a multipart upload of three requests.
-        rebuild, (options,) = found.__reduce__()
-        return rebuild(options | {"allow_delayed_open": True})
+    def handle(self, location: str) -> Any:
+        """The file, opened once for all reads, since opening costs a request for its size."""
+        return self._store.handle(location)
+
+    @property
+    def _store(self) -> "_Store":
+        return _store_for(os.getpid(), self._key)
 
 
 def read_range(files: FileIO, path: str, start: int, end: int) -> bytes:
-    if not (isinstance(files, CachingFileIO) and path.startswith("s3://")):
+    """The bytes from `start` up to `end`, on S3 in one request. Raises FileNotFoundError."""
+    if not isinstance(files, CachingFileIO):
         with files.new_input(path).open() as source:
             source.seek(start)
             return source.read(end - start)
@@ -65,52 +87,86 @@ def read_range(files: FileIO, path: str, start: int, end: int) -> bytes:
     return content
 
 
-class _Kept:
-    def __init__(self) -> None:
-        self._contents: LRUCache[str, bytes] = LRUCache(_KEPT_BYTES, len)
+class _Store:
+    """The connections and caches that one process has for one set of properties."""
+
+    def __init__(self, properties: Properties) -> None:
+        self.io = files = PyArrowFileIO(properties)
+        if S3_RETRY_STRATEGY_IMPL not in properties:  # rebuilding would lose that strategy
+            connect = files.fs_by_scheme
+            files.fs_by_scheme = cache(lambda *place: _with_single_puts(connect(*place)))
+        self.handle = lru_cache(_CACHED_HANDLES)(lambda path: files.new_input(path).open())
+        self._contents: LRUCache[str, bytes] = LRUCache(_CACHED_BYTES, len)
         self._lock = threading.Lock()
 
-    def get(self, location: str) -> bytes | None:
+    def cached(self, location: str) -> bytes | None:
         with self._lock:
             return self._contents.get(location)
 
-    def put(self, location: str, content: bytes) -> None:
-        if len(content) < _KEPT_BYTES // 4:
+    def remember(self, location: str, content: bytes) -> None:
+        if len(content) < _CACHED_BYTES // 4:
             with self._lock:
                 self._contents[location] = content
 
 
-class _KeptFile(PyArrowFile):
-    """`exists` still asks the store."""
+@lru_cache(_CACHED_STORES)
+def _store_for(pid: int, properties: frozenset[tuple[str, str]]) -> _Store:
+    """Keyed by process, because a forked one must not speak on its parent's connections."""
+    return _Store(dict(properties))
 
-    def __init__(self, file: PyArrowFile, kept: _Kept) -> None:
-        super().__init__(file.location, file._path, file._filesystem)
-        self._file, self._kept = file, kept
+
+def _with_single_puts(filesystem: FileSystem) -> FileSystem:
+    """Makes a small file one PUT, and not a multipart upload of three requests.
+
+    Private use of PyArrow: PyIceberg has no property for this option, and an S3FileSystem shows
+    its options only in its pickled form.
+    """
+    if not isinstance(filesystem, S3FileSystem):
+        return filesystem
+    rebuild, (options,) = filesystem.__reduce__()
+    return rebuild(options | {"allow_delayed_open": True})
+
+
+class _CachedFile(InputFile, OutputFile):
+    """A file that never changes, and so is read from the cache. `exists` still asks the store."""
+
+    def __init__(self, file: PyArrowFile, store: _Store) -> None:
+        super().__init__(file.location)
+        self._file, self._store = file, store
 
     def __len__(self) -> int:
-        return len(self._kept.get(self.location) or self._file)
+        content = self._store.cached(self.location)
+        return len(self._file if content is None else content)
+
+    def exists(self) -> bool:
+        return self._file.exists()
+
+    def to_input_file(self) -> InputFile:
+        return self
 
     def open(self, seekable: bool = True) -> Any:
-        if (content := self._kept.get(self.location)) is None:
+        if (content := self._store.cached(self.location)) is None:
             with self._file.open() as source:
-                self._kept.put(self.location, content := source.read())
+                self._store.remember(self.location, content := source.read())
         return io.BytesIO(content)
 
     def create(self, overwrite: bool = False) -> Any:
         """Each name has a random part, so there is no need to ask whether it is taken."""
-        return _Upload(self._file, self._kept)
+        return _Upload(self._file, self._store)
 
 
 class _Upload:
-    def __init__(self, file: PyArrowFile, kept: _Kept) -> None:
-        self._file, self._kept, self._content = file, kept, io.BytesIO()
+    """Collects a file's content, and on closing writes it to the store and the cache."""
+
+    def __init__(self, file: PyArrowFile, store: _Store) -> None:
+        self._file, self._store, self._content = file, store, io.BytesIO()
         self.write, self.tell = self._content.write, self._content.tell
 
     def close(self) -> None:
         if not self._content.closed:
             with self._content, self._file.create(overwrite=True) as output:
                 output.write(content := self._content.getvalue())
-            self._kept.put(self._file.location, content)
+            self._store.remember(self._file.location, content)
 
     def __enter__(self) -> "_Upload":
         return self

@@ -84,9 +84,8 @@ class Footer:
                 chunks = map(self._metadata.row_group(group).column, leaves)
                 starts, ends = zip(*map(_extent, chunks), strict=True)
                 window = _PrefetchedFile(fetch, self._size, min(starts), max(ends))
-                reader = pq.ParquetReader()
-                reader.open(window, metadata=self._metadata, pre_buffer=False)
-                yield reader.read_row_group(group, leaves, use_threads=False)
+                reader = pq.ParquetFile(window, metadata=self._metadata, pre_buffer=False)
+                yield reader.read_row_group(group, columns or None, use_threads=False)
 
     def _ids_of(self, group: int) -> tuple[bytes | None, bytes | None]:
         known = self._metadata.row_group(group).column(self._leaves["run_id"][0]).statistics

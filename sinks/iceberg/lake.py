@@ -19,16 +19,16 @@ from pyiceberg.table import Table
 from runreel.errors import RunreelError, first_line
 from runreel.kafka.mask_secrets import without_secrets
 from runreel.locks import locked
-from runreel.settings import Settings, fingerprint
+from runreel.settings import WarehouseSettings, fingerprint
 from runreel.sinks import tables
-from runreel.sinks.iceberg import catalogs
+from runreel.sinks.iceberg import catalogs, file_io
 
 # Where errors of the storage and the catalog come from, as opposed to faults of our own.
 _OUTSIDE = ("botocore", "psycopg2", "pyiceberg", "requests", "sqlalchemy")
 
 
 class Lake:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: WarehouseSettings) -> None:
         self.settings = settings
         named = settings.catalog.get("warehouse")
         # A REST catalog may know its warehouse by a name, while `warehouse` says where files are.
@@ -155,7 +155,12 @@ class Lake:
 
     def _open(self) -> Catalog:
         warehouse = self._name or self.location
-        properties = {**self.settings.catalog, **self.s3_properties(), "warehouse": warehouse}
+        properties = {
+            **file_io.properties_for(self.location),
+            **self.settings.catalog,
+            **self.s3_properties(),
+            "warehouse": warehouse,
+        }
         if self._catalog is None or properties != self._opened_with:
             self._opened_with = dict(properties)
             if "uri" not in properties and properties.setdefault("type", "sql") == "sql":
@@ -170,7 +175,7 @@ class Lake:
         return self.settings.home / f"catalog{suffix}.db"
 
 
-def _is_rest(settings: Settings) -> bool:
+def _is_rest(settings: WarehouseSettings) -> bool:
     inferred = "rest" if settings.catalog.get("uri", "").startswith("http") else None
     return settings.catalog.get("type", inferred) == "rest"
 

@@ -142,5 +142,15 @@ class PendingSnapshot:
         return self.written[-1]
 
 
+def files_named_in(table: Table, path: str) -> set[str] | None:
+    """The base names of a manifest's data files, deleted ones too. None if it is unreadable."""
+    manifest = ManifestFile.from_args(manifest_path=path, partition_spec_id=0)
+    try:
+        entries = manifest.fetch_manifest_entry(table.io, discard_deleted=False)
+    except (FileNotFoundError, EOFError, ValueError):
+        return None
+    return {file_names.base(entry.data_file.file_path) for entry in entries}
+
+
 def _live_entries(manifest: ManifestFile) -> int:
     return (manifest.added_files_count or 0) + (manifest.existing_files_count or 0)

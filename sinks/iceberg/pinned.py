@@ -7,8 +7,8 @@ from pyiceberg.io import load_file_io
 from pyiceberg.table import StaticTable, Table
 from pyiceberg.table.metadata import TableMetadataUtil
 
-from runreel.settings import Settings
-from runreel.sinks.iceberg.file_io import CachingFileIO
+from runreel.settings import WarehouseSettings
+from runreel.sinks.iceberg import file_io
 from runreel.sinks.iceberg.lake import Lake
 
 Pins = Mapping[str, tuple[str, str, Mapping[str, str]]]
@@ -34,7 +34,7 @@ def pin(lake: Lake, names: Iterable[str]) -> Pins:
 
 
 class PinnedLake(Lake):
-    def __init__(self, settings: Settings, pins: Pins) -> None:
+    def __init__(self, settings: WarehouseSettings, pins: Pins) -> None:
         super().__init__(settings)
         self._pins = pins
         self._tables: dict[str, Table] = {}
@@ -47,12 +47,12 @@ class PinnedLake(Lake):
             self._keys, self._tables = keys, {}
         if name not in self._tables:
             location, metadata, given = self._pins[name]
-            reach = {**keys, **given}
+            properties = {**file_io.properties_for(self.location), **keys, **given}
             self._tables[name] = StaticTable(
                 (self.settings.namespace, name),
                 TableMetadataUtil.parse_raw(metadata),
                 location,
-                CachingFileIO(reach) if self.on_s3 else load_file_io(reach, location),
+                load_file_io(properties, location),
                 NoopCatalog("pinned"),
             )
         return self._tables[name]

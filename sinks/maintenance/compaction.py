@@ -9,12 +9,9 @@ from contextlib import suppress
 from functools import partial
 
 import pyarrow as pa
-from pyiceberg.manifest import DataFile
-from pyiceberg.table import Table
 
-from runreel.settings import Settings
 from runreel.sinks import abridging
-from runreel.sinks.iceberg import commits, datafiles, size_tiers
+from runreel.sinks.iceberg import DataFile, Table, commits, datafiles, size_tiers
 from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
 
@@ -24,19 +21,19 @@ _WORTH_ABRIDGING = 256 << 10
 _ROWS_AT_ONCE = 1024
 
 
-def target_bytes(name: str, settings: Settings) -> int:
+def target_bytes(name: str, buffer_bytes: int) -> int:
     """In memory. A late label rewrites a whole file of `runs`, so those stay smaller."""
-    return settings.max_buffer_bytes // (4 if name == "steps" else 16)
+    return buffer_bytes // (4 if name == "steps" else 16)
 
 
 def plan(
-    table: Table, files: FileIndex, settings: Settings, thorough: bool = False
+    table: Table, files: FileIndex, buffer_bytes: int, thorough: bool = False
 ) -> Iterator[list[DataFile]]:
     """Groups of files, each of which fits in memory and becomes one file.
 
     Steps are abridged once they are a day old, or at once if `thorough`.
     """
-    target = target_bytes(table.name()[-1], settings)
+    target = target_bytes(table.name()[-1], buffer_bytes)
     shards = defaultdict(list)
     for file in files.live(table):
         shards[file.spec_id, file.partition].append(file)

@@ -8,16 +8,11 @@ import logging
 import re
 import time
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
-from pyiceberg.exceptions import CommitFailedException
-from pyiceberg.manifest import ManifestFile
-from pyiceberg.table import Table
-from pyiceberg.table.snapshots import Snapshot
 
-from runreel.sinks.iceberg import commits, file_names, table_folder
+from runreel.sinks.iceberg import Table, commits, file_names, manifests, table_folder
 from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.iceberg.table_folder import ListedFile
@@ -51,12 +46,7 @@ def sweep(
     # 1. List, and only then read the table, so that no committed file can look unused.
     note, listed = table_folder.read_note(table, "unused"), table_folder.listing(table)
     table.refresh()
-    old = _superseded(table, time.time() - grace / SWEEPS_A_GRACE)
-    if old and not dry_run:
-        try:
-            commits.expire(table, old)
-        except CommitFailedException:  # a writer is at work, and drops old snapshots itself
-            old = []
+    expired = commits.expire_snapshots(table, time.time() - grace / SWEEPS_A_GRACE, dry_run)
 
     # 2. Make sure that what is unused stays so.
     fence = note.get("next_fence", 0) if patient else table.metadata.next_sequence_number()
@@ -82,7 +72,7 @@ def sweep(
             if stopped():
                 del due[start + _DELETED_AT_ONCE :]
                 break
-    return Swept(len(old), len(due), sum(file.size for file in due), len(unused) - len(due))
+    return Swept(expired, len(due), sum(file.size for file in due), len(unused) - len(due))
 
 
 def scrub(lake: Lake, files: FileIndex, name: str, run_ids: Collection[str]) -> int:
@@ -102,16 +92,11 @@ def scrub(lake: Lake, files: FileIndex, name: str, run_ids: Collection[str]) -> 
         f for f in foreign if f.path.endswith(".parquet") and _may_hold(table, files, f, wanted)
     }
     left = {file_names.base(file.path) for file in listed if file not in unwanted}
-    unwanted |= {f for f in foreign if f.path.endswith(".avro") and _names_others(table, f, left)}
+    unwanted |= {
+        f for f in foreign if f.path.endswith(".avro") and _describes_deleted_file(table, f, left)
+    }
     table_folder.delete(table, unwanted)
     return len(unwanted)
-
-
-def _superseded(table: Table, before: float) -> list[Snapshot]:
-    """The snapshots that had a successor by then."""
-    reached = [s.sequence_number or 0 for s in table.snapshots() if s.timestamp_ms <= before * 1000]
-    old = commits.expirable(table, int(table.properties.get(commits.KEPT_SNAPSHOTS, 1)))
-    return [each for each in old if (each.sequence_number or 0) < max(reached, default=0)]
 
 
 def _unused(table: Table, files: FileIndex, listed: list[ListedFile]) -> list[ListedFile]:
@@ -149,12 +134,9 @@ def _may_hold(table: Table, files: FileIndex, file: ListedFile, run_ids: set[str
         return False
 
 
-def _names_others(table: Table, file: ListedFile, existing: set[str]) -> bool:
+def _describes_deleted_file(table: Table, file: ListedFile, existing: set[str]) -> bool:
     """Whether it is a manifest with the column bounds of a file that is gone."""
     if file_names.base(file.path).startswith("snap-"):
         return False
-    manifest = ManifestFile.from_args(manifest_path=file.path, partition_spec_id=0)
-    with suppress(FileNotFoundError, EOFError, ValueError):
-        entries = manifest.fetch_manifest_entry(table.io, discard_deleted=False)
-        return any(file_names.base(entry.data_file.file_path) not in existing for entry in entries)
-    return True
+    named = manifests.files_named_in(table, file.path)
+    return named is None or not named <= existing

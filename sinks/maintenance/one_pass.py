@@ -7,9 +7,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 
-from pyiceberg.table import Table
-
-from runreel.sinks.iceberg import commits, table_folder
+from runreel.settings import Settings
+from runreel.sinks.iceberg import Table, commits, table_folder
 from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.maintenance import compaction, expiry, retention
@@ -35,6 +34,7 @@ class Done:
 
 def maintain(
     lake: Lake,
+    settings: Settings,
     files: FileIndex | None = None,
     *,
     scheduled: bool = False,
@@ -48,7 +48,7 @@ def maintain(
     """
     if (runs := lake.table("runs")) is None:
         return []
-    files, settings, now = files or FileIndex(), lake.settings, time.time()
+    files, now = files or FileIndex(), time.time()
     counts: dict[str, Counter[str]] = {name: Counter() for name in SCHEMAS if lake.table(name)}
     last, errors = table_folder.read_note(runs, "schedule"), []
 
@@ -60,7 +60,7 @@ def maintain(
             if stopped():
                 return
             if not dry_run:
-                retention.clear_labels(Writer(lake, files), run_ids)
+                retention.clear_labels(Writer(lake, settings, files), run_ids)
             counts["pending_labels"]["cleared_runs"] += len(run_ids)
 
     def retain() -> None:
@@ -70,7 +70,7 @@ def maintain(
             counts["steps"]["cleared_runs"] += len(run_ids)
 
     def compact(name: str) -> None:
-        for group in compaction.plan(table(name), files, settings, not scheduled):
+        for group in compaction.plan(table(name), files, settings.max_buffer_bytes, not scheduled):
             if stopped():
                 return
             went, came = (

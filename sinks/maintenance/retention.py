@@ -5,12 +5,11 @@ from collections.abc import Callable, Collection, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyiceberg.table import Table
 
 from runreel.schemas.messages import Assembled
-from runreel.settings import Settings
+from runreel.settings import MaintenanceSettings
 from runreel.sinks import merge
-from runreel.sinks.iceberg import datafiles
+from runreel.sinks.iceberg import Table, datafiles
 from runreel.sinks.iceberg.file_index import FileIndex, among, without
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.iceberg.rewriting import rewrite
@@ -22,12 +21,14 @@ _COLUMNS = ("run_id", "stored_at", "status", "failed", "step_count", "steps_dele
 _DAY = 86_400
 
 
-def shortest_seconds(settings: Settings) -> float | None:
+def shortest_seconds(settings: MaintenanceSettings) -> float | None:
     days = [each for each in (settings.keep_good_steps_days, settings.keep_steps_days) if each]
     return min(days) * _DAY if days else None
 
 
-def due(runs: Table, files: FileIndex, settings: Settings, now: float) -> Iterator[list[str]]:
+def due(
+    runs: Table, files: FileIndex, settings: MaintenanceSettings, now: float
+) -> Iterator[list[str]]:
     """The runs whose steps are to go, some at a time."""
     if (shortest := shortest_seconds(settings)) is None:
         return
@@ -73,10 +74,7 @@ def delete_steps(
 
 def labelled(pending: Table, runs: Table, files: FileIndex) -> Iterator[list[str]]:
     """The stored runs that still have pending labels, some at a time."""
-    waiting = {
-        i for f in files.live(pending) for i in files.ids_in(pending, f.file_path).to_pylist()
-    }
-    waiting.discard(None)
+    waiting = files.all_ids(pending)
     found = sorted(files.rows(runs, files.holding(runs, waiting), waiting, ["run_id"]))
     for start in range(0, len(found), _LABELLED_AT_ONCE):
         yield found[start : start + _LABELLED_AT_ONCE]

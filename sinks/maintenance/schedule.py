@@ -6,11 +6,9 @@ import threading
 import time
 from collections.abc import Callable
 
-from pyiceberg.table import Table
-
 from runreel.errors import RunreelError, first_line
 from runreel.settings import Settings
-from runreel.sinks.iceberg import table_folder
+from runreel.sinks.iceberg import Table, table_folder
 from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake, is_outside
 from runreel.sinks.maintenance.one_pass import Done, maintain
@@ -29,7 +27,7 @@ def keep_maintaining(
     lake, files, lease = Lake(settings), FileIndex(), _Lease(settings.maintain_seconds)
     while not stop.wait(settings.maintain_seconds):
         try:
-            _maintain_once(lake, files, lease, stop)
+            _maintain_once(lake, settings, files, lease, stop)
             succeeded = True
         except Exception as error:
             expected = is_outside(error) or isinstance(error, RunreelError)
@@ -61,11 +59,13 @@ class _Lease:
         return True
 
 
-def _maintain_once(lake: Lake, files: FileIndex, lease: _Lease, stop: threading.Event) -> None:
+def _maintain_once(
+    lake: Lake, settings: Settings, files: FileIndex, lease: _Lease, stop: threading.Event
+) -> None:
     if (runs := lake.table("runs")) is None or not lease.take(runs):
         return
     passed = maintain(
-        lake, files, scheduled=True, stopped=lambda: stop.is_set() or not lease.take(runs)
+        lake, settings, files, scheduled=True, stopped=lambda: stop.is_set() or not lease.take(runs)
     )
     for done in passed:
         if done != Done(done.table, waiting_files=done.waiting_files):

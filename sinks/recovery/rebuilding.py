@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from runreel.schemas.messages import Assembled, DeadLetter
 from runreel.settings import Settings
+from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.recovery import topic_reader
 from runreel.sinks.writer import Writer
@@ -33,9 +34,7 @@ class Rebuilt:
 
 def erased_ids(lake: Lake) -> set[str]:
     table = lake.table("erased")
-    if table is None:
-        return set()
-    return set(table.scan(selected_fields=("run_id",)).to_arrow()["run_id"].to_pylist())
+    return FileIndex().all_ids(table) if table else set()
 
 
 def was_ever_written(lake: Lake) -> bool:
@@ -45,13 +44,16 @@ def was_ever_written(lake: Lake) -> bool:
 
 
 def rebuild(
-    lake: Lake, erased: Callable[[], Collection[str]], report: Callable[[Rebuilt], None]
+    lake: Lake,
+    settings: Settings,
+    erased: Callable[[], Collection[str]],
+    report: Callable[[Rebuilt], None],
 ) -> Rebuilt:
     """On return the tables hold every run of the topic as it was at the call, but those erased.
 
     `erased` gives the ids that these tables may not know of. It is asked before each commit.
     """
-    settings, writer, done = lake.settings, Writer(lake), Rebuilt()
+    writer, done = Writer(lake, settings), Rebuilt()
     own.load_all(settings)
     offset_ranges = topic_reader.offset_ranges(settings, "events")
     carried = erased_ids(lake)

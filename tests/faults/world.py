@@ -123,7 +123,7 @@ class World:
         )
         consumer.close()
         ends, producer = self.offsets("runs"), clients.new_producer(self.settings)
-        writer = Writer(Lake(self.settings))
+        writer = Writer(Lake(self.settings), self.settings)
 
         turns = itertools.count(1)
 

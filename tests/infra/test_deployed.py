@@ -139,7 +139,7 @@ def maintain_and_erase(runs):
 
 
 def offsets():
-    return Writer(Lake(settings.load())).progress().stored
+    return Writer(Lake(settings.load()), settings.load()).progress().stored
 
 
 def test_two_sinks_share_a_postgres_catalog_behind_sasl_over_tls(

@@ -19,7 +19,7 @@ def runs(*run_ids):
 
 
 def new_writer():
-    return Writer(Lake(settings.load()))
+    return Writer(Lake(settings.load()), settings.load())
 
 
 def at(writer, **reached):

@@ -172,7 +172,7 @@ def test_it_reads_s3_and_sends_labels_to_kafka_while_the_jobs_are_down(pipeline)
         behind = [{"job": "stream", "messages": 1}, {"job": "sink", "messages": 0}]
         expected = {"jobs": [each | {"workers": 0} for each in behind]}
         eventually(lambda: site.answer("pipeline", {}), expected)
-    cursor = ConfinedWarehouse(settings.load(), 30, 200).cursor(["runs"])
+    cursor = ConfinedWarehouse(settings.load(), 30, 200).database.cursor(["runs"])
     known = cursor.sql("FROM duckdb_settings()").fetchall()
     known += cursor.sql("FROM duckdb_secrets()").fetchall()
     assert "s3_secret_access_key" in str(known)

@@ -30,6 +30,8 @@ def test_a_condition_that_does_anything_else_is_refused(confined):
         "EXISTS (FROM 'private.csv')": "not private.csv",
         "EXISTS (FROM READ_TEXT('private.csv'))": "not read_text",
         "EXISTS (FROM query('SELECT 1'))": "not query",
+        "EXISTS (FROM query_table('era' || 'sed'))": "not query_table",
+        "EXISTS (FROM erased)": "not erased",
         "EXISTS (FROM duckdb_secrets())": "not duckdb_secrets",
         "EXISTS (FROM information_schema.tables)": "not tables",
         "EXISTS (WITH pg_settings AS (FROM pg_settings) FROM pg_settings)": "not pg_settings",
@@ -44,6 +46,8 @@ def test_a_condition_that_does_anything_else_is_refused(confined):
     }.items():
         with pytest.raises(RunreelError, match=cause):
             confined.check(where)
+    with pytest.raises(RunreelError, match="can only read"):
+        confined.arrow("COPY runs TO 'out.csv'")
 
 
 def test_the_database_itself_is_locked_to_the_tables_files(confined, home):
@@ -56,7 +60,7 @@ def test_the_database_itself_is_locked_to_the_tables_files(confined, home):
         "SET memory_limit = '1TB'",
     ):
         with pytest.raises(duckdb.Error, match=r"Permission|locked"):
-            confined.cursor(["runs"]).execute(statement)
+            confined.database.cursor(["runs"]).execute(statement)
 
 
 def test_a_query_is_stopped_at_its_limits(confined):
@@ -72,9 +76,11 @@ def test_a_query_is_stopped_at_its_limits(confined):
 
 def test_a_fault_inside_duckdb_costs_one_query_and_not_the_server(confined):
     assert confined.cohort("true") == ["a"]
-    confined._database = invalidated = MagicMock()
+    confined.database._shared = invalidated = MagicMock()
+    fatal = duckdb.FatalException("the database has been invalidated")
+    invalidated.sql.return_value.fetchall.side_effect = [[(0,)], fatal]
     cursor = invalidated.cursor.return_value.__enter__.return_value
-    cursor.execute.side_effect = duckdb.FatalException("the database has been invalidated")
+    cursor.execute.side_effect = fatal
     with pytest.raises(RunreelError, match="invalidated"):
         confined.cohort("true")
     assert confined.cohort("true") == ["a"]

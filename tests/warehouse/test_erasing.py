@@ -61,7 +61,7 @@ def test_nothing_of_an_erased_run_is_left_in_any_file_and_redelivery_brings_noth
     writer.append("replays", [{"run_id": SECRET, "output": MARKER}, {"run_id": IDS[0]}])
     steps = writer.lake.table("steps")  # another engine keeps bounds of every column
     steps.overwrite(steps.scan().to_arrow())
-    one_pass.maintain(writer.lake)
+    one_pass.maintain(writer.lake, settings.load())
     spool = SpoolWriter(settings.load())  # its process lives on, so the segment stays
     spool.append(Packer(SECRET, settings.load()).pack(secret()[0].events))
     assert {path.suffix for path in leaks(home)} == {".parquet", ".avro", ".spool"}
@@ -110,7 +110,7 @@ def test_a_compaction_that_began_before_an_erase_brings_nothing_back(home, monke
         original(table, files, edit, *more, **named)
 
     monkeypatch.setattr(commits, "commit", racing)
-    one_pass.maintain(writer.lake)
+    one_pass.maintain(writer.lake, settings.load())
     assert (leaks(home), stored()) == ([], IDS[:3])
 
 

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import duckdb
 import pyarrow as pa
 import pytest
 
@@ -10,8 +11,9 @@ from runreel.sinks import tables
 from runreel.sinks.iceberg import file_io, footers
 from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
+from runreel.warehouse import erasing
 from runreel.warehouse.reader import Warehouse
-from runreel.warehouse.sql import database as connection
+from runreel.warehouse.sql import database
 from tests.sinks.test_writer import new_writer, runs
 
 TRACES = [f"{n * 2654435761 % 2**32:08x}" for n in range(60)]
@@ -35,6 +37,45 @@ def test_no_statement_changes_the_next_and_other_files_are_read_afresh(tmp_path)
     assert reader.rows("select run_id from runs") == [{"run_id": "a"}]
 
 
+@pytest.mark.parametrize(
+    ("sql", "parameters"),
+    [
+        ("select count(*) as n from query_table('ru' || 'ns')", []),
+        ("select count(*) as n from query_table(?)", ["runs"]),
+        ("from query('select count(*) as n from ru' || 'ns')", []),
+        ("set variable t = 'ru' || 'ns'; select count(*) n from query_table(getvariable('t'))", []),
+        (
+            "create macro m(t) as table from query_table('r' || t); select count() n from m('uns')",
+            [],
+        ),
+        ("select count as n from (summarize runs) where column_name = 'run_id'", []),
+        ('select count(*) as n from memory.main."RUNS"', []),
+    ],
+)
+def test_a_table_is_read_as_it_is_now_however_the_query_names_it(sql, parameters):
+    reader, writer = Warehouse(settings.load()), new_writer()
+    for count, run_id in enumerate("ab", 1):
+        writer.commit(runs(run_id))
+        assert reader.rows(sql, parameters) == [{"n": count}]
+
+
+def test_a_table_whose_name_is_only_part_of_the_text_is_not_loaded(monkeypatch):
+    reader, loaded, load = Warehouse(settings.load()), [], Lake.table
+    new_writer().commit(runs("a"))
+    monkeypatch.setattr(Lake, "table", lambda lake, name: loaded.append(name) or load(lake, name))
+    assert reader.rows("select steps_deleted as erased from runs -- replays") == [{"erased": False}]
+    assert loaded == ["runs"]
+
+
+def test_a_query_does_not_trip_over_the_deleted_files_of_a_table_that_an_earlier_one_read():
+    reader = Warehouse(settings.load())
+    new_writer().commit(runs("a", "b"))
+    assert reader.cohort("true") == ["a", "b"]
+    erasing.erase(Warehouse(settings.load()), ["a"])
+    assert reader.rows("select distinct run_id from steps") == [{"run_id": "b"}]
+    assert reader.cohort("true") == ["b"]
+
+
 def test_an_error_in_the_middle_of_a_result_is_explained():
     sql = "select if(range < 900000, 1, error('late')) from range(1000000)"
     with pytest.raises(RunreelError, match="late"):
@@ -42,8 +83,8 @@ def test_an_error_in_the_middle_of_a_result_is_explained():
 
 
 def test_and_so_is_one_that_duckdb_reports_as_an_interruption():
-    database, sql = connection.connect({}, {}), "select error(?) from range(9)"
-    with pytest.raises(Exception, match="late"), connection.true_cause(database, sql, ["late"]):
+    cursor, sql = duckdb.connect(), "select error(?) from range(9)"
+    with pytest.raises(Exception, match="late"), database.true_cause(cursor, sql, ["late"]):
         raise OSError("INTERRUPT Error: Interrupted!")
 
 

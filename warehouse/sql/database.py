@@ -1,95 +1,174 @@
-"""DuckDB over the data files of one snapshot of each table."""
+"""DuckDB over the tables' data files, set up in one way for commands, Python and the viewer.
+
+Each table is a view over the files of its current snapshot. Pointing a view at files reads their
+footers, which is most of a query's time, so only the tables that a statement needs are refreshed.
+
+A plain SELECT runs on a shared database, which keeps what it has fetched and is locked to the
+tables' files. Any other SQL could change that database or read a file that changes. It gets a new
+one for itself, or is refused if it comes from a page.
+"""
 
 import importlib.util
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import json
+import threading
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import duckdb
+import pyarrow as pa
 
-from runreel.errors import RunreelError
+from runreel.errors import RunreelError, first_line
+from runreel.sinks.iceberg.file_index import FileIndex
+from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.tables import SCHEMAS
+from runreel.warehouse.sql import statements
 from runreel.warehouse.sql.statements import literal
 
-_KEPT_BYTES, _KEPT_FILES = 256 << 20, 1000
+Connection = duckdb.DuckDBPyConnection
+_CACHED_BYTES, _REPLACED_FILES, _BATCH_ROWS = 256 << 20, 1000, 2048
 _MEMORY_USED = "SELECT sum(memory_usage_bytes) FROM duckdb_memory()"
+# httpfs copies these from the environment. The tables are reached through a secret instead.
+_CREDENTIALS = ("s3_access_key_id", "s3_secret_access_key", "s3_session_token")
 
 
-def connect(files: Mapping[str, Sequence[str]], s3: Mapping[str, str]) -> duckdb.DuckDBPyConnection:
-    """A database with one view for each table in `files`. It downloads nothing."""
-    database = duckdb.connect(config={"autoinstall_known_extensions": False})
-    database.execute("SET GLOBAL TimeZone = 'UTC'")
-    database.execute("SET python_enable_replacements = false")
-    database.execute("SET enable_progress_bar = false")
-    if any(path.startswith("s3://") for paths in files.values() for path in paths):
-        _reach_s3(database, s3)
-    for name, paths in files.items():
-        # The empty table supplies every column, whatever the files have.
-        database.from_arrow(SCHEMAS[name].empty_table()).create(f"_{name}")
-        define(database, name, paths)
-    return database
+@dataclass(frozen=True)
+class _Listing:
+    """The data files of some tables at one moment, and how to reach them."""
+
+    paths: dict[str, list[str]] = field(default_factory=dict)
+    folders: set[str] = field(default_factory=set)
+    strays: set[str] = field(default_factory=set)
+    """Files that another engine put outside their table's data folder."""
+    s3: dict[str, str] = field(default_factory=dict)
 
 
-def define(database: duckdb.DuckDBPyConnection, name: str, paths: Sequence[str]) -> None:
-    """Point one of `connect`'s views at these files. A query that has begun keeps the old ones."""
-    query = f"SELECT * FROM _{name}"
-    if paths:
-        listed = ", ".join(literal(_unglobbed(path.removeprefix("file://"))) for path in paths)
-        scan = f"read_parquet([{listed}], hive_partitioning = false, union_by_name = true)"
-        query += f" UNION ALL BY NAME SELECT * FROM {scan}"
-    database.execute(f"CREATE OR REPLACE VIEW {name} AS {query}")
+class Database:
+    """Runs SQL on the tables as they are when it is called. Thread-safe, but not across a fork.
 
-
-class Kept:
-    """A database that outlives its queries, with the footers and columns that they fetched.
-
-    It trusts no file to change, so it may read the warehouse alone, and only a SELECT runs on it.
+    It has a view for each of `tables`. `files` must not be used by another thread meanwhile.
+    With `megabytes`, the shared database takes at most that much memory and never spills to disk.
     """
 
-    def __init__(self, folder: str, s3: Mapping[str, str]) -> None:
-        self._s3 = dict(s3)
-        self._files: dict[str, Sequence[str]] = {name: [] for name in SCHEMAS}
-        self._replaced = 0
-        self._database = connect(self._files, s3)
-        if folder.startswith("s3://"):
-            _reach_s3(self._database, s3)
-        for name, value in {
-            "python_enable_replacements": False,
-            "parquet_metadata_cache": True,
-            "enable_http_metadata_cache": True,
-            "validate_external_file_cache": "NO_VALIDATION",
-            "allowed_directories": [folder.removeprefix("file://") + "/"],
-            "enable_external_access": False,
-        }.items():
-            self._database.execute(f"SET GLOBAL {name} = ?", [value])
+    def __init__(
+        self,
+        lake: Lake,
+        files: FileIndex,
+        tables: Collection[str] = SCHEMAS,
+        megabytes: int | None = None,
+    ) -> None:
+        self._lake, self._files, self._tables, self._megabytes = lake, files, tables, megabytes
+        self._lock = threading.Lock()
+        self._parser = duckdb.connect(config={"enable_external_access": False, "threads": 1})
+        self._shared: Connection | None = None
+        self._reaches = _Listing()  # what the shared database may read, and its views' files
+        self._replaced_files = 0
 
-    def serves(self, s3: Mapping[str, str]) -> bool:
-        """Not once the keys are renewed, nor when it has grown large or broken down."""
-        if self._s3 != s3:
+    def parse(self, sql: str) -> statements.Tree:
+        """DuckDB's syntax tree of the SQL, or its complaint. Nothing is run."""
+        if "\0" in sql or sql != sql.encode(errors="replace").decode():
+            raise RunreelError("the SQL holds a character that is not text")
+        with explained(), self._parser.cursor() as cursor:
+            ((text,),) = cursor.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()
+        try:
+            tree: statements.Tree = json.loads(text)
+        except RecursionError:
+            return {
+                "error": True,
+                "error_type": "parser",
+                "error_message": "it is nested too deeply",
+            }
+        return tree
+
+    def execute(self, sql: str, parameters: Sequence[Any]) -> tuple[Connection, Any]:
+        """Run any SQL, with the user's own access to files.
+
+        Returns a connection that the caller closes, and a reader of the result as it is fetched.
+        """
+        tree = self.parse(sql)
+        needed = statements.tables_needed(tree, self._tables)
+        with explained():
+            # What the shared database does not know may be in an extension that it cannot load.
+            unknown = duckdb.PermissionException, duckdb.CatalogException
+            with suppress(statements.NotPlainSelect, *unknown):
+                statements.check_plain_select(tree, self._tables)
+                cursor = self.cursor(needed)
+                return cursor, cursor.execute(sql, parameters).to_arrow_reader(_BATCH_ROWS)
+            with self._lock:
+                listing = self._list(needed)
+            own = _connect(self._tables, listing)
+            for name, paths in listing.paths.items():
+                _define_view(own, name, paths)
+            if own.execute(sql, parameters) is None:
+                raise RunreelError("the query is empty")
+            return own, own.to_arrow_reader(_BATCH_ROWS)
+
+    def select(self, sql: str, parameters: Sequence[Any], seconds: float) -> pa.Table:
+        """The whole result of a plain SELECT from a page. Raises RunreelError for any other SQL."""
+        tree = self.parse(sql)
+        statements.check_plain_select(tree, self._tables)
+        with explained(), self.cursor(statements.tables_needed(tree, self._tables)) as cursor:
+            alarm = threading.Timer(seconds, cursor.interrupt)
+            alarm.start()
+            try:
+                return cursor.execute(sql, parameters).to_arrow_table()
+            except duckdb.InterruptException:
+                limit = f"{seconds:g} s (runreel ui --query-seconds)"
+                raise RunreelError(f"the query took more than {limit}") from None
+            except duckdb.OutOfMemoryException:
+                limit = f"{self._megabytes:,} MB (runreel ui --query-megabytes)"
+                raise RunreelError(f"the query needs more than {limit}") from None
+            except (duckdb.InternalException, duckdb.FatalException) as error:
+                raise RunreelError(f"DuckDB failed; try again ({first_line(error)})") from error
+            finally:
+                alarm.cancel()
+                alarm.join()
+
+    def cursor(self, names: Collection[str]) -> Connection:
+        """A connection to the shared, locked database, with these tables as they are now."""
+        with self._lock:
+            listing = self._list(names)
+            if self._shared is None or not self._can_serve(self._shared, listing):
+                folders = self._reaches.folders | listing.folders
+                reaches = _Listing({}, folders, listing.strays, listing.s3)
+                shared = _connect(self._tables, reaches)
+                _lock_down(shared, reaches, self._megabytes)
+                self._shared, self._reaches, self._replaced_files = shared, reaches, 0
+            for name, paths in listing.paths.items():
+                if paths != (before := self._reaches.paths.get(name, [])):
+                    _define_view(self._shared, name, paths)
+                    self._replaced_files += len(set(before).difference(paths))
+                    self._reaches.paths[name] = paths
+            return self._shared.cursor()
+
+    def _list(self, names: Collection[str]) -> _Listing:
+        with self._lake.explained():
+            listing = _Listing(s3=self._lake.s3_properties())
+            # `runs` is first in SCHEMAS, so that no run is seen without its steps.
+            for name in (name for name in SCHEMAS if name in names):
+                table = self._lake.table(name)
+                paths = [file.file_path for file in self._files.live(table)] if table else []
+                listing.paths[name] = paths
+                if table and paths:
+                    listing.folders.add(folder := f"{table.location()}/data/")
+                    listing.strays.update(path for path in paths if not path.startswith(folder))
+        return listing
+
+    def _can_serve(self, shared: Connection, wanted: _Listing) -> bool:
+        """Whether it reaches those files with today's keys, and is neither bloated nor broken."""
+        has = self._reaches
+        if not (wanted.folders <= has.folders and wanted.strays <= has.strays):
+            return False
+        if wanted.s3 != has.s3 or self._replaced_files >= _REPLACED_FILES:
             return False
         try:
-            ((used,),) = self._database.sql(_MEMORY_USED).fetchall()
+            ((used,),) = shared.sql(_MEMORY_USED).fetchall()
         except duckdb.Error:  # after an internal error DuckDB refuses every query
             return False
-        return bool(used < _KEPT_BYTES and self._replaced < _KEPT_FILES)
-
-    def select(
-        self, files: Mapping[str, Sequence[str]], sql: str, parameters: Sequence[Any]
-    ) -> duckdb.DuckDBPyConnection | None:
-        """A connection with the result. None if the SQL does more than select from the tables."""
-        if not _only_selects(self._database, sql):
-            return None
-        try:
-            for name, paths in files.items():
-                if paths != self._files[name]:
-                    define(self._database, name, paths)
-                    self._replaced += len(set(self._files[name]).difference(paths))
-                    self._files[name] = paths
-            return self._database.cursor().execute(sql, parameters)
-        except (duckdb.PermissionException, duckdb.CatalogException):
-            return None
+        return self._megabytes is not None or used < _CACHED_BYTES  # a limit evicts by itself
 
 
 @contextmanager
@@ -102,9 +181,7 @@ def explained() -> Iterator[None]:
 
 
 @contextmanager
-def true_cause(
-    database: duckdb.DuckDBPyConnection, sql: str, parameters: Sequence[Any]
-) -> Iterator[None]:
+def true_cause(database: Connection, sql: str, parameters: Sequence[Any]) -> Iterator[None]:
     """When one of DuckDB's threads fails in a streamed result, the reader may hear only that it
     was interrupted. The same query, run with its rows thrown away, raises the real error."""
     try:
@@ -115,7 +192,52 @@ def true_cause(
         raise
 
 
-def _only_selects(database: duckdb.DuckDBPyConnection, sql: str) -> bool:
+def _connect(tables: Collection[str], listing: _Listing) -> Connection:
+    """A new database that can reach the listed places, with empty views. It downloads nothing."""
+    database = duckdb.connect(config={"autoinstall_known_extensions": False})
+    database.execute("SET GLOBAL TimeZone = 'UTC'")
+    database.execute("SET GLOBAL python_enable_replacements = false")
+    database.execute("SET enable_progress_bar = false")
+    if any(place.startswith("s3://") for place in listing.folders | listing.strays):
+        _reach_s3(database, listing.s3)
+    for name in tables:
+        # The empty table supplies every column, whatever the files have.
+        database.from_arrow(SCHEMAS[name].empty_table()).create(f"_{name}")
+        _define_view(database, name, [])
+    return database
+
+
+def _lock_down(database: Connection, listing: _Listing, megabytes: int | None) -> None:
+    """Confine the database for good to the listed places, whose files it may then cache."""
+    known = {name for (name,) in database.sql("SELECT name FROM duckdb_settings()").fetchall()}
+    limits = {} if megabytes is None else {"memory_limit": f"{megabytes}MB", "temp_directory": ""}
+    for name, value in {
+        **dict.fromkeys(known & set(_CREDENTIALS), ""),
+        **limits,
+        "autoload_known_extensions": False,
+        # A data file never changes.
+        "parquet_metadata_cache": True,
+        "enable_http_metadata_cache": True,
+        "validate_external_file_cache": "NO_VALIDATION",
+        "allowed_directories": [folder.removeprefix("file://") for folder in listing.folders],
+        "allowed_paths": [path.removeprefix("file://") for path in listing.strays],
+        "enable_external_access": False,
+        "lock_configuration": True,
+    }.items():
+        database.execute(f"SET GLOBAL {name} = ?", [value])
+
+
+def _define_view(database: Connection, name: str, paths: Sequence[str]) -> None:
+    """Point a table's view at these files. A query that has begun keeps the old ones."""
+    query = f"SELECT * FROM _{name}"
+    if paths:
+        listed = ", ".join(literal(_unglobbed(path.removeprefix("file://"))) for path in paths)
+        scan = f"read_parquet([{listed}], hive_partitioning = false, union_by_name = true)"
+        query += f" UNION ALL BY NAME SELECT * FROM {scan}"
+    database.execute(f"CREATE OR REPLACE VIEW {name} AS {query}")
+
+
+def _only_selects(database: Connection, sql: str) -> bool:
     kinds = [statement.type for statement in database.extract_statements(sql)]
     return kinds == [duckdb.StatementType.SELECT]
 
@@ -124,7 +246,7 @@ def _unglobbed(path: str) -> str:
     return "".join(f"[{mark}]" if mark in "[*?" else mark for mark in path)
 
 
-def _reach_s3(database: duckdb.DuckDBPyConnection, s3: Mapping[str, str]) -> None:
+def _reach_s3(database: Connection, s3: Mapping[str, str]) -> None:
     wheel: Any = importlib.util.find_spec("duckdb_extension_httpfs")
     database.load_extension(str(next(Path(wheel.origin).parent.rglob("httpfs.duckdb_extension"))))
     endpoint = urlsplit(s3.get("s3.endpoint", ""))

@@ -42,7 +42,10 @@ def filled(count=4):
 
 
 def maintain(**options):
-    return {done.table: done for done in one_pass.maintain(Lake(settings.load()), **options)}
+    return {
+        done.table: done
+        for done in one_pass.maintain(Lake(settings.load()), settings.load(), **options)
+    }
 
 
 def live(name):
@@ -292,7 +295,7 @@ def test_a_failed_pass_is_reported_and_the_next_one_runs(monkeypatch):
 def test_two_maintainers_beside_a_busy_writer_on_s3_lose_nothing(pipeline):
     fast = replace(pipeline.settings, maintain_seconds=0.3, grace_seconds=2)
     lake, stop, count = Lake(fast), threading.Event(), 100
-    writer = Writer(lake)
+    writer = Writer(lake, fast)
     progress = writer.progress()
     threads = [threading.Thread(target=keep_maintaining, args=(fast, stop)) for _ in range(2)]
     for thread in threads:

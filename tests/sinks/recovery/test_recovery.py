@@ -127,7 +127,7 @@ def test_rebuild_gives_the_sinks_rows_and_keeps_erased_runs_out(pipeline, monkey
     assert rebuild("--into", "second")["changed"] == 7
     monkeypatch.setenv("RUNREEL_NAMESPACE", "second")
     assert (sql(RUNS), sql(STEPS)) == (runs, steps)
-    Writer(Lake(settings.load())).commit([Assembled("r5", whole("r5").events, [])])
+    Writer(Lake(settings.load()), settings.load()).commit([Assembled("r5", whole("r5").events, [])])
     assert sql(RUNS) == runs
 
 

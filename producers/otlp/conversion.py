@@ -156,7 +156,7 @@ def _without_credentials(attributes: Attributes) -> dict[str, Any]:
         if _is_credential(key, value):
             kept[key] = REDACTED
         elif isinstance(value, str) and key.endswith(("headers", "parameters")):
-            kept[key] = credentials.out_of_text(value)
+            kept[key] = credentials.redact_text(value)
     return kept
 
 

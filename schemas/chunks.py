@@ -20,6 +20,7 @@ def split(message: Message, limit: int) -> list[bytes]:
 
 
 def split_encoded(data: bytes, limit: int) -> list[bytes]:
+    """As `split`, for a message that is already encoded."""
     room = max(limit - _OVERHEAD, _OVERHEAD)
     if len(data) <= room:
         return [data]
@@ -119,6 +120,7 @@ class Joiner:
         return lost
 
     def held_offsets(self) -> list[int]:
+        """Where each unfinished message began. An offset past one must not be committed."""
         return [partial.offset for partial in self._partial.values()]
 
     def _forget(self, name: tuple[bytes, int]) -> None:

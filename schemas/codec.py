@@ -94,6 +94,7 @@ def _written_with(name: str, data: bytes) -> _Schema | None:
 
 
 def encode(message: Message) -> bytes:
+    """The message as bytes in the newest format, after a header that names its schema."""
     record = dict(vars(message))
     if "events" in record:
         record["events"] = [_event_record(event) for event in record["events"]]
@@ -105,7 +106,7 @@ def encode(message: Message) -> bytes:
 
 
 def decode(data: bytes, kind: type[M]) -> M:
-    """Raises Undecodable, and nothing else, for any bytes that are not a valid `kind`."""
+    """Read a message in any format. Raises Undecodable, and nothing else, for any other bytes."""
     record = _read(_MESSAGES[kind], data)
     if "events" in record:
         record["events"] = [_event(event) for event in record["events"]]
@@ -128,18 +129,22 @@ def schemas() -> dict[str, str]:
 
 
 def is_chunk(data: bytes) -> bool:
+    """Whether the bytes have a chunk's header. The rest is not checked."""
     return data.startswith(_headers("Chunk"))
 
 
 def encode_event(event: Event) -> bytes:
+    """One event with a header of its own, as the tables store it."""
     return _write("Event", _event_record(event))
 
 
 def decode_event(data: bytes) -> Event:
+    """Read what `encode_event` wrote, in any release. Raises Undecodable and nothing else."""
     return _event(_read("Event", data))
 
 
 def check_run_id(run_id: str) -> None:
+    """Raises Undecodable unless the id is printable, and short enough for a Kafka key."""
     if not (0 < len(run_id) <= MAX_RUN_ID and run_id.isprintable()):
         raise Undecodable(f"a run id is 1 to {MAX_RUN_ID} printable characters: {run_id[:60]!r}")
 

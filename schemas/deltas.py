@@ -18,6 +18,7 @@ class BrokenDelta(ValueError):
 
 
 def digest(data: bytes) -> int:
+    """The hash that a rebuilt request is checked against, signed so that it fits an Avro long."""
     return int.from_bytes(xxhash.xxh3_64_digest(data), "big", signed=True)
 
 
@@ -28,6 +29,7 @@ class DeltaWriter:
         self._bases: deque[tuple[int, bytes]] = deque(maxlen=_BASES)
 
     def shorten(self, step: Step) -> Step:
+        """The step with a delta in place of its request, or as it is if that saves little."""
         request = step.request
         if request is None or len(request) < _MIN_SIZE:
             return step
@@ -89,6 +91,7 @@ def difference(
 
 
 def rebuild(base: bytes, literal: bytes, delta: Delta) -> bytes:
+    """The request that `literal` and `delta` make of `base`. Raises BrokenDelta."""
     copies = delta.copies
     size = len(literal) + sum(copies[2::3])
     if len(copies) % 3 or min(copies, default=0) < 0 or not size == delta.size <= _MAX_SIZE:

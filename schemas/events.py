@@ -15,6 +15,8 @@ REDACTED = "_REDACTED_"
 
 @dataclass(frozen=True, kw_only=True)
 class Error:
+    """An exception that a step or a run raised. `value` is the exception itself, encoded."""
+
     type: str
     message: str
     traceback: str | None = None
@@ -26,6 +28,8 @@ class Error:
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
+    """The tokens and the cost of a model call. None is unknown, and is not zero."""
+
     input_tokens: int | None = None
     output_tokens: int | None = None
     cache_read_tokens: int | None = None
@@ -36,6 +40,8 @@ class Usage:
 
 @dataclass(frozen=True, kw_only=True)
 class Http:
+    """What an HTTP step has beside its bodies. `headers` are the response's: name, value, name…"""
+
     method: str
     url: str
     content_type: str | None = None
@@ -44,14 +50,18 @@ class Http:
 
     @property
     def header_pairs(self) -> list[tuple[str, str]]:
+        """The response's headers as (name, value), in their order and with repeats."""
         return list(zip(self.headers[::2], self.headers[1::2], strict=False))
 
     def header(self, name: str) -> str | None:
+        """The first response header of this name, given in lower case. None if there is none."""
         return next((value for key, value in self.header_pairs if key.lower() == name), None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Delta:
+    """How to rebuild a request from that of the step `base`. See deltas.py."""
+
     base: int
     size: int
     digest: int
@@ -60,6 +70,8 @@ class Delta:
 
 @dataclass(frozen=True, kw_only=True)
 class RunStarted:
+    """The first event of a run: whose it is, and what it was given."""
+
     source: str
     seq: int = 0
     at_us: int | None = None
@@ -77,6 +89,8 @@ class RunStarted:
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
+    """One call that a run made to a model, a tool or a URL, or a value that it read."""
+
     source: str
     seq: int
     kind: Kind
@@ -118,6 +132,8 @@ class Step:
 
 @dataclass(frozen=True, kw_only=True)
 class RunEnded:
+    """The last event of a run: its result, and how many steps each source sent."""
+
     source: str
     seq: int
     at_us: int | None = None
@@ -132,6 +148,8 @@ class RunEnded:
 
 @dataclass(frozen=True, kw_only=True)
 class Label:
+    """A judgement of a run, such as `success`. It may arrive before the run, or long after."""
+
     source: str
     seq: int = 0
     at_us: int | None = None
@@ -141,6 +159,8 @@ class Label:
 
 @dataclass(frozen=True, kw_only=True)
 class Heartbeat:
+    """Says that a run with no new steps is still alive, so that it is not found abandoned."""
+
     source: str = "heartbeat"
     seq: int = 0
     at_us: int | None = None
@@ -148,7 +168,10 @@ class Heartbeat:
 
 @dataclass(frozen=True, kw_only=True)
 class Silence:
-    """Makes "the run fell silent" a member of the event set, so flags depend on that alone."""
+    """Says that nothing was heard of a run for too long.
+
+    Makes "the run fell silent" a member of the event set, so flags depend on that alone.
+    """
 
     source: str = "assembler"
     seq: int = 0

@@ -9,6 +9,8 @@ from runreel.schemas.events import Event
 
 @dataclass(frozen=True)
 class Flag:
+    """What one rule found in a run, and at which step if it was at one."""
+
     rule: str
     severity: Literal["failure", "warning"]
     evidence: str
@@ -45,7 +47,7 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Alert:
-    """On the flags topic."""
+    """On the flags topic: a flag of one run, or of a whole service if `run_id` is None."""
 
     run_id: str | None
     service: str | None
@@ -55,7 +57,7 @@ class Alert:
 
 @dataclass(frozen=True)
 class DeadLetter:
-    """On the dead topic."""
+    """On the dead topic: a message that could not be used, where it was, and why."""
 
     topic: str
     partition: int

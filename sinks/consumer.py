@@ -36,7 +36,11 @@ _LAG_SECONDS = 5.0
 
 
 class Sink:
-    """The tables, not the consumer group, say where reading resumes."""
+    """Consumes the runs topic, commits it in batches, and maintains the tables meanwhile.
+
+    The tables, not the consumer group, say where reading resumes. After a fault or a rebalance it
+    drops its batch and reads again from there.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._topic = settings, settings.topic("runs")
@@ -98,7 +102,7 @@ class Sink:
                 maintainer.join(10)  # cutting it off is safe, and only wastes its work
 
     def _poll(self, consumer: Consumer) -> bool:
-        """False after a fault that waiting may cure."""
+        """Read some messages, and commit if it is time. False after a fault that may pass."""
         try:
             if self._must_rewind:
                 self._assigned(consumer, consumer.assignment())
@@ -202,7 +206,10 @@ class Sink:
         self._batch, self._batch_bytes, self._due = [], 0, None
 
     def _partition_key(self, partition: int) -> str:
-        """With the topic's id, since a topic that is made again counts from 0."""
+        """The name of its offset.
+
+        With the topic's id, since a topic that is made again counts from 0.
+        """
         return f"{self._topic}.{self._topic_id}.{partition}"
 
     def _find_topic_id(self) -> str:

@@ -40,7 +40,7 @@ def ingest(settings: Settings, writer: Writer) -> int:
 
 
 def _maintain_now_and_then(settings: Settings, lake: Lake) -> None:
-    """There is no sink to do it. Someone is waiting, so it is brief, and fails no command."""
+    """Do a sink's maintenance. Someone is waiting, so it is brief, and fails no command."""
     stamp = settings.home / f"{settings.destination}.maintained"
     try:
         if not stamp.exists():

@@ -31,7 +31,9 @@ class Change:
 
 
 def merge(arrived: Iterable[Assembled], stored: Stored, settings: Settings) -> dict[str, Change]:
-    """Applying the result, or any prefix of it in COMMIT_ORDER, and merging again is harmless.
+    """The change to each table that stores what has arrived.
+
+    Applying the result, or any prefix of it in COMMIT_ORDER, and merging again is harmless.
 
     A run that is erased is dropped. So is a fork or child of one, and only then does the result
     have a change to `erased`, which is applied first.
@@ -146,7 +148,10 @@ def _merge_run(
 def _derived(
     run_id: str, events: list[Event], settings: Settings, judged: Assembled | None = None
 ) -> tuple[Row, list[Row]]:
-    """With the flags of a piece that saw the whole run, or else new ones. No run stops the rest."""
+    """A run's row and its steps' rows. A run that cannot be judged stops no other.
+
+    The flags are those of `judged`, a piece that saw the whole run, or else new ones.
+    """
     try:
         if judged:
             run = derive.trajectory(run_id, events, judged.flags, judged.score)
@@ -166,7 +171,7 @@ def _apply_labels(old_row: Row, fresh: list[Event], changes: dict[str, Change]) 
 
 
 def _relabelled(old_row: Row, events: list[Event]) -> Row:
-    """No rule reads a label, so the flags stay."""
+    """The row with these events' labels. No rule reads a label, so the flags stay."""
     run = derive.trajectory(old_row["run_id"], events, rows.flags_of(old_row))
     return old_row | {
         "labels": run.labels,
@@ -183,6 +188,7 @@ def _plan_rows(
     changes: dict[str, Change],
     kept: Row,
 ) -> None:
+    """Add to `changes` whatever differs between a run's derived rows and its stored ones."""
     run_row, step_rows = derived
     new_steps = {(row["source"], row["seq"]): row for row in step_rows}
     if all(_same(new_steps.get((old["source"], old["seq"])), old) for old in old_steps):

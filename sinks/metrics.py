@@ -14,4 +14,5 @@ MAINTENANCE = Counter("runreel_maintenance_passes", "Passes of maintenance", ["o
 
 
 def maintained(ok: bool) -> None:
+    """Count one pass of maintenance under its outcome."""
     MAINTENANCE.labels("ok" if ok else "failed").inc()

@@ -57,6 +57,12 @@ class Progress:
 
 
 class Writer:
+    """Stores runs and labels, each row once. Any number of writers may work at the same time.
+
+    `rules` prices and flags the runs that it merges. Its methods block on the storage and the
+    catalog. Not thread-safe: it caches what it learns of the files.
+    """
+
     def __init__(self, lake: Lake, rules: Settings, files: FileIndex | None = None) -> None:
         self.lake, self._rules = lake, rules
         self._files = files or FileIndex()
@@ -66,9 +72,11 @@ class Writer:
         return Progress({name: _offsets(self.lake.create(name)) for name in COMMIT_ORDER})
 
     def commit(self, arrived: Sequence[Assembled], progress: Progress | None = None) -> int:
-        """On return the runs are stored, each row once. Returns how many runs are new or changed.
+        """Merge these runs into the tables, and return how many are new or changed.
 
-        After any exception it is safe to deliver the same again.
+        On return they are durable, with the offsets in `progress.reached`. After any exception it
+        is safe to deliver the same again. Raises StaleWriter if another writer has moved those
+        offsets.
         """
         run_ids = {piece.run_id for piece in arrived}
         return self.change(
@@ -90,7 +98,7 @@ class Writer:
         return commits.retry_on_conflict(lambda: self._commit_once(run_ids, related, plan, place))
 
     def append(self, name: str, rows: list[Row]) -> None:
-        """For tables whose rows are never merged. Those of erased runs are dropped."""
+        """Add rows to a table whose rows are never merged. Those of erased runs are dropped."""
         now, run_ids, again = dt.datetime.now(dt.UTC), {row["run_id"] for row in rows}, False
         stamped = [{"stored_at": now} | row for row in rows]
 
@@ -177,7 +185,7 @@ def _to_arrow(name: str, rows: Collection[Row]) -> pa.Table:
 
 
 def _offsets(table: Table) -> dict[str, int]:
-    """They live in the table's properties, because snapshot summaries expire."""
+    """The table's Kafka offsets. They are properties, because snapshot summaries expire."""
     return {
         key.removeprefix(_OFFSET): int(value)
         for key, value in table.properties.items()

@@ -14,7 +14,11 @@ _latest: Warehouse | None = None
 
 
 def open_warehouse() -> Warehouse:
-    """With this process's own events flushed, and its caches kept while the settings last."""
+    """The warehouse that the settings name, with this process's own events flushed first.
+
+    It blocks for that flush, and with no Kafka until the spool is stored. The same object, with its
+    caches, is returned while the settings last.
+    """
     global _latest
     api.flush()
     wanted = settings.load(**process.arguments())
@@ -25,9 +29,10 @@ def open_warehouse() -> Warehouse:
 
 
 def reproduce(run_id: str) -> Trajectory:
-    """The recorded run with this id, or with any unique part of it. Raises UnknownRun.
+    """Read a recorded run from the tables. Nothing is run.
 
-    A run that began in the last 30 seconds may still be in Kafka, and is waited for.
+    `run_id` is the run's id, or any part of it that no other has. Raises UnknownRun otherwise. A
+    run that began in the last 30 seconds may still be in Kafka, and is waited for.
     """
     with unrecorded():
         warehouse = open_warehouse()

@@ -29,6 +29,8 @@ _DESCENDANTS = """
 
 @dataclass(frozen=True)
 class Target:
+    """A run that an erase would take, and why."""
+
     run_id: str
     reason: str
     """`chosen`, `not stored`, `already erased`, or a `fork` or `child` of one of those."""
@@ -37,7 +39,12 @@ class Target:
 def find(
     warehouse: Warehouse, run_ids: Iterable[str] = (), where: str | None = None
 ) -> list[Target]:
-    """What erasing these runs, and those that meet `where`, would take. Changes nothing."""
+    """What an erase would take, with forks and children. Changes nothing.
+
+    `warehouse` is from `open_warehouse`. `run_ids` are ids, or unique parts of ids. `where` is a
+    SQL condition on `runs`, whose runs are taken too. Raises UnknownRun for a part that names no
+    one run, and RunreelError if a tag or branch holds one of the runs.
+    """
     erased = _erased(warehouse)
     found = dict(_resolve(warehouse, part, erased) for part in run_ids)
     if where is not None:
@@ -49,10 +56,11 @@ def find(
 
 
 def erase(warehouse: Warehouse, run_ids: Collection[str]) -> set[str]:
-    """Erase the runs with these whole ids, their forks and their children. Returns the new ids.
+    """Erase runs, with their forks and children, and return the ids that were newly erased.
 
-    It also finishes any erase that was interrupted. Raises RunreelError if a tag or branch holds
-    one of the runs.
+    `warehouse` is from `open_warehouse`, and `run_ids` are whole ids. It blocks until their rows
+    and files are gone, and also finishes any erase that was interrupted. Raises RunreelError if a
+    tag or branch holds one of the runs.
     """
     lake, files, before = warehouse.lake, FileIndex(), _erased(warehouse)
     gone, noted = before | set(run_ids), set(before)
@@ -116,7 +124,10 @@ def _resolve(warehouse: Warehouse, part: str, erased: set[str]) -> tuple[str, st
 
 
 def _descendants(warehouse: Warehouse, run_ids: Collection[str]) -> dict[str, str]:
-    """A fork copies its run, and a child is given its input by its parent."""
+    """These runs' forks and children, at any depth, each with which of the two it is.
+
+    A fork copies its run, and a child is given its input by its parent.
+    """
     found: dict[str, str] = {}
     latest = list(run_ids)
     while latest:

@@ -20,9 +20,12 @@ def to_arrow(
     sql: str | None = None,
     parameters: Sequence[Any] = (),
 ) -> pa.Table:
-    """The rows in `runs` or `steps` of the runs that meet a condition, or the result of `sql`.
+    """A cohort's rows, or the result of a query, as an Arrow table in memory.
 
-    `parameters` fill the `?` marks of either. Raises RunreelError.
+    `where` is a SQL condition on `runs`, by default all of them; forks are left out unless it
+    mentions `forked_from`. `table` is `runs` or `steps`, whose rows of those runs are returned.
+    `sql` is a whole query, in place of those two. `parameters` fill the `?` marks of `where` or
+    `sql`. Raises RunreelError.
     """
     if sql is not None and (where is not None or table != "runs"):
         raise RunreelError("give `sql`, or `where` and `table`, but not both")
@@ -41,7 +44,11 @@ def to_pandas(
     sql: str | None = None,
     parameters: Sequence[Any] = (),
 ) -> Any:
-    """As `to_arrow`, as a pandas DataFrame. Tags and labels are dicts."""
+    """A cohort's rows, or the result of a query, as a pandas DataFrame.
+
+    `where`, `table`, `sql` and `parameters` are those of `to_arrow`. Tags and labels are dicts.
+    Raises RunreelError, also if pandas is not installed.
+    """
     if find_spec("pandas") is None:
         raise RunreelError("runreel.to_pandas needs pandas; install it, or use runreel.to_arrow")
     found = to_arrow(where, table=table, sql=sql, parameters=parameters)

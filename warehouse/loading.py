@@ -23,12 +23,15 @@ _STALL_SECONDS = 45.0
 
 @dataclass(frozen=True)
 class Loaded:
+    """How many runs were sent, and how many of them the tables did not have."""
+
     runs: int
     new: int | None
     """None with the user's own Kafka, whose warehouse this machine need not reach."""
 
 
 def load(runs: Iterable[Batch], settings: Settings, say: Callable[[str], None]) -> Loaded:
+    """Send the runs, and wait for them where the warehouse is ours. `say` hears of progress."""
     warehouse = None
     if settings.on_stack or not settings.kafka:
         from runreel.warehouse.reader import Warehouse
@@ -69,7 +72,7 @@ def load(runs: Iterable[Batch], settings: Settings, say: Callable[[str], None]) 
 
 
 def wait_for(warehouse: "Warehouse", missing: Callable[[], int]) -> None:
-    """Until no run is missing. Raises RunreelError if the pipeline stops making progress."""
+    """Block until `missing` counts no run. Raises RunreelError if the pipeline stalls."""
     warehouse.catch_up()
     fewest, deadline = None, 0.0
     while count := missing():
@@ -84,7 +87,7 @@ def wait_for(warehouse: "Warehouse", missing: Callable[[], int]) -> None:
 
 
 def copy_runs(source: "Warehouse", target: "Warehouse", run_ids: Sequence[str]) -> None:
-    """With their verdicts. All are held in memory at once."""
+    """Copy runs and their verdicts to another warehouse. All are held in memory at once."""
     runs = source.trajectories(run_ids)
     verdicts = [row for rows in source.stored("replays", run_ids).values() for row in rows]
     with target.lake.explained():

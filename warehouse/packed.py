@@ -11,6 +11,8 @@ from runreel.stream import derive
 
 @dataclass(frozen=True)
 class Packed:
+    """A run's encoded events, with the flags and the score that were stored for it."""
+
     run_id: str
     events: list[bytes]
     flags: list[Flag]
@@ -18,10 +20,12 @@ class Packed:
 
     @classmethod
     def of(cls, run: Trajectory) -> "Packed":
+        """Encode a run that is in memory."""
         events = [codec.encode_event(event) for event in run.events]
         return cls(run.run_id, events, list(run.flags.values()), run.score)
 
     def opened(self) -> Trajectory:
+        """Decode the events into a trajectory. Raises RunreelError if one is damaged."""
         try:
             events = [codec.decode_event(event) for event in self.events]
         except codec.Undecodable as error:

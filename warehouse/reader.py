@@ -1,4 +1,4 @@
-"""The warehouse as its readers see it."""
+"""Reads the tables: runs by id through the file index, and anything else through SQL."""
 
 import itertools
 import os
@@ -27,7 +27,11 @@ _PACKED = ("run_id", "events", "flag_details", "score", "step_count", "steps_del
 
 
 class Warehouse:
-    """Every method raises RunreelError if the storage, the catalog or the query is at fault."""
+    """Reads runs and runs SQL, always on the tables as they are now.
+
+    Every method blocks, and raises RunreelError if the storage, the catalog or the query is at
+    fault. Not thread-safe: it caches what it learns of the files.
+    """
 
     def __init__(self, settings: Settings, lake: Lake | None = None) -> None:
         self.settings = settings
@@ -72,6 +76,7 @@ class Warehouse:
         return pa.RecordBatchReader.from_batches(schema, fetch())
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        """The whole result of the SQL, a dict for each row. `parameters` fill its `?` marks."""
         return list(self.query(sql, parameters)[1])
 
     def cohort(self, where: str, limit: int | None = None) -> list[str]:
@@ -114,19 +119,22 @@ class Warehouse:
             return retry_on_conflict(read)
 
     def trajectory(self, part: str) -> Trajectory:
+        """The one run whose id is or contains `part`. Raises UnknownRun."""
         if part.isprintable():
             with suppress(UnknownRun):  # a whole id is the usual case, and needs no search
                 return self.fetch(part).opened()
         return self.fetch(self.resolve(part)).opened()
 
     def fetch(self, run_id: str) -> Packed:
+        """The run with this whole id, not yet decoded. Raises UnknownRun."""
         return next(self.packed([run_id]))
 
     def trajectories(self, run_ids: Iterable[str]) -> Iterator[Trajectory]:
-        """In the order given, reading only a few hundred at a time."""
+        """The runs with these whole ids, in that order, read a few hundred at a time."""
         return (run.opened() for run in self.packed(run_ids))
 
     def packed(self, run_ids: Iterable[str]) -> Iterator[Packed]:
+        """As `trajectories`, but not yet decoded. Raises UnknownRun on reaching a wrong id."""
         remaining = iter(run_ids)
         while some := list(itertools.islice(remaining, _RUNS_AT_ONCE)):
             runs = self.stored("runs", some, _PACKED)
@@ -147,13 +155,16 @@ def condition(where: str | None) -> str:
 
 
 def without_forks(where: str) -> str:
-    """A fork is an experiment and no recording of the fleet, so a cohort must ask for it."""
+    """The condition, narrowed to leave forks out unless it mentions `forked_from`.
+
+    A fork is an experiment and no recording of the fleet, so a cohort must ask for it.
+    """
     asked = "forked_from" in where.lower()
     return where if asked else f"{condition(where)} AND forked_from IS NULL"
 
 
 def _without_steps(encoded: bytes) -> bytes:
-    """The run's start carries the reason, so that it reaches replays and exports alike."""
+    """An event of a run whose steps are gone. Its start says so, for replays and exports alike."""
     event = codec.decode_event(encoded)
     if not isinstance(event, RunStarted):
         return encoded
@@ -161,7 +172,7 @@ def _without_steps(encoded: bytes) -> bytes:
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
-    """A join can give two columns one name, and a row is keyed by name."""
+    """The column names, numbered where a join gave two the same, since a row is keyed by name."""
     distinct: list[str] = []
     for name in names:
         candidates = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(1)))

@@ -33,6 +33,7 @@ _LOOKED_UP, _SCANNED = 20, 2
 
 
 def measure(bench: Bench) -> Iterator[Result]:
+    """Time look-ups and failure rates over a large fleet on S3, beside PyIceberg and DuckDB."""
     helps = [_command(os.environ.copy(), "--help") for _ in range(bench.repeats + 1)][1:]
     yield Result("`runreel --help`", "s", helps, target=0.3)
     count = bench.scaled(RUNS)

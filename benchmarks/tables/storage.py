@@ -27,6 +27,7 @@ _PEER_TIGHT = "the same at runreel's zstd level"
 
 
 def measure(bench: Bench) -> Iterator[Result]:
+    """Store real and varied conversations, and compare their bytes with those of spans."""
     real = bench.conversations[: bench.scaled(len(bench.conversations))]
     others = itertools.islice(workload.endless(bench.conversations), len(bench.conversations), None)
     varied = list(itertools.islice(others, bench.scaled(VARIED)))

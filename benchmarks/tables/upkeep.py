@@ -41,6 +41,7 @@ class Subject:
         self.look_up(self.warehouse)
 
     def commit(self) -> None:
+        """Store one more batch of made-up runs, with its offset, as the sink would."""
         runs = [made_up(new_run_id()) for _ in range(RUNS_A_COMMIT)]
         self._progress.reached = {"partition": len(self.run_ids)}
         self.warehouse.writer.commit(runs, self._progress)
@@ -54,6 +55,8 @@ class Subject:
 
 
 def made_up(run_id: str) -> Assembled:
+    """A finished run of tool steps with random text."""
+
     def text(words: int) -> bytes:
         return values.encode({"text": " ".join(chance.choices(WORDS, k=words))}).data
 

@@ -19,6 +19,7 @@ _LINE = re.compile(r"[^\n]+\n*|\n+")
 
 
 def to_json(data: bytes) -> Any:
+    """The bytes as a JSON value: parsed if they are JSON, or else as text or base64."""
     try:
         text = data.decode()
     except UnicodeDecodeError:
@@ -30,12 +31,12 @@ def to_json(data: bytes) -> Any:
 
 
 def lines(text: str) -> list[str]:
-    """Each with its line end and the empty lines after it."""
+    """The text's lines, each with its line end and the empty lines after it."""
     return _LINE.findall(text)
 
 
 def from_json(body: Any) -> bytes:
-    """Raises ValueError, saying what is wrong with it."""
+    """The bytes that `to_json` was given. Raises ValueError, saying what is wrong."""
     if isinstance(body, dict) and body.keys() == {"base64"} and isinstance(body["base64"], str):
         return base64.b64decode(body["base64"], validate=True)
     parts = body if isinstance(body, list) else [body]

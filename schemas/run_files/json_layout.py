@@ -12,12 +12,13 @@ _HIDDEN = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\ud
 
 
 def format_json(document: Any) -> bytes:
+    """The document as UTF-8 JSON, in lines of about 100 columns where its values allow."""
     text = _HIDDEN.sub(lambda found: f"\\u{ord(found[0]):04x}", _format(document, "", 0))
     return f"{text}\n".encode()
 
 
 def _format(value: Any, indent: str, taken: int) -> str:
-    """`taken` is the width of the key before it."""
+    """One value as text. `taken` is the width of the key before it."""
     inner = indent + "  "
     if isinstance(value, dict):
         keys = [f"{_scalar(key)}: " for key in value]

@@ -32,17 +32,22 @@ _AMBIGUOUS = re.compile(r".*[A-Z].*|con|prn|aux|nul|(com|lpt)\d")  # on macOS or
 
 
 class BadRunFile(ValueError):
-    """The text is the cause."""
+    """The data is not a run file that this release can read. The message says why."""
 
 
 @dataclass(frozen=True)
 class RunFile:
+    """What one file holds: a run, and the runs that a replay of it enters."""
+
     run: Assembled
     nested: Sequence[Assembled] = ()
 
 
 def file_name(run_id: str) -> str:
-    """Safe on any system, and different for different ids even where case does not count."""
+    """The name of a run's file.
+
+    It is safe on any system, and differs for different ids even where case does not count.
+    """
     stem = re.sub(r"^-|[.~]", lambda found: f"%{ord(found[0]):02X}", quote(run_id, safe=""))
     if len(stem) > _LONGEST_STEM or _AMBIGUOUS.fullmatch(run_id):
         stem = f"{stem[:_LONGEST_STEM]}~{hashlib.sha256(run_id.encode()).hexdigest()[:16]}"
@@ -56,6 +61,7 @@ def nested_ids(events: Iterable[Event]) -> list[str]:
 
 
 def encode(file: RunFile) -> bytes:
+    """The file's content, with its checksum. The same run always gives the same bytes."""
     document = {"format": FORMAT, "version": VERSION, **_run(file.run)}
     if file.nested:
         document["nested"] = [_run(run) for run in file.nested]
@@ -63,11 +69,12 @@ def encode(file: RunFile) -> bytes:
 
 
 def recognises(document: Any) -> bool:
+    """Whether parsed JSON claims to be a run file. It may still be a damaged one."""
     return isinstance(document, dict) and document.get("format") == FORMAT
 
 
 def decode(data: bytes) -> RunFile:
-    """Raises BadRunFile, and nothing else."""
+    """Read and check a file's content. Raises BadRunFile, and nothing else."""
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
@@ -76,7 +83,7 @@ def decode(data: bytes) -> RunFile:
 
 
 def from_document(document: Any) -> RunFile:
-    """Raises BadRunFile, and nothing else."""
+    """As `decode`, for JSON that is already parsed. Raises BadRunFile, and nothing else."""
     if not recognises(document):
         raise BadRunFile(f'it is not an exported run, which has "format": "{FORMAT}"')
     version = _from_json(int, document.get("version"), "version")
@@ -94,7 +101,7 @@ def from_document(document: Any) -> RunFile:
 
 
 def checksum(document: Mapping[str, Any]) -> str:
-    """Of the content, so that line ends, indentation and the file's encoding may change."""
+    """A hash of the parsed content, so that line ends, indentation and encoding may change."""
     content = {key: value for key, value in document.items() if key != "checksum"}
     return hashlib.sha256(json.dumps(content, separators=(",", ":")).encode()).hexdigest()
 

@@ -14,6 +14,7 @@ _ATTEMPTS = 4  # a rival can be first to each of the catalog's two tables
 
 
 def connect(given: Mapping[str, str]) -> Catalog:
+    """Open the catalog with these PyIceberg properties. Raises RunreelError for wrong ones."""
     properties = _for_postgres(given) if given.get("uri", "").startswith("postgres") else given
     for attempt in range(1, _ATTEMPTS + 1):
         try:
@@ -29,6 +30,7 @@ def connect(given: Mapping[str, str]) -> Catalog:
 
 
 def ensure_namespace(catalog: Catalog, namespace: str) -> None:
+    """Create the namespace, unless it exists or another process does so first."""
     try:
         catalog.create_namespace_if_not_exists(namespace)
     except (NamespaceAlreadyExistsError, IntegrityError):

@@ -37,6 +37,12 @@ class Conflict(Exception):
 
 @dataclass(frozen=True)
 class Edit:
+    """What one commit does to a table: files in, files out, and properties to set.
+
+    `same_rows` tells other engines that only the files changed. `drop_history` also removes every
+    older snapshot that no tag or branch holds.
+    """
+
     added: Sequence[DataFile] = ()
     removed: Sequence[DataFile] = ()
     properties: Mapping[str, str] = field(default_factory=dict)
@@ -51,8 +57,9 @@ def commit(
     still_true: Callable[[Table], None] = lambda _: None,
     slow: bool = False,
 ) -> None:
-    """`table` is as it was read before the edit's files were written, and is brought up to date.
+    """Make the edit the table's current snapshot, retrying while other writers get in first.
 
+    `table` is as it was read before the edit's files were written, and is brought up to date.
     `still_true` sees each newer state of it, and raises to give up. So does this, with Conflict.
     After `slow` work the table has surely changed, so the first attempt does not count on it.
     """
@@ -93,7 +100,7 @@ def commit(
 
 
 def retry_on_conflict(work: Callable[[], T]) -> T:
-    """Do work that reads tables and commits, again if it is overtaken or its files are erased."""
+    """Do work that reads tables and commits, again after a Conflict or if its files are erased."""
     for _ in range(_RESTARTS - 1):
         with suppress(Conflict, FileNotFoundError):
             return work()
@@ -104,13 +111,14 @@ def retry_on_conflict(work: Callable[[], T]) -> T:
 
 
 def fence(table: Table) -> int:
+    """The table's fence: a writer that read it at a lower sequence number cannot commit."""
     return int(table.properties.get(FENCE, 0))
 
 
 def raise_fence(
     table: Table, files: FileIndex, to: int | None = None, drop_history: bool = False
 ) -> None:
-    """By default against every writer that has begun."""
+    """Commit a higher fence: `to`, or by default one that stops every writer that has begun."""
     to = table.metadata.next_sequence_number() if to is None else to
     before = fence(table)
 
@@ -163,7 +171,10 @@ def _removal(snapshots: Collection[Snapshot]) -> update.RemoveSnapshotsUpdate:
 
 
 def _updates(table: Table, snapshot: Snapshot, edit: Edit) -> list[Any]:
-    """Even an empty snapshot matters: a commit of properties alone would conflict with nothing."""
+    """The metadata changes that make the snapshot current, and drop old ones.
+
+    Even an empty snapshot matters: a commit of properties alone would conflict with nothing.
+    """
     main = {"ref_name": MAIN_BRANCH, "type": SnapshotRefType.BRANCH}
     updates: list[Any] = [
         update.AddSnapshotUpdate(snapshot=snapshot),
@@ -181,7 +192,10 @@ def _updates(table: Table, snapshot: Snapshot, edit: Edit) -> list[Any]:
 
 
 class _SameHistory(update.ValidatableTableRequirement):
-    """Removing a snapshot would also remove a tag that was put on it a moment ago."""
+    """Requires that the table's snapshots and tags are unchanged.
+
+    Removing a snapshot would also remove a tag that was put on it a moment ago.
+    """
 
     type: Literal["runreel-same-history"] = "runreel-same-history"
     history: str
@@ -223,7 +237,10 @@ def _all_live(table: Table, files: FileIndex, wanted: Collection[DataFile]) -> b
 def _discard(
     table: Table, pending: PendingSnapshot, edit: Edit, spared: Collection[str] = ()
 ) -> None:
-    """At once, since they may hold a run that was just erased. A sweep finds any that stay."""
+    """Delete the files of a commit that was given up. A sweep finds any that stay.
+
+    It is done at once, since they may hold a run that was just erased.
+    """
     for path in (*pending.written, *(file.file_path for file in edit.added)):
         if file_names.base(path) not in spared:
             with suppress(OSError):

@@ -33,7 +33,7 @@ _FIELD_ID = b"PARQUET:field_id"
 def write(
     table: Table, rows: pa.Table, level: int = QUICK
 ) -> Iterator[tuple[DataFile, footers.Hashes]]:
-    """One file for each shard, sorted by run id. Yields each with its index."""
+    """Write one file for each shard, sorted by run id, and yield each with its index."""
     if not rows.num_rows:
         return
     rows = _with_table_schema(table, rows)
@@ -54,24 +54,26 @@ def write(
 
 
 def read(table: Table, file: DataFile) -> pa.Table:
-    """With the columns that the table has now."""
+    """All rows of a file, with the columns that the table has now."""
     size = file.file_size_in_bytes
     whole = pa.BufferReader(file_io.read_range(table.io, file.file_path, 0, size))
     return _with_table_schema(table, pq.ParquetFile(whole).read(use_threads=False))
 
 
 def read_columns(table: Table, path: str, columns: Sequence[str]) -> pa.Table:
-    """Those of the columns that the file has."""
+    """All rows of a file, with those of the columns that it has."""
     with table.io.new_input(path).open() as source:
         return pq.ParquetFile(source, pre_buffer=True).read(columns)
 
 
 def raw_bytes(file: DataFile) -> int:
+    """What the file's rows take in memory. For another engine's file it is a guess."""
     name = file_names.parse(file.file_path)
     return name.raw_bytes if name else file.file_size_in_bytes * _GUESSED_RATIO
 
 
 def is_final(file: DataFile) -> bool:
+    """Whether maintenance has already made the file as small as it can."""
     name = file_names.parse(file.file_path)
     return bool(name and name.final)
 
@@ -147,7 +149,7 @@ def _row_groups(rows: pa.Table, most: int) -> Iterator[pa.Table]:
 
 
 def _metrics(table: Table, rows: pa.Table) -> dict[str, Any]:
-    """Of a few columns only: manifests stay small, and hold no recorded text."""
+    """A file's statistics, of a few columns only: manifests stay small, with no recorded text."""
     counts, nulls, lows, highs = {}, {}, {}, {}
     for field in table.schema().fields:
         if field.name in _BOUNDED:

@@ -29,7 +29,10 @@ _FilesByShard = dict[str | None, list[tuple[bytes | None, bytes | None, DataFile
 
 
 class FileIndex:
-    """For one thread."""
+    """Finds the data files that hold given runs, and reads their rows.
+
+    Not thread-safe: it caches manifests, footers and each file's index of run ids.
+    """
 
     def __init__(self) -> None:
         self._lists: LRUCache[str, list[ManifestFile]] = LRUCache(64)
@@ -42,7 +45,7 @@ class FileIndex:
         )
 
     def manifests(self, table: Table, snapshot: Snapshot | None = None) -> list[ManifestFile]:
-        """Of the current snapshot, unless another is given."""
+        """The manifests of the current snapshot, unless another is given."""
         if (snapshot := snapshot or table.current_snapshot()) is None:
             return []
         if (found := self._lists.get(snapshot.manifest_list)) is None:
@@ -50,12 +53,13 @@ class FileIndex:
         return found
 
     def entries(self, table: Table, manifest: ManifestFile) -> list[ManifestEntry]:
-        """Without those of deleted files."""
+        """A manifest's entries, without those of deleted files."""
         if (found := self._entries.get(manifest.manifest_path)) is None:
             found = self._entries[manifest.manifest_path] = manifest.fetch_manifest_entry(table.io)
         return found
 
     def live(self, table: Table, snapshot: Snapshot | None = None) -> list[DataFile]:
+        """A snapshot's data files. Raises RunreelError if another engine left delete files."""
         manifests = self._data_manifests(table, snapshot)
         return [entry.data_file for each in manifests for entry in self.entries(table, each)]
 
@@ -106,7 +110,10 @@ class FileIndex:
         run_ids: Collection[str],
         columns: Sequence[str] | None = None,
     ) -> dict[str, list[Row]]:
-        """By run id, with events as they were sent. Only these runs' row groups are fetched."""
+        """These runs' rows in those files, by run id, with events as they were sent.
+
+        Only the row groups that can hold the runs are fetched.
+        """
         restoring = table.name()[-1] == "steps" and (columns is None or "event" in columns)
         if restoring and columns:
             columns = list(dict.fromkeys([*columns, *abridging.COLUMNS]))
@@ -124,6 +131,7 @@ class FileIndex:
         return dict(found)
 
     def ids_in(self, table: Table, path: str) -> Any:
+        """The distinct run ids in one data file, as an Arrow array."""
         if (ids := self._ids.get(path)) is None:
             ids = _run_ids(table, path)
             if ids.nbytes < MIB:
@@ -172,6 +180,7 @@ class FileIndex:
 
 
 def has_files(manifest: ManifestFile) -> bool:
+    """Whether the manifest lists any file that is still in the table."""
     return manifest.has_added_files() or manifest.has_existing_files()
 
 
@@ -181,6 +190,7 @@ def among(rows: pa.Table, run_ids: Collection[str]) -> Any:
 
 
 def without(rows: pa.Table, run_ids: Collection[str]) -> pa.Table:
+    """The rows that are of none of these runs."""
     return rows.filter(pc.invert(among(rows, run_ids)))
 
 

@@ -18,6 +18,8 @@ _AVRO = re.compile(r"([0-9a-f]{8})-7272-0000-[0-9a-f]{4}-[0-9a-f]{12}-m(\d+)\.av
 
 @dataclass(frozen=True)
 class FileName:
+    """What the name of one of our files says about it."""
+
     owner: str
     began: int
     """The table's sequence number when the writer read it."""
@@ -28,25 +30,28 @@ class FileName:
 
 
 def owner(table: Table) -> str:
+    """The part of the table's UUID that marks a file as this table's."""
     return table.metadata.table_uuid.hex[-8:]
 
 
 def last_commit(table: Table) -> int:
+    """The sequence number of the table's latest commit, or 0 before the first."""
     return table.metadata.next_sequence_number() - 1
 
 
 def data_file(table: Table, raw_bytes: int, final: bool = False) -> str:
+    """A new, unique name for a Parquet file whose writer read the table as it is here."""
     began, mark = last_commit(table), "-final" * final
     return f"rr-{owner(table)}-{began}-{raw_bytes}-{os.urandom(10).hex()}{mark}.parquet"
 
 
 def manifest(table: Table, began: int) -> str:
-    """Or manifest list."""
+    """A new, unique name for a manifest or a manifest list."""
     return f"{owner(table)}-7272-0000-{os.urandom(2).hex()}-{os.urandom(6).hex()}-m{began}.avro"
 
 
 def parse(path: str) -> FileName | None:
-    """None for a file that another engine, or the catalog, wrote."""
+    """What a path's name says. None for a file that another engine, or the catalog, wrote."""
     if match := _DATA.fullmatch(base(path)):
         return FileName(match[1], int(match[2]), int(match[3]), bool(match[4]))
     match = _AVRO.fullmatch(base(path))
@@ -54,5 +59,8 @@ def parse(path: str) -> FileName | None:
 
 
 def base(path: str) -> str:
-    """Files are compared by this, since engines spell one location in several ways."""
+    """The last part of a path.
+
+    Files are compared by it, since engines spell folders differently.
+    """
     return path.rpartition("/")[2]

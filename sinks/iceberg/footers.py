@@ -30,10 +30,12 @@ Hashes = Sequence[int]
 
 
 def hashed(run_ids: Iterable[str]) -> "array[int]":
+    """The sorted hashes of these run ids, which is what a file's index holds."""
     return array("Q", sorted(xxhash.xxh3_64_intdigest(run_id.encode()) for run_id in run_ids))
 
 
 def overlap(one: Hashes, other: Hashes) -> bool:
+    """Whether two sorted lists of hashes have any in common."""
     few, many = sorted((one, other), key=len)
     return any(
         (at := bisect.bisect_left(many, each)) < len(many) and many[at] == each for each in few
@@ -47,10 +49,13 @@ def spans(ordered: Sequence[bytes], low: bytes | None, high: bytes | None) -> bo
 
 
 def index_text(hashes: "array[int]") -> bytes:
+    """An index as it is stored in a footer: little-endian, in base64."""
     return base64.b64encode(_little_endian(hashes))
 
 
 class Footer:
+    """One data file's Parquet footer, fetched on construction, usually in one request."""
+
     def __init__(self, files: FileIO, file: DataFile) -> None:
         self._path, self._size = file.file_path, file.file_size_in_bytes
         fetch = partial(file_io.read_range, files, self._path)
@@ -67,7 +72,10 @@ class Footer:
         self._bounds = [self._ids_of(group) for group in range(self._metadata.num_row_groups)]
 
     def index(self) -> Hashes | None:
-        """None if the file has none. Another engine may have copied one that is no longer true."""
+        """The hashes of the file's run ids. None unless runreel wrote the file with them.
+
+        Another engine may have copied an index that is no longer true.
+        """
         text = (self._metadata.metadata or {}).get(INDEX_KEY.encode())
         if text is None or not file_names.parse(self._path):
             return None

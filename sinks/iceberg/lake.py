@@ -28,6 +28,11 @@ _OUTSIDE = ("botocore", "psycopg2", "pyiceberg", "requests", "sqlalchemy")
 
 
 class Lake:
+    """The tables of one warehouse and namespace: loads them, and creates them on first use.
+
+    It connects when it is first used, and again when its credentials are renewed.
+    """
+
     def __init__(self, settings: WarehouseSettings) -> None:
         self.settings = settings
         named = settings.catalog.get("warehouse")
@@ -45,10 +50,11 @@ class Lake:
 
     @property
     def on_s3(self) -> bool:
+        """Whether the tables' files are in a bucket, and so need credentials."""
         return self.location.startswith("s3://")
 
     def table(self, name: str) -> Table | None:
-        """As it is now. None if nothing was ever written."""
+        """The table as it is now, from the catalog. None if nothing was ever written to it."""
         try:
             table = self._open().load_table((self.settings.namespace, name))
         except (NoSuchTableError, NoSuchNamespaceError):
@@ -84,6 +90,7 @@ class Lake:
         return catalog.load_table(identifier)
 
     def create_bucket(self) -> None:
+        """Create the warehouse's bucket, if S3 says that it does not exist."""
         from botocore.exceptions import ClientError
 
         client, bucket = self.s3_client(), urlsplit(self.location).netloc
@@ -99,6 +106,7 @@ class Lake:
                 client.create_bucket(Bucket=bucket, **({} if region == "us-east-1" else place))
 
     def s3_client(self) -> Any:
+        """A boto3 client for the warehouse's store, with short timeouts and one retry."""
         from botocore.config import Config
 
         s3 = self.s3_properties()
@@ -113,7 +121,7 @@ class Lake:
         )
 
     def s3_properties(self) -> dict[str, str]:
-        """The catalog's own, completed from boto3's chain, which renews what expires."""
+        """The `s3.` properties of the catalog, completed from boto3, which renews what expires."""
         given = {k: v for k, v in self.settings.catalog.items() if k.startswith("s3.")}
         if not self.on_s3 or {"s3.region", "s3.access-key-id"} <= given.keys():
             return given
@@ -132,6 +140,7 @@ class Lake:
 
     @contextmanager
     def explained(self) -> Iterator[None]:
+        """Turn a fault of the storage or the catalog into a RunreelError with no secret in it."""
         try:
             yield
         except Exception as error:
@@ -170,7 +179,7 @@ class Lake:
         return self._catalog
 
     def _default_catalog(self) -> Path:
-        """One for each warehouse, or a change of warehouse would find the old one's tables."""
+        """The path of the SQLite catalog. Each warehouse has its own, or would find another's."""
         suffix = f"-{fingerprint(self.location)}" if self.settings.warehouse else ""
         return self.settings.home / f"catalog{suffix}.db"
 
@@ -181,4 +190,5 @@ def _is_rest(settings: WarehouseSettings) -> bool:
 
 
 def is_outside(error: Exception) -> bool:
+    """Whether the storage or the catalog raised the error, and not a fault of our own."""
     return isinstance(error, OSError) or type(error).__module__.partition(".")[0] in _OUTSIDE

@@ -27,9 +27,10 @@ _ENTRIES_A_MANIFEST, _FEWEST_MERGED = 256, 8
 
 
 class PendingSnapshot:
-    """One change, which can be laid over whichever snapshot is current.
+    """One change of files, which can be laid over whichever snapshot is current.
 
-    PyIceberg's own would merge every manifest of the table each time that it merges any.
+    It takes the place of PyIceberg's snapshot producer, which would merge every manifest of the
+    table each time that it merges any.
     """
 
     def __init__(
@@ -43,7 +44,7 @@ class PendingSnapshot:
         self.written: list[str] = []
 
     def snapshot(self, operation: Operation) -> Snapshot:
-        """The child of the table's current snapshot."""
+        """Write the manifests for a child of the current snapshot, and return that child."""
         metadata, path = self._table.metadata, self._new_path()
         parent, number = metadata.current_snapshot(), metadata.next_sequence_number()
         parent_id = parent.snapshot_id if parent else None
@@ -62,7 +63,7 @@ class PendingSnapshot:
         return Snapshot.model_validate(fields)
 
     def _manifests(self) -> Iterator[ManifestFile]:
-        """What an earlier attempt wrote is used again, so that a retry is quick."""
+        """The new snapshot's manifests. A retry reuses what an earlier attempt wrote."""
         touched, untouched = [], {}
         for manifest in filter(has_files, self._files.manifests(self._table)):
             paths = (entry.data_file.file_path for entry in self._entries([manifest]))

@@ -16,9 +16,10 @@ Pins = Mapping[str, tuple[str, str, Mapping[str, str]]]
 
 
 def pin(lake: Lake, names: Iterable[str]) -> Pins:
-    """The metadata itself, since its file is deleted after some more commits.
+    """Capture these tables as they are now, in a form that can be sent to another machine.
 
-    Keys that boto3 found stay behind: the other machine has a role of its own.
+    It holds the metadata itself, since that file is deleted after some more commits. Keys that
+    boto3 found stay behind: the other machine has a role of its own.
     """
     found = lake.s3_properties().keys() - lake.settings.catalog.keys()
     with lake.explained():
@@ -34,6 +35,8 @@ def pin(lake: Lake, names: Iterable[str]) -> Pins:
 
 
 class PinnedLake(Lake):
+    """A read-only lake that serves the tables that `pin` captured, and asks no catalog."""
+
     def __init__(self, settings: WarehouseSettings, pins: Pins) -> None:
         super().__init__(settings)
         self._pins = pins
@@ -41,6 +44,7 @@ class PinnedLake(Lake):
         self._keys: dict[str, str] = {}
 
     def table(self, name: str) -> Table | None:
+        """The table as it was pinned. None if it was not."""
         if name not in self._pins:
             return None
         if (keys := self.s3_properties()) != self._keys:  # they were renewed

@@ -17,6 +17,8 @@ _DELETERS = 8
 
 @dataclass(frozen=True)
 class ListedFile:
+    """A file in a table's folder, which the table may or may not refer to."""
+
     path: str
     size: int
     written_at: float
@@ -38,6 +40,8 @@ def listing(table: Table) -> list[ListedFile]:
 
 
 def delete(table: Table, files: Iterable[ListedFile]) -> None:
+    """Delete these files, several at a time. One that is already gone is no error."""
+
     def one(file: ListedFile) -> None:
         with suppress(FileNotFoundError):
             table.io.delete(file.path)
@@ -47,7 +51,10 @@ def delete(table: Table, files: Iterable[ListedFile]) -> None:
 
 
 def read_note(table: Table, name: str) -> dict[str, Any]:
-    """Empty if it is missing or torn. Losing a note may delay work, and never does harm."""
+    """One of maintenance's notes, or {} if it is missing or torn.
+
+    Losing a note may delay work, and never does harm.
+    """
     try:
         with table.io.new_input(_note_path(table, name)).open(seekable=False) as source:
             note = json.loads(source.read())
@@ -57,6 +64,7 @@ def read_note(table: Table, name: str) -> dict[str, Any]:
 
 
 def write_note(table: Table, name: str, note: Mapping[str, Any]) -> None:
+    """Replace a note. It is no part of any commit, so the last writer wins."""
     with table.io.new_output(_note_path(table, name)).create(overwrite=True) as output:
         output.write(json.dumps(note).encode())
 

@@ -22,7 +22,10 @@ _ROWS_AT_ONCE = 1024
 
 
 def target_bytes(name: str, buffer_bytes: int) -> int:
-    """In memory. A late label rewrites a whole file of `runs`, so those stay smaller."""
+    """How much memory the rows of one merged file of this table may take.
+
+    A late label rewrites a whole file of `runs`, so those stay smaller.
+    """
     return buffer_bytes // (4 if name == "steps" else 16)
 
 
@@ -61,7 +64,7 @@ def plan(
 def compact(
     lake: Lake, files: FileIndex, name: str, group: list[DataFile], thorough: bool = False
 ) -> tuple[int, int]:
-    """Returns how many files went, and how many came.
+    """Rewrite a group of files as one, and return how many files went and how many came.
 
     It commits only if every file that it read is still in the table, so it brings no row back.
     Otherwise it goes on without those that were replaced, so a busy writer cannot starve it.
@@ -86,7 +89,10 @@ def compact(
 
 
 def abridged(steps: pa.Table) -> pa.Table:
-    """A run's rows that lie together may refer to each other, and from then on stay together."""
+    """The steps, with events that leave out what their rows already hold.
+
+    A run's rows that lie together may refer to each other, and from then on stay together.
+    """
     batches = steps.select(abridging.COLUMNS).to_batches(_ROWS_AT_ONCE)
     rows = itertools.chain.from_iterable(batch.to_pylist() for batch in batches)
     runs = (list(run) for _, run in itertools.groupby(rows, lambda row: row["run_id"]))

@@ -26,6 +26,8 @@ _METADATA = re.compile(r"v?(\d+)[-.].*metadata\.json")
 
 @dataclass(frozen=True)
 class Swept:
+    """What one sweep did to one table."""
+
     expired_snapshots: int = 0
     deleted_files: int = 0
     deleted_bytes: int = 0
@@ -42,7 +44,10 @@ def sweep(
     dry_run: bool = False,
     stopped: Callable[[], bool] = lambda: False,
 ) -> Swept:
-    """If `patient`, only writers that began before the last sweep have to start again."""
+    """Expire old snapshots, and delete the files that have been unused for `grace` seconds.
+
+    If `patient`, only writers that began before the last sweep have to start again.
+    """
     # 1. List, and only then read the table, so that no committed file can look unused.
     note, listed = table_folder.read_note(table, "unused"), table_folder.listing(table)
     table.refresh()

@@ -20,7 +20,7 @@ _RETENTION_SECONDS = 3600.0
 
 @dataclass(frozen=True)
 class Done:
-    """To one table. docs/maintenance.md says what each count is."""
+    """What a pass did to one table. docs/maintenance.md says what each count is."""
 
     table: str
     cleared_runs: int = 0
@@ -41,10 +41,12 @@ def maintain(
     dry_run: bool = False,
     stopped: Callable[[], bool] = lambda: False,
 ) -> list[Done]:
-    """A `scheduled` pass leaves out the slow jobs if they were done lately.
+    """Clear applied labels, compact, apply retention and sweep, and say what was done.
 
-    `stopped` is asked between pieces of work. A job that fails keeps no other from running, and
-    the first error is raised at the end.
+    A `scheduled` pass leaves out the slow jobs if they were done lately.
+
+    `stopped` is asked between pieces of work. A job that fails keeps no other from running, and the
+    first error is raised at the end.
     """
     if (runs := lake.table("runs")) is None:
         return []

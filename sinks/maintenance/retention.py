@@ -22,6 +22,7 @@ _DAY = 86_400
 
 
 def shortest_seconds(settings: MaintenanceSettings) -> float | None:
+    """The shortest time for which any steps are kept. None if all are kept for ever."""
     days = [each for each in (settings.keep_good_steps_days, settings.keep_steps_days) if each]
     return min(days) * _DAY if days else None
 
@@ -56,7 +57,10 @@ def due(
 def delete_steps(
     lake: Lake, files: FileIndex, run_ids: Collection[str], stopped: Callable[[], bool]
 ) -> bool:
-    """The rows are marked last, so that runs stay due until the work is done. False if stopped."""
+    """Delete these runs' steps, and mark their rows in `runs`. False if it was stopped.
+
+    The rows are marked last, so that runs stay due until the work is done.
+    """
 
     def marked(rows: pa.Table) -> pa.Table:
         chosen = among(rows, run_ids)
@@ -81,6 +85,7 @@ def labelled(pending: Table, runs: Table, files: FileIndex) -> Iterator[list[str
 
 
 def clear_labels(writer: Writer, run_ids: Collection[str]) -> None:
+    """Apply these runs' pending labels to their rows, and then delete the pending ones."""
     # A label and its run may have been stored at the same moment, by two writers.
     writer.commit([Assembled(run_id, [], []) for run_id in run_ids])
     writer.change(run_ids, merge.drop_applied_labels)

@@ -40,7 +40,7 @@ def keep_maintaining(
 
 
 class _Lease:
-    """Which sink maintains. It only saves work: two at once are safe."""
+    """Decides which sink maintains. It only saves work: two at once are safe."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds, self._name = seconds, os.urandom(8).hex()

@@ -27,7 +27,7 @@ _SEND_BYTES = 8 * MIB
 
 @dataclass
 class Letter:
-    """One content, however often it died. It keeps only the start of its value."""
+    """A dead letter as it is listed: one content, however often it died, cut to its start."""
 
     at: dt.datetime
     origin: str
@@ -133,7 +133,7 @@ def _cause(data: bytes) -> str:
 
 
 def _read(settings: Settings) -> Iterator[tuple[DeadLetter, float]]:
-    """What is no letter comes as one from the dead topic itself."""
+    """Each letter on the dead topic, with its time. Anything else there is wrapped as a letter."""
     for offset_range in topic_reader.offset_ranges(settings, "dead"):
         joiner, topic, number = chunks.Joiner(), offset_range.topic, offset_range.partition
         for entry in topic_reader.read(settings, offset_range):

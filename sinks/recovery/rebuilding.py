@@ -21,6 +21,8 @@ _RUNS_A_COMMIT = 5_000
 
 @dataclass
 class Rebuilt:
+    """What a rebuild has read and written so far."""
+
     messages: int = 0
     changed: int = 0
     """Rows of `runs` that were written. A run that came in fragments may count more than once."""
@@ -33,6 +35,7 @@ class Rebuilt:
 
 
 def erased_ids(lake: Lake) -> set[str]:
+    """The ids of all the runs that were erased from these tables."""
     table = lake.table("erased")
     return FileIndex().all_ids(table) if table else set()
 
@@ -49,7 +52,9 @@ def rebuild(
     erased: Callable[[], Collection[str]],
     report: Callable[[Rebuilt], None],
 ) -> Rebuilt:
-    """On return the tables hold every run of the topic as it was at the call, but those erased.
+    """Assemble the events topic again, into `lake`. `report` hears of progress.
+
+    On return the tables hold every run of the topic as it was at the call, but those erased.
 
     `erased` gives the ids that these tables may not know of. It is asked before each commit.
     """

@@ -27,6 +27,8 @@ class OffsetRange:
 
 @dataclass(frozen=True)
 class KafkaRecord:
+    """One message of a partition, in our own framing. `at` is in seconds since 1970."""
+
     key: bytes | None
     value: bytes | None
     offset: int
@@ -34,7 +36,10 @@ class KafkaRecord:
 
 
 def offset_ranges(settings: Settings, name: str) -> list[OffsetRange]:
-    """Raises RunreelError if Kafka cannot be reached or lacks the topic."""
+    """What each partition of one of our topics holds now.
+
+    Raises RunreelError if Kafka cannot be reached or lacks the topic.
+    """
     topic, found = settings.topic(name), []
     if topic not in clients.topics(settings):
         raise RunreelError(
@@ -50,7 +55,7 @@ def offset_ranges(settings: Settings, name: str) -> list[OffsetRange]:
 
 
 def read(settings: Settings, offset_range: OffsetRange) -> Iterator[KafkaRecord]:
-    """Raises RunreelError if the broker stops answering."""
+    """The messages in the range, in order. Raises RunreelError if the broker stops answering."""
     if not offset_range.offsets:
         return
     with clients.explained(settings), _consumer(settings) as consumer:

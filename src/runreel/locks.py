@@ -25,6 +25,7 @@ def locked(path: Path) -> Iterator[int]:
 
 
 def is_locked(path: Path) -> bool:
+    """Whether someone holds the exclusive lock on `path` now. False if it cannot be opened."""
     try:
         with path.open() as file:
             return not try_lock(file.fileno(), shared=True)

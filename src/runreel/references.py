@@ -15,7 +15,11 @@ class Unloadable(RunreelError):
 
 
 def load(reference: str) -> Callable[..., Any]:
-    """`package.module:function` or `path/to/file.py:function`. Never from recorded data."""
+    """Import the function `package.module:function` or `path/to/file.py:function`.
+
+    This runs the module and adds its folder to `sys.path`, so the reference must never come from
+    recorded data. Raises RunreelError if it is malformed, and Unloadable if the code is at fault.
+    """
     module_name, _, name = reference.rpartition(":")
     if not module_name or not name:
         raise RunreelError(f"{reference!r} must be written as module:function")

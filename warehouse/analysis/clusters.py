@@ -38,7 +38,10 @@ def condition(cluster_id: str) -> str:
 
 
 def find(warehouse: reader.Warehouse, where: str | None = None) -> list[Row]:
-    """The most urgent trend first, then the largest. A trend is judged without `where`."""
+    """A row for each cluster, the most urgent trend first and then the largest.
+
+    `where` chooses the runs that are counted. A trend is judged without it.
+    """
     found = warehouse.rows(f"""
         SELECT {_ID} AS cluster, service, signature, count(*) AS runs,
                min(started_at) AS first_seen, max(started_at) AS last_seen,
@@ -56,8 +59,11 @@ def find(warehouse: reader.Warehouse, where: str | None = None) -> list[Row]:
 
 
 def _histories(warehouse: reader.Warehouse) -> Iterator[tuple[str, History]]:
-    """Recent is the warehouse's last day, and at most the newer half of a service's runs, so that
-    a young warehouse has something to compare with."""
+    """Each cluster's id, with the counts from which its trend is judged.
+
+    Recent is the warehouse's last day, and at most the newer half of a service's runs, so that a
+    young warehouse has something to compare with.
+    """
     services = defaultdict(list)
     for batch in warehouse.arrow(_STARTS):
         for service, cluster, starts in zip(*batch.columns, strict=True):

@@ -11,7 +11,7 @@ _SURE = 0.95
 
 @dataclass(frozen=True)
 class Inputs:
-    """In dollars. None is unknown, and so is whatever depends on it."""
+    """What an estimate starts from, costs in dollars. None is unknown, as is what depends on it."""
 
     rate: float | None
     run_cost: float | None
@@ -22,7 +22,7 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Estimate:
-    """For reproducing one failure."""
+    """What it takes to reproduce one failure by running the agent again."""
 
     reruns: float | None = None
     """On average."""
@@ -38,6 +38,7 @@ class Estimate:
 
 
 def estimate(given: Inputs) -> Estimate:
+    """The reruns and their cost at this failure rate. Raises RunreelError on an overflow."""
     if not given.rate:
         return Estimate()
     reruns = 1 / given.rate
@@ -52,7 +53,7 @@ def estimate(given: Inputs) -> Estimate:
 
 
 def trace_cost(size: float | None, storage_price: float, months: float) -> float | None:
-    """Of keeping so many bytes, at a price in dollars a GB-month."""
+    """The dollars that keeping `size` bytes costs, at a price in dollars a GB-month."""
     return None if size is None else size / _GB * storage_price * months
 
 

@@ -7,18 +7,22 @@ from statistics import NormalDist
 
 @dataclass(frozen=True)
 class Rate:
-    """Of at least one run."""
+    """So many failures among so many runs."""
 
     failures: int
     runs: int
 
     @property
     def value(self) -> float:
+        """The share that failed. There must be at least one run."""
         return self.failures / self.runs
 
 
 def wilson(rate: Rate, confidence: float = 0.95) -> tuple[float, float]:
-    """Unlike the normal approximation, it holds for few runs and for rates near 0 or 1."""
+    """The Wilson interval of a rate.
+
+    Unlike the normal approximation, it holds for few runs and for rates near 0 or 1.
+    """
     z = NormalDist().inv_cdf((1 + confidence) / 2)
     centre = rate.failures + z * z / 2
     spread = z * math.sqrt(rate.failures * (1 - rate.value) + z * z / 4)

@@ -16,6 +16,7 @@ _SUGGESTED = 8
 
 
 def failures(warehouse: Warehouse, by: Sequence[str], where: str | None) -> list[Row]:
+    """The failure rate of each group, with its 95% interval as `low` and `high`."""
     rows = warehouse.rows(reports.failures(by, where))
     for row in rows:
         row["low"], row["high"] = wilson(Rate(row["failures"], row["runs"]))

@@ -20,7 +20,7 @@ _TIMES = {
 
 
 def runs(where: str | None, limit: int | None) -> str:
-    """Newest first, without the columns that only runreel reads."""
+    """SQL that lists runs, newest first, without the columns that only runreel reads."""
     return f"""
         SELECT * EXCLUDE (events, flag_details, shard) FROM runs WHERE {condition(where)}
         ORDER BY coalesce(started_at, stored_at) DESC, run_id DESC
@@ -43,7 +43,10 @@ def one_run(warehouse: Warehouse, part: str) -> tuple[Row, list[Row]]:
 
 
 def failures(by: Sequence[str], where: str | None) -> str:
-    """Without forks. A run counts once under each of its flags, models and tools."""
+    """SQL for each group's failure rate, without forks.
+
+    A run counts once under each of its flags, models and tools.
+    """
     groups = "".join(f"{_expression(name)} AS {_quoted(name)}, " for name in by)
     names = "".join(f"{_quoted(name)}, " for name in by)
     # Joined, since two lists unnested side by side would be zipped.

@@ -15,6 +15,8 @@ _WORLD = "SELECT run_id FROM steps WHERE kind != 'model'"
 
 @dataclass(frozen=True)
 class Measured:
+    """One service's figures. Cost and seconds are means over the runs that have them."""
+
     service: str | None
     runs: int
     failures: int
@@ -27,6 +29,7 @@ class Measured:
 
 
 def measure(warehouse: Warehouse, where: str | None) -> list[Measured]:
+    """The figures of each service, over the runs that meet `where` and are not forks."""
     chosen = f"(FROM runs WHERE forked_from IS NULL AND {condition(where)})"
     # A file mixes services, so its size is shared out by the bytes of the events that it holds.
     rows = warehouse.rows(f"""
@@ -73,7 +76,7 @@ def _stored_bytes(warehouse: Warehouse, name: str) -> int:
 
 
 def _read_clock(row: Row) -> bool:
-    """In the agent's own code. A library's reads are noted under the library's name."""
+    """Whether the agent's own code read the clock. A library's reads are under its own name."""
     notes = next((e.notes for e in events_of(row, ()) if isinstance(e, RunEnded)), None)
     try:
         names = [str(read[2]) for read in json.loads(notes or b"{}").get("reads", ())]

@@ -25,6 +25,7 @@ class History:
 
 
 def trend(history: History) -> Trend:
+    """Which way a cluster is going. It is `steady` unless the change is beyond chance."""
     earlier = Rate(history.runs - history.recent_runs, history.traffic - history.recent_traffic)
     recent = Rate(history.recent_runs, history.recent_traffic)
     if not earlier.failures:

@@ -15,7 +15,10 @@ STANDARD_OUTPUT = Path("-")
 
 @contextmanager
 def writing(path: Path) -> Iterator[Any]:
-    """A binary file, gzipped if its name says so. A pipe or a device is written to as it is."""
+    """Open a binary file that replaces `path` only if the block succeeds.
+
+    It is gzipped if its name says so. A pipe, a device or `-` is written to as it is.
+    """
     if path == STANDARD_OUTPUT:
         yield sys.stdout.buffer
         return

@@ -21,6 +21,7 @@ _CELL_START = re.compile(
 
 
 def lines(rows: Iterable[Iterable[Any]]) -> bytes:
+    """The rows as lines of CSV in UTF-8. A cell that is too long for Excel is cut, and says so."""
     text = io.StringIO()
     csv.writer(text).writerows([_cell(value) for value in row] for row in rows)
     return text.getvalue().encode()

@@ -23,7 +23,7 @@ _LINES: dict[str, Callable[[Trajectory], Sequence[Any]]] = {
 def export(
     warehouse: Warehouse, run_ids: Iterable[str], folder: Path
 ) -> Iterator[tuple[Trajectory, Path]]:
-    """Each run once its file is in place. A file is there whole or not at all."""
+    """Write a run file for each run, whole or not at all, and yield each once it is in place."""
     runs = warehouse.trajectories(run_ids)
     while some := list(itertools.islice(runs, _RUNS_AT_ONCE)):
         inner = _inner_runs(warehouse, some)
@@ -38,6 +38,7 @@ def export(
 def export_atif(
     warehouse: Warehouse, run_ids: Iterable[str], folder: Path
 ) -> Iterator[tuple[Trajectory, Path]]:
+    """As `export`, with an ATIF document for each run."""
     for run in warehouse.trajectories(run_ids):
         stem = run_file.file_name(run.run_id).removesuffix(run_file.SUFFIX)
         path = folder / f"{stem}.atif.json"
@@ -49,7 +50,10 @@ def export_atif(
 def export_lines(
     warehouse: Warehouse, run_ids: Iterable[str], format: str, path: Path
 ) -> Iterator[tuple[Trajectory, int]]:
-    """Each run, with how many lines of JSON it gave. The file appears after the last."""
+    """Write the runs as JSON lines, and yield each with how many lines it gave.
+
+    The file appears after the last.
+    """
     with writing(path) as file:
         for run in warehouse.trajectories(run_ids):
             records = _LINES[format](run)

@@ -23,7 +23,7 @@ def cohort_rows(
     parameters: Sequence[Any] = (),
     limit: int | None = None,
 ) -> pa.RecordBatchReader:
-    """`where` is a condition on `runs`, and `limit` counts runs."""
+    """The rows in `table` of the first `limit` runs that meet `where`, in order of id."""
     if table not in _ORDER:
         raise RunreelError(f"the table is `runs` or `steps`, not {table!r}")
     columns = ", ".join(f'"{name}"' for name in SCHEMAS[table].names if name not in _INTERNAL)
@@ -34,6 +34,7 @@ def cohort_rows(
 
 
 def write_parquet(batches: pa.RecordBatchReader, file: Any, wrote: Callable[[int], None]) -> None:
+    """Stream the batches into a Parquet file. `wrote` hears each one's number of rows."""
     with pq.ParquetWriter(file, batches.schema, compression="zstd") as writer:
         group, size = [], 0
         for batch in batches:
@@ -47,6 +48,7 @@ def write_parquet(batches: pa.RecordBatchReader, file: Any, wrote: Callable[[int
 
 
 def write_csv(batches: pa.RecordBatchReader, file: Any, wrote: Callable[[int], None]) -> None:
+    """Stream the batches into CSV for a spreadsheet. `wrote` hears each one's number of rows."""
     file.write(spreadsheet.BYTE_ORDER_MARK + spreadsheet.lines([batches.schema.names]))
     for batch in batches:
         rows = batch.to_pylist(maps_as_pydicts="lossy")

@@ -35,6 +35,8 @@ class TooFewLabels(RunreelError):
 
 @dataclass(frozen=True)
 class Example:
+    """One labelled run, as the counts of its features."""
+
     counts: Mapping[str, int]
     failed: bool
     group: Hashable
@@ -43,6 +45,8 @@ class Example:
 
 @dataclass(frozen=True)
 class Quality:
+    """How well a detector tells failed runs from good ones, in cross-validation."""
+
     runs: int
     failures: int
     groups: int
@@ -69,7 +73,10 @@ class Quality:
 
 
 def fit(examples: Sequence[Example]) -> tuple[Detector, Quality]:
-    """The same examples in the same order always give the same result. Raises TooFewLabels."""
+    """Fit a detector to all the examples, and measure it by cross-validation.
+
+    The same examples in the same order always give the same result. Raises TooFewLabels.
+    """
     _check(examples)
     failed = np.array([example.failed for example in examples])
     numbers: dict[Hashable, int] = {}

@@ -36,6 +36,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class Learned:
+    """A service's new detector, how good it is, and whether it was stored."""
+
     service: str
     detector: Detector
     quality: Quality
@@ -46,7 +48,7 @@ class Learned:
 
 
 def labelled_services(warehouse: Warehouse, service: str | None, where: str | None) -> list[str]:
-    """Those with a run to learn from: all, or the one named. Raises RunreelError for none."""
+    """The services with a run to learn from: all, or the one named. RunreelError for none."""
     sql = f"SELECT DISTINCT service FROM runs WHERE {_USABLE} AND {condition(where)} ORDER BY 1"
     found = [row["service"] for row in warehouse.rows(sql)]
     if service is None and found:
@@ -66,7 +68,10 @@ def labelled_services(warehouse: Warehouse, service: str | None, where: str | No
 def learn(
     warehouse: Warehouse, service: str, choice: Choice, store: bool, say: Callable[[str], None]
 ) -> Learned:
-    """A model that falls short is never stored. Raises TooFewLabels."""
+    """Fit a service's detector, and with `store` put it to use unless it falls short.
+
+    `say` hears of progress. Raises TooFewLabels.
+    """
     detector, quality = fit(list(_examples(warehouse, service, choice, say)))
     at = dt.datetime.now(dt.UTC).isoformat(timespec="seconds")
     detector = replace(detector, learned={"at": at, **asdict(choice), **asdict(quality)})
@@ -121,7 +126,7 @@ def _column(name: str) -> str:
 
 
 def _write(path: Path, text: str) -> None:
-    """A reader sees the old file or the new one, never a part."""
+    """Replace a file, so that a reader sees the old one or the new one, and never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{os.getpid()}.draft")
     try:

@@ -173,6 +173,7 @@ class Database:
 
 @contextmanager
 def explained() -> Iterator[None]:
+    """Turn DuckDB's error into a RunreelError, without its echo of our own SQL."""
     try:
         yield
     except (duckdb.Error, OSError, OverflowError) as error:
@@ -182,8 +183,11 @@ def explained() -> Iterator[None]:
 
 @contextmanager
 def true_cause(database: Connection, sql: str, parameters: Sequence[Any]) -> Iterator[None]:
-    """When one of DuckDB's threads fails in a streamed result, the reader may hear only that it
-    was interrupted. The same query, run with its rows thrown away, raises the real error."""
+    """Raise a streamed query's real error, in place of an interruption.
+
+    When one of DuckDB's threads fails in a streamed result, the reader may hear only that it was
+    interrupted. The same query, run with its rows thrown away, raises the real error.
+    """
     try:
         yield
     except (duckdb.Error, OSError) as error:

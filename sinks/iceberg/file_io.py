@@ -74,7 +74,7 @@ class CachingFileIO(FileIO):
 
 def read_range(files: FileIO, path: str, start: int, end: int) -> bytes:
     """The bytes from `start` up to `end`, on S3 in one request. Raises FileNotFoundError."""
-    if not isinstance(files, CachingFileIO):
+    if not (isinstance(files, CachingFileIO) and path.startswith("s3://")):
         with files.new_input(path).open() as source:
             source.seek(start)
             return source.read(end - start)

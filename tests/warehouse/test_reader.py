@@ -64,6 +64,8 @@ def test_a_table_whose_name_is_only_part_of_the_text_is_not_loaded(monkeypatch):
     new_writer().commit(runs("a"))
     monkeypatch.setattr(Lake, "table", lambda lake, name: loaded.append(name) or load(lake, name))
     assert reader.rows("select steps_deleted as erased from runs -- replays") == [{"erased": False}]
+    with pytest.raises(RunreelError, match="syntax error"):
+        reader.rows("selec * from steps")
     assert loaded == ["runs"]
 
 

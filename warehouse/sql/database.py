@@ -91,6 +91,9 @@ class Database:
         tree = self.parse(sql)
         needed = statements.tables_needed(tree, self._tables)
         with explained():
+            if tree.get("error_type") == "parser":
+                with self._parser.cursor() as parser:
+                    parser.extract_statements(sql)  # raises for a typo before any table is loaded
             # What the shared database does not know may be in an extension that it cannot load.
             unknown = duckdb.PermissionException, duckdb.CatalogException
             with suppress(statements.NotPlainSelect, *unknown):

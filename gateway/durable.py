@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from runreel.errors import RunreelError, first_line
-from runreel.producers.delivery.kafka_sender import Courier
+from runreel.producers.delivery.kafka_sender import SpoolSender
 from runreel.producers.delivery.spool import SpoolFull, SpoolWriter
 from runreel.settings import Settings
 
@@ -25,7 +25,7 @@ class Durable:
     def __init__(self, settings: Settings) -> None:
         patience = {"message.timeout.ms": str(_KAFKA_WAIT_MS)}
         hasty = replace(settings, kafka_properties={**patience, **settings.kafka_properties})
-        self._courier = Courier(hasty) if settings.kafka else None
+        self._courier = SpoolSender(hasty) if settings.kafka else None
         self._spool = SpoolWriter(settings)
         self._waiting: list[tuple[Messages, asyncio.Future[str | None]]] = []
         self._writer: asyncio.Task[None] | None = None

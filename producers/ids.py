@@ -12,25 +12,27 @@ now_ns: Callable[[], int] = functools.partial(time_ns)
 
 
 def now_us() -> int:
+    """Read the real clock in microseconds since 1970. The read is neither noted nor replayed."""
     return now_ns() // 1000
 
 
 def new_run_id() -> str:
-    """A UUIDv7. Its bits come from the kernel, so neither a fork nor a seed can repeat one."""
+    """Make a UUIDv7. Its bits come from the kernel, so neither a fork nor a seed can repeat one."""
     return _uuid((now_us() // 1000).to_bytes(6, "big") + os.urandom(10), version=7)
 
 
 def content_run_id(digest: bytes) -> str:
-    """A UUIDv8 that is the same whenever the digest is."""
+    """Make a UUIDv8 that is the same whenever the digest is."""
     return _uuid(digest[:16], version=8)
 
 
 def new_source() -> str:
+    """Make a random name for one writer of events or of spool segments."""
     return os.urandom(6).hex()
 
 
 def minted_at(run_id: str) -> float | None:
-    """The time in a UUIDv7, in seconds since 1970. None for any other id."""
+    """Read the time in a UUIDv7, in seconds since 1970. None for any other id."""
     match = _UUID7.fullmatch(run_id)
     return int(match[1] + match[2], 16) / 1000 if match else None
 

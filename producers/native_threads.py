@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_GLANCE_SECONDS = 0.002
+_POLL_SECONDS = 0.002
 
 
 def _original(name: str) -> Any:
@@ -32,27 +32,28 @@ own_threads: set[int] = set()
 """Those that `start` made and that are still running."""
 
 
-class Bell:
-    """Wakes one waiting thread. Ringing takes no lock, so a signal handler may do it."""
+class Wakeup:
+    """Wakes one waiting thread. Waking takes no lock, so a signal handler may do it."""
 
     def __init__(self) -> None:
-        self._rings: SimpleQueue[None] = SimpleQueue()
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
 
-    def ring(self) -> None:
-        if self._rings.empty():
-            self._rings.put(None)
+    def wake(self) -> None:
+        """Wake the thread that waits, or else the next one to wait. Never blocks."""
+        if self._wakeups.empty():
+            self._wakeups.put(None)
 
     def wait(self, seconds: float) -> bool:
-        """Whether it has rung since the last wait."""
+        """Block for at most `seconds`, and say whether it was woken since the last wait."""
         try:
-            self._rings.get(timeout=min(max(seconds, 0), _thread.TIMEOUT_MAX))
+            self._wakeups.get(timeout=min(max(seconds, 0), _thread.TIMEOUT_MAX))
         except Empty:
             return False
         return True
 
 
 def start(work: Callable[[], object]) -> None:
-    """In a thread that the exit does not wait for. Raises RuntimeError if there can be none."""
+    """Run `work` in a thread that the exit does not wait for, or raise RuntimeError."""
 
     def run() -> None:
         own_threads.add(me := thread_id())
@@ -65,16 +66,19 @@ def start(work: Callable[[], object]) -> None:
 
 
 def sleep(seconds: float) -> None:
-    """Holds up the whole thread, with all its greenlets."""
-    Bell().wait(seconds)
+    """Block the whole thread, with all its greenlets."""
+    Wakeup().wait(seconds)
 
 
 def wait_until(is_done: Callable[[], object], seconds: float) -> bool:
-    """As `sleep`. It reads no clock, since a test may have stopped that."""
-    for _ in range(int(seconds / _GLANCE_SECONDS)):
+    """Block the whole thread until `is_done`, or for about `seconds`, and say if it is done.
+
+    It reads no clock, since a test may have stopped that.
+    """
+    for _ in range(int(seconds / _POLL_SECONDS)):
         if is_done():
             return True
-        sleep(_GLANCE_SECONDS)
+        sleep(_POLL_SECONDS)
     return bool(is_done())
 
 
@@ -102,5 +106,5 @@ def beside_greenlets(work: Callable[[], T], otherwise: T) -> T:
     # The hub cannot yield, and it is where signal handlers and callbacks run.
     pause = sleep if isinstance(gevent.getcurrent(), gevent.hub.Hub) else gevent.sleep
     while not outcome:
-        pause(_GLANCE_SECONDS)
+        pause(_POLL_SECONDS)
     return outcome[0]

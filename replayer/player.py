@@ -29,7 +29,7 @@ from runreel.schemas.crossings import Crossing
 from runreel.schemas.deltas import BrokenDelta
 from runreel.schemas.events import Ending, Error, RunEnded, Step
 from runreel.schemas.trajectory import RecordedStep, Trajectory
-from runreel.settings import Settings
+from runreel.settings import Limits, Settings
 
 Load = Callable[[str], Trajectory]
 _SLACK_US = 5_000  # cancellation reaches a call a few turns of the loop after its cause
@@ -357,7 +357,7 @@ class OutcomeListener(RunListener):
 
     def __init__(
         self,
-        settings: Settings,
+        settings: Limits,
         scope: Scope,
         ended: Callable[[values.Encoded | None, Error | None, Ending], None],
     ) -> None:
@@ -369,6 +369,6 @@ class OutcomeListener(RunListener):
         self._ended(output, error, ending)
 
 
-def outcome_listener(replay: Replay, settings: Settings) -> Listener:
+def outcome_listener(replay: Replay, settings: Limits) -> Listener:
     """Listen for the outcome of the user's function, which need not open a run itself."""
     return OutcomeListener(settings, replay.scope, replay.end)

@@ -25,7 +25,7 @@ from runreel.replayer.sealing import kernel
 from runreel.replayer.verdicts import Judgement
 from runreel.schemas import values
 from runreel.schemas.trajectory import Trajectory
-from runreel.settings import Settings
+from runreel.settings import Limits, Settings
 from runreel.stream.trajectories.signatures import masked
 
 
@@ -61,7 +61,7 @@ class Played:
     duration_ms: float
 
 
-def play(replay: Replay, agent: Function, settings: Settings) -> Played:
+def play(replay: Replay, agent: Function, settings: Limits) -> Played:
     """Call the agent with the recorded input, under the guard and on the replay's clock.
 
     Raises RunreelError if a framework's tools could not be kept from executing.
@@ -148,7 +148,7 @@ def _forget(replay: Replay) -> None:
         os.environ.pop(REPLAYING, None)
 
 
-def _execute(replay: Replay, agent: Function, settings: Settings) -> Any:
+def _execute(replay: Replay, agent: Function, settings: Limits) -> Any:
     started, ended = replay.run.started, replay.run.ended
     assert started and ended
     recorded = replay.value(started.input, inspect.unwrap(agent))

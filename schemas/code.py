@@ -11,7 +11,10 @@ ATTRIBUTE = "code"
 
 
 class Code(NamedTuple):
-    """Names and short hashes. It is only ever compared, and never chooses what to import."""
+    """The function, modules, files and packages behind a run, as names and short hashes.
+
+    It is only ever compared, and never chooses what to import.
+    """
 
     function: str
     """The agent, as module:name."""
@@ -28,7 +31,7 @@ class Code(NamedTuple):
 
 
 def written(code: Code) -> str:
-    """The value of the attribute."""
+    """Write the code as the JSON that the attribute holds."""
     return json.dumps(code._asdict(), separators=(",", ":"))
 
 
@@ -38,7 +41,10 @@ def of_run(ended: RunEnded | None) -> Code | None:
 
 
 def found_in(attributes: Mapping[str, str]) -> Code | None:
-    """None if the event does not say, as in older recordings, or says it in another form."""
+    """Read the code from an event's attributes.
+
+    None if the event does not say, as in older recordings, or says it in another form.
+    """
     try:
         found = json.loads(attributes.get(ATTRIBUTE, ""))
         code = Code._make(found[name] for name in Code._fields)

@@ -29,20 +29,24 @@ _KINDS = {
 
 
 class Crossing(NamedTuple):
-    """Something that a run did or read outside the recording, and the line that did it."""
+    """Something that a run did or read outside the recording, and the line that did it.
+
+    Attributes:
+        kind: network, program, signal, system, write, unlock, database, read, variable, tool or
+            value. In a list that was cut short, the last is `more`.
+        target: The address, program, path or name. It never holds what was sent or read.
+        site: The file and line in the user's code, if known.
+        function: The function that holds that line, which outlasts edits above it.
+    """
 
     kind: str
-    """network, program, signal, system, write, unlock, database, read, variable, tool or value."""
     target: str
-    """The address, program, path or name. It never holds what was sent or read."""
     site: str | None = None
-    """The file and line in the user's code."""
     function: str | None = None
-    """The function that holds that line, which outlasts edits above it."""
 
     @property
     def what(self) -> str:
-        """It, in words."""
+        """The kind and the target in words, such as "a connection to db:5432"."""
         return _KINDS.get(self.kind, _KINDS["more"])[0].format(self.target)
 
     @property
@@ -55,13 +59,16 @@ class Crossing(NamedTuple):
 
 
 def written(crossings: Iterable[Crossing]) -> str:
-    """The value of the attribute."""
+    """Write crossings as the JSON that the attribute holds."""
     listed = [each._asdict() for each in crossings]
     return json.dumps(listed, separators=(",", ":")) if listed else "[]"
 
 
 def found_in(attributes: Mapping[str, str]) -> list[Crossing] | None:
-    """None if the run was not watched. Any producer may write the attribute, so nothing raises."""
+    """Read the crossings from an event's attributes.
+
+    None if the run was not watched. Any producer may write the attribute, so nothing raises.
+    """
     try:
         listed = json.loads(attributes.get(ATTRIBUTE, ""))
         return [

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from runreel.errors import RunreelError
 from runreel.kafka import clients
-from runreel.producers.delivery.kafka_sender import Courier
+from runreel.producers.delivery.kafka_sender import SpoolSender
 from runreel.producers.delivery.packing import Packer
 from runreel.producers.delivery.spool import SpoolWriter
 from runreel.schemas.messages import Batch
@@ -37,7 +37,7 @@ def load(runs: Iterable[Batch], settings: Settings, say: Callable[[str], None]) 
         from runreel.warehouse.reader import Warehouse
 
         warehouse = Warehouse(settings)
-    courier = Courier(settings)
+    courier = SpoolSender(settings)
     seen: set[str] = set()
     new: set[str] = set()
     portion: list[tuple[bytes, bytes]] = []

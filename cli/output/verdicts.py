@@ -10,7 +10,7 @@ from typing import Any
 from runreel.cli.output import terminal
 from runreel.cli.output.progress import Progress
 from runreel.replayer.reports.remarks import remarks
-from runreel.replayer.reports.verdict_counts import Tally
+from runreel.replayer.reports.verdict_counts import VerdictCounts
 
 _SHOWN = 200  # characters of an output
 _FEW_RUNS, _SHOWN_CAUSES = 20, 20
@@ -28,7 +28,7 @@ class VerdictPrinter:
 
     def __init__(self, expected: int, json: bool, every: bool, strict: bool = False) -> None:
         self._expected, self._json, self._every = expected, json, every
-        self._tally, self._done = Tally(strict), 0
+        self._tally, self._done = VerdictCounts(strict), 0
         self._out, self._began = sys.stdout, time.monotonic()
         self._progress = Progress(expected, bar=not (json or every), line_seconds=5)
 
@@ -49,7 +49,7 @@ class VerdictPrinter:
             if self._expected > _FEW_RUNS:
                 self._show_progress()
 
-    def finish(self) -> Tally:
+    def finish(self) -> VerdictCounts:
         """Prints the causes, the caveats and the totals, and returns the counts."""
         self.close()
         groups = [] if self._json or self._lists_runs else self._tally.groups()

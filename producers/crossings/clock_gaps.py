@@ -13,7 +13,10 @@ _CLOCK = "runreel.producers.capture.runtime.clock"
 
 
 def causes(package: str) -> list[str]:
-    """For a run that is starting. `package` is the agent's. Empty if the clock is left alone."""
+    """List why a starting run's reads of the clock may go unrecorded.
+
+    `package` is the agent's. The list is empty if the clock is left alone.
+    """
     if "clock" in failed:
         return ["reads of the clock are not recorded: it cannot be patched in this interpreter"]
     clock = sys.modules.get(_CLOCK)

@@ -18,7 +18,10 @@ _latest: tuple[Code, str] | None = None
 def completed(
     ended: RunEnded, uncaptured: Uncaptured, redactor: Redactor, tools: Iterable[str] = ()
 ) -> RunEnded:
-    """`tools` are those that ran with no step. It reads the disk, and raises if redaction does."""
+    """Add a run's crossings and code to its last event.
+
+    `tools` are those that ran with no step. It reads the disk, and raises if redaction does.
+    """
     entry = uncaptured.entry
     for name in tools:
         uncaptured.add(Crossing("tool", name, code.definition_of(name, entry) or entry.site, name))
@@ -37,7 +40,10 @@ def completed(
 
 
 def _written(running: Code) -> str:
-    """Nearly every run has the code of the one before, and comparing is quicker than writing."""
+    """Write the code as JSON, or reuse the last.
+
+    Nearly every run has the code of the one before, and comparing is quicker than writing.
+    """
     global _latest
     if (latest := _latest) is None or latest[0] != running:
         latest = _latest = running, code_format.written(running)

@@ -34,12 +34,12 @@ class Uncaptured:
         for kind, target in acts if self.is_whole else ():
             if kind == "lookup" or (kind == "read" and paths.is_fixed(target)):
                 continue
-            came, is_file = origin(), kind in ("read", "write", "database")
-            if not (came.purpose or (is_file and self._is_harmless(kind, target, came))):
-                self.add(Crossing(kind, shown(target), came.site, came.function))
+            source, is_file = origin(), kind in ("read", "write", "database")
+            if not (source.purpose or (is_file and self._is_harmless(kind, target, source))):
+                self.add(Crossing(kind, shown(target), source.site, source.function))
 
     def add(self, crossing: Crossing) -> None:
-        """Keep it, and report it as a fault."""
+        """Keep a crossing, and report it as a fault if it is new."""
         if not self.keep(crossing):
             return
         cause = f"not captured: {crossing}; to replay such runs, {crossing.remedy}"
@@ -47,7 +47,7 @@ class Uncaptured:
         self._fault(cause if named else _causes.setdefault((crossing.kind, crossing.site), cause))
 
     def keep(self, crossing: Crossing) -> bool:
-        """False if the run has it already, or enough like it."""
+        """Keep a crossing without a fault. False if the run has it already, or enough like it."""
         crossing = crossing._replace(target=crossing.target[:_LONGEST_TARGET])
         line = crossing.kind, crossing.site
         alike = [each for each in self.crossings if (each.kind, each.site) == line]
@@ -57,14 +57,14 @@ class Uncaptured:
         self.crossings[_MOST:] = [crossing if len(self.crossings) < _MOST else _MORE]
         return True
 
-    def _is_harmless(self, kind: str, path: str, came: Origin) -> bool:
-        if kind == "write" and "tempfile" in came.through and _is_in_the_temporary_folder(path):
+    def _is_harmless(self, kind: str, path: str, source: Origin) -> bool:
+        if kind == "write" and "tempfile" in source.through and _is_in_the_temporary_folder(path):
             self._temporary.append(path)
         if any(paths.is_within(path, made) for made in reversed(self._temporary)):
             return True
         if kind != "read":
             return paths.may_change(path)
-        if is_for_a_client(came):
+        if is_for_a_client(source):
             return True
         relative = self.entry.relative(path)
         if relative and len(self.files) < _MOST_FILES:
@@ -72,12 +72,12 @@ class Uncaptured:
         return bool(relative and paths.is_prompt(relative))
 
 
-def is_for_a_client(came: Origin) -> bool:
+def is_for_a_client(source: Origin) -> bool:
     """Whether an HTTP or model client makes this read, of its own certificates or settings."""
-    return any(callers.is_client(module.partition(".")[0]) for module in came.through)
+    return any(callers.is_client(module.partition(".")[0]) for module in source.through)
 
 
 def _is_in_the_temporary_folder(path: str) -> bool:
-    """While `tempfile` is still choosing its folder, what it writes is a probe."""
+    """Whether a path is in `tempfile`'s folder, or is a probe while it is still choosing one."""
     folder = sys.modules["tempfile"].tempdir
     return folder is None or paths.is_within(path, paths.resolved(str(folder), entry=False))

@@ -8,7 +8,7 @@ _OVERHEAD = 200  # what Python spends on holding one message
 
 
 @dataclass(frozen=True, eq=False)
-class Parcel:
+class PackedEvents:
     """Messages that are stored together, and how many events they hold."""
 
     messages: list[tuple[bytes, bytes]]
@@ -16,33 +16,38 @@ class Parcel:
 
     @property
     def size(self) -> int:
+        """Roughly the bytes that it takes in memory."""
         return sum(len(value) + _OVERHEAD for _, value in self.messages)
 
 
 class Backlog:
-    """Two threads may both pass a parcel on, which does no harm: the merge drops repeats."""
+    """Holds the messages that the spool refused, up to a limit in bytes. Thread-safe.
+
+    Two threads may both pass the same ones on, which does no harm: the merge drops repeats.
+    """
 
     def __init__(self, limit: int) -> None:
         self._room = limit
-        self._parcels: dict[Parcel, None] = {}
+        self._held: dict[PackedEvents, None] = {}
         self._lock = native_threads.RLock()
 
-    def hold(self, parcel: Parcel) -> bool:
-        """False if there is no room."""
+    def hold(self, packed: PackedEvents) -> bool:
+        """Keep the messages, or return False if there is no room."""
         with self._lock:
-            if parcel.size > self._room:
+            if packed.size > self._room:
                 return False
-            self._room -= parcel.size
-            self._parcels[parcel] = None
+            self._room -= packed.size
+            self._held[packed] = None
             return True
 
-    def parcels(self) -> list[Parcel]:
-        """Oldest first."""
+    def held(self) -> list[PackedEvents]:
+        """List what is held, oldest first."""
         with self._lock:
-            return list(self._parcels)
+            return list(self._held)
 
-    def release(self, parcel: Parcel) -> None:
+    def release(self, packed: PackedEvents) -> None:
+        """Let go of messages that are stored or lost. Doing so twice is harmless."""
         with self._lock:
-            if parcel in self._parcels:
-                del self._parcels[parcel]
-                self._room += parcel.size
+            if packed in self._held:
+                del self._held[packed]
+                self._room += packed.size

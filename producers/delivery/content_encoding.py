@@ -7,16 +7,19 @@ from importlib import import_module
 
 from runreel.schemas.events import Step
 
-_ZSTD_SIP = 1024  # four bytes can stand for 128 KiB
-_BROTLI_SIP = 32  # a dozen can stand for 16 MiB
+_ZSTD_INPUT_BYTES = 1024  # four bytes can stand for 128 KiB
+_BROTLI_INPUT_BYTES = 32  # a dozen can stand for 16 MiB
 
 
 class TooLarge(Exception):
-    pass
+    """A response's body would be larger than the limit once it is decoded."""
 
 
 def decoded(step: Step, limit: int) -> Step:
-    """The step with a plain body, in the same pieces. One that cannot be decoded stays as sent."""
+    """Decompress a step's response, keeping its pieces. Raises TooLarge past `limit` bytes.
+
+    One that cannot be decoded stays as it was sent.
+    """
     named = step.http and "content-encoding" in map(str.lower, step.http.headers[::2])
     encoding = step.http.header("content-encoding") if step.http and named else None
     if not (step.http and encoding and step.response):
@@ -48,7 +51,7 @@ def decoded(step: Step, limit: int) -> Step:
 
 
 def _decoder(encoding: str, limit: int) -> Callable[[bytes], bytes]:
-    """Clients ask for brotli and zstd only when their packages are installed."""
+    """Make the decoder of an encoding. Clients ask for brotli and zstd only if they have them."""
     if encoding in ("gzip", "deflate"):
         inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
 
@@ -63,14 +66,14 @@ def _decoder(encoding: str, limit: int) -> Callable[[bytes], bytes]:
         return _bounded_brotli(limit)
     if encoding == "zstd":
         decompressor = import_module("zstandard").ZstdDecompressor().decompressobj()
-        return _in_sips(decompressor.decompress, _ZSTD_SIP, limit)
+        return _in_small_inputs(decompressor.decompress, _ZSTD_INPUT_BYTES, limit)
     raise ValueError(encoding)
 
 
 def _bounded_brotli(limit: int) -> Callable[[bytes], bytes]:
     decompressor = import_module("brotli").Decompressor()
     if not hasattr(decompressor, "can_accept_more_data"):  # before 1.2 it has no limit
-        return _in_sips(decompressor.process, _BROTLI_SIP, limit)
+        return _in_small_inputs(decompressor.process, _BROTLI_INPUT_BYTES, limit)
 
     def decode(piece: bytes) -> bytes:
         plain = bytes(decompressor.process(piece, output_buffer_limit=limit + 1))
@@ -81,13 +84,15 @@ def _bounded_brotli(limit: int) -> Callable[[bytes], bytes]:
     return decode
 
 
-def _in_sips(decode: Callable[[bytes], bytes], sip: int, limit: int) -> Callable[[bytes], bytes]:
-    """For a decoder that takes no limit: so little input at a time that it cannot make much."""
+def _in_small_inputs(
+    decode: Callable[[bytes], bytes], input_bytes: int, limit: int
+) -> Callable[[bytes], bytes]:
+    """Bound a decoder that takes no limit, by giving it too little at a time to make much."""
 
     def bounded(piece: bytes) -> bytes:
         plain = bytearray()
-        for start in range(0, len(piece), sip):
-            plain += decode(piece[start : start + sip])
+        for start in range(0, len(piece), input_bytes):
+            plain += decode(piece[start : start + input_bytes])
             if len(plain) > limit:
                 raise TooLarge
         return bytes(plain)

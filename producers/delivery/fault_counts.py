@@ -16,16 +16,22 @@ _REPORTED = ("dropped_events", "dropped_payloads")
 
 @dataclass(frozen=True)
 class Faults:
-    """What has gone wrong in this process's recording since `init`."""
+    """What has gone wrong in this process's recording since `init`.
+
+    Attributes:
+        dropped_events: How many events were lost whole.
+        dropped_payloads: How many were kept, with the reason in place of their content.
+        causes: Each fault as it was logged, and how often it happened.
+    """
 
     dropped_events: int = 0
     dropped_payloads: int = 0
-    """Events that were kept, with the reason in place of their content."""
     causes: Mapping[str, int] = field(default_factory=dict)
-    """Each fault as it was logged, and how often it happened."""
 
 
-class Tally:
+class FaultCounter:
+    """Counts a process's faults by cause, and the drops not yet reported. Thread-safe."""
+
     def __init__(self) -> None:
         self._lock = native_threads.RLock()  # a finalizer may record while this is held
         self._causes: Counter[str] = Counter()
@@ -33,7 +39,7 @@ class Tally:
         self._unreported: Counter[str] = Counter()
 
     def add(self, cause: str, events: int = 0, payloads: int = 0) -> None:
-        """Each cause is logged the first time."""
+        """Count a fault and what it lost. Each cause is logged the first time."""
         cause = cause[:_LONGEST_CAUSE]
         with self._lock:
             if cause not in self._causes and len(self._causes) >= _MOST_CAUSES:
@@ -47,22 +53,24 @@ class Tally:
             log.warning("runreel: %s", cause)
 
     def read(self) -> Faults:
+        """Give a snapshot of all the counts so far."""
         with self._lock:
             events, payloads = (self._totals[name] for name in _REPORTED)
             return Faults(events, payloads, dict(self._causes))
 
     def take_report(self) -> Counter[str]:
-        """The drops since the last report."""
+        """Take the drops since the last report, for a run's last event to carry."""
         with self._lock:
             report, self._unreported = +self._unreported, Counter()
             return report
 
     def put_back(self, report: Counter[str]) -> None:
-        """The event that carried it was dropped."""
+        """Count a report as unreported again, because the event that carried it was dropped."""
         with self._lock:
             self._unreported += report
 
 
-def carrying(ended: RunEnded, report: Counter[str]) -> RunEnded:
+def with_drop_counts(ended: RunEnded, report: Counter[str]) -> RunEnded:
+    """Add a report's counts of drops to the attributes of a run's last event."""
     counts = {name: str(count) for name, count in report.items()}
     return replace(ended, attributes={**ended.attributes, **counts}) if counts else ended

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from runreel.producers import native_threads
 from runreel.producers.delivery import spool
 from runreel.producers.delivery.backlog import Backlog
-from runreel.producers.delivery.fault_counts import Tally
+from runreel.producers.delivery.fault_counts import FaultCounter
 from runreel.settings import MIB, Settings
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ _RETRY_SECONDS = 1.0
 _PORTION_BYTES = 4 * MIB
 
 
-class Courier:
+class SpoolSender:
     """Delivers finished segments, whoever wrote them, and the one that this process is writing."""
 
     def __init__(self, settings: Settings, own: str | None = None) -> None:
@@ -29,6 +29,7 @@ class Courier:
         self.segment: spool.Segment | None = None
 
     def connect(self) -> "Producer":
+        """Give the Kafka producer, making it on first use."""
         from runreel.kafka import clients
 
         if self.producer is None:
@@ -36,18 +37,22 @@ class Courier:
         return self.producer
 
     def deliver(self) -> int:
-        """Returns the number of messages, once the broker has them. Blocks; may raise."""
+        """Send what the spool holds, and return the number of messages.
+
+        It blocks until the broker has them, and may raise.
+        """
         count = 0
         for path in spool.segment_paths(spool.folder_of(self._settings)):
             self.segment = spool.open_segment(path)
             if self.segment:
                 with closing(self.segment) as segment:
-                    # Our own even if another courier has it: a flush vouches for its delivery.
+                    # Our own even if another sender has it: a flush vouches for its delivery.
                     if segment.finished or path.stem.rpartition("-")[2] == self._own:
                         count += self._deliver(segment)
         return count
 
     def send(self, messages: list[tuple[bytes, bytes]]) -> None:
+        """Send messages to the events topic, and block until the broker has them. May raise."""
         from runreel.kafka import clients
 
         with clients.explained(self._settings):
@@ -77,7 +82,10 @@ class Courier:
 
 
 def _set_aside(segment: spool.Segment, damage: spool.Damage) -> None:
-    """A full disk must not stop delivery, which is what makes room on it."""
+    """Keep a torn record's bytes if it can.
+
+    A full disk must not stop delivery, which is what makes room on it.
+    """
     try:
         kept = segment.set_aside(damage.data, damage.start)
     except OSError as error:
@@ -93,23 +101,26 @@ def _note(segment: spool.Segment, position: int) -> None:
         segment.position = position
 
 
-class Delivery:
-    """Runs a Courier behind the agent, trying again for as long as the process lives."""
+class BackgroundDelivery:
+    """Sends the spool and the backlog from its own thread, retrying while the process lives."""
 
-    def __init__(self, settings: Settings, own: str, backlog: Backlog, tally: Tally) -> None:
-        self._backlog, self._tally = backlog, tally
-        self.courier = Courier(settings, own)
-        self._asked = native_threads.Bell()
-        self._waiting: set[native_threads.Bell] = set()
+    def __init__(
+        self, settings: Settings, own: str, backlog: Backlog, fault_counter: FaultCounter
+    ) -> None:
+        self._backlog, self._fault_counter = backlog, fault_counter
+        self.sender = SpoolSender(settings, own)
+        self._asked = native_threads.Wakeup()
+        self._waiting: set[native_threads.Wakeup] = set()
         self._stopped = False
         native_threads.start(self._work)
 
     def wake(self) -> None:
-        self._asked.ring()
+        """Tell the thread that there is more to send. Never blocks."""
+        self._asked.wake()
 
     def wait(self, seconds: float) -> bool:
-        """Whether all that was spooled before the call reached the broker in time."""
-        self._waiting.add(delivered := native_threads.Bell())
+        """Block until all that was spooled before the call is in Kafka. False if time runs out."""
+        self._waiting.add(delivered := native_threads.Wakeup())
         try:
             self.wake()
             return delivered.wait(seconds)
@@ -117,6 +128,7 @@ class Delivery:
             self._waiting.discard(delivered)
 
     def stop(self) -> None:
+        """Ask the thread to end after its current attempt, without waiting for it."""
         self._stopped = True
         self.wake()
 
@@ -126,22 +138,22 @@ class Delivery:
             try:
                 self._deliver()
             except Exception as error:
-                self._tally.add(f"{error}; events wait in the spool")
+                self._fault_counter.add(f"{error}; events wait in the spool")
                 native_threads.sleep(_RETRY_SECONDS)
                 continue
             for delivered in waiting:
-                delivered.ring()
+                delivered.wake()
             self._asked.wait(_ADOPT_SECONDS)
 
     def _deliver(self) -> None:
-        # Listed first: a parcel that leaves the backlog before this is in the spool by then.
-        held = self._backlog.parcels()
-        self.courier.deliver()
+        # Listed first: whatever leaves the backlog before this is in the spool by then.
+        held = self._backlog.held()
+        self.sender.deliver()
         while held:
             portion, size = [], 0
             while held and size < _PORTION_BYTES:
                 portion.append(held.pop(0))
                 size += portion[-1].size
-            self.courier.send([message for parcel in portion for message in parcel.messages])
-            for parcel in portion:
-                self._backlog.release(parcel)
+            self.sender.send([message for packed in portion for message in packed.messages])
+            for packed in portion:
+                self._backlog.release(packed)

@@ -5,20 +5,24 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from runreel.producers import native_threads
 from runreel.producers.context import unrecorded
 from runreel.producers.crossings import run_end
-from runreel.producers.crossings.tool_results import UnrecordedTools
 from runreel.producers.crossings.uncaptured import Uncaptured
 from runreel.producers.delivery import packing
-from runreel.producers.delivery.backlog import Parcel
-from runreel.producers.delivery.fault_counts import Tally, carrying
+from runreel.producers.delivery.backlog import PackedEvents
+from runreel.producers.delivery.fault_counts import FaultCounter, with_drop_counts
 from runreel.producers.delivery.storing import Store
 from runreel.producers.ids import now_us
 from runreel.producers.redaction import credentials
 from runreel.schemas.events import SHUTDOWN, Event, Heartbeat, Label, RunEnded, RunStarted, Step
 from runreel.settings import MIB, Settings
+
+if TYPE_CHECKING:
+    from runreel.producers.crossings.tool_results import UnrecordedTools
 
 log = logging.getLogger("runreel")
 _WRITE_SECONDS = 0.2
@@ -33,19 +37,27 @@ class _OpenRun:
     packer: packing.Packer
     heard_at: float
     steps: int = 0
-    tools: UnrecordedTools = field(default_factory=UnrecordedTools)
     unrecorded_tools: list[str] = field(default_factory=list)
+
+    @cached_property
+    def tools(self) -> "UnrecordedTools":
+        """Finds the run's unrecorded tools. The writing thread imports it, and not `init`."""
+        from runreel.producers.crossings.tool_results import UnrecordedTools
+
+        return UnrecordedTools()
 
 
 class Outbox:
-    """`put` never raises, and does no I/O unless the process may be about to end.
+    """Queues a process's events, which its own thread then redacts, packs and stores.
+
+    `put` never raises, and does no I/O unless the process may be about to end.
 
     Writing never waits for a lock that `put` holds, so a signal's handler may flush.
     """
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.tally = Tally()
+        self.fault_counter = FaultCounter()
         self.writing = native_threads.RLock()
         self.writes_at_once = False
         self._secrets = credentials.in_environment()
@@ -57,9 +69,9 @@ class Outbox:
         self._unended: set[str] = set()
         self._runs: dict[str, _OpenRun] = {}
         self._uncaptured: dict[str, Uncaptured] = {}
-        self._store = Store(settings, self.tally)
+        self._store = Store(settings, self.fault_counter)
         self._stopped = False
-        self._stop = native_threads.Bell()
+        self._stop = native_threads.Wakeup()
         try:
             native_threads.start(self._work)
         except RuntimeError:  # the interpreter is exiting, and a flush will write instead
@@ -67,9 +79,11 @@ class Outbox:
 
     @property
     def faults(self) -> Mapping[str, int]:
-        return self.tally.read().causes
+        """Each fault so far, and how often it happened."""
+        return self.fault_counter.read().causes
 
     def put(self, run_id: str, event: Event) -> None:
+        """Queue an event. Past the limits it loses its payload or is dropped, with a fault."""
         limit = self.settings.max_buffer_bytes
         if isinstance(event, Step):
             event = self._fitted(event)
@@ -90,7 +104,7 @@ class Outbox:
             self.spool()
 
     def put_later(self, run_id: str, step: Callable[[], Step], size: int) -> None:
-        """Leaves even the making of the step to the writing thread, unless a limit is near."""
+        """Queue a step that the writing thread is to make, or make it now if a limit is near."""
         settings = self.settings
         if (
             size > settings.max_payload_bytes
@@ -105,18 +119,19 @@ class Outbox:
             self.spool()
 
     def put_ended(self, run_id: str, ended: RunEnded, uncaptured: Uncaptured) -> None:
-        """Leaves it to the writing thread to add the run's crossings and code."""
+        """Queue a run's end, to which the writing thread adds the crossings and the code."""
         self._uncaptured[run_id] = uncaptured
         self.put(run_id, ended)
 
-    def put_packed(self, parcel: Parcel) -> None:
+    def put_packed(self, packed: PackedEvents) -> None:
         """Store messages that were redacted and packed elsewhere. It waits for the disk."""
         with self.writing, unrecorded():
-            if not self._store.add(parcel):
-                self._drop(parcel.events, _NO_ROOM)
+            if not self._store.add(packed):
+                self._drop(packed.events, _NO_ROOM)
 
     def fault(self, what: str, events: int = 0, payloads: int = 0) -> None:
-        self.tally.add(what, events, payloads)
+        """Count a fault, with the events and payloads that it lost. Each cause is logged once."""
+        self.fault_counter.add(what, events, payloads)
 
     def spool(self) -> bool:
         """Write what is queued, in this thread. False if another is stuck in writing."""
@@ -132,7 +147,11 @@ class Outbox:
         return False
 
     def flush(self, seconds: float, last: bool = False) -> bool:
-        """Whether everything ever put is at its destination: Kafka, or else the disk."""
+        """Write what is queued, and wait about `seconds` for Kafka, or else for the disk.
+
+        Returns whether everything ever put is there. `last` finishes the segment, so that it can be
+        deleted once it is delivered.
+        """
         deadline = time.monotonic() + seconds
         if not self.writing.acquire(timeout=max(seconds, self.settings.flush_seconds)):
             return False
@@ -144,7 +163,10 @@ class Outbox:
         return self._store.wait(max(deadline - time.monotonic(), 0)) and not self._lost
 
     def flush_before_freeze(self) -> None:
-        """As `flush`, but while Kafka is away only the first run waits the whole time."""
+        """Spool what is queued and wait for Kafka, since the process may now be frozen.
+
+        While Kafka is away, only the first run waits the whole of `flush_seconds`.
+        """
         seconds = self.settings.flush_seconds / (10 if self._is_overdue else 1)
         is_spooled = self.spool()
         self._is_overdue = bool(self.settings.kafka) and not (
@@ -158,7 +180,7 @@ class Outbox:
         if self._stopped and not self._queue:
             return
         self._stopped = True
-        self._stop.ring()
+        self._stop.wake()
         if not self.spool():
             log.warning("runreel: writing to the spool is stuck, so the last events may be lost")
             return
@@ -174,7 +196,7 @@ class Outbox:
                 self._drop(left, "recording ended while the spool could not be written")
 
     def disown(self) -> None:
-        """In a forked child: the queue, the files and the Kafka client are the parent's."""
+        """Let go, in a forked child, of the parent's queue, files and Kafka client."""
         self._store.disown()
 
     def write(self) -> None:
@@ -224,7 +246,7 @@ class Outbox:
                 reported += report
         reason = _NO_ROOM
         try:
-            if not messages or self._store.add(Parcel(messages, count)):
+            if not messages or self._store.add(PackedEvents(messages, count)):
                 return
         except Exception as error:
             reason = f"they could not be stored: {error!r}"
@@ -233,7 +255,7 @@ class Outbox:
     def _pack(
         self, run_id: str, events: list[Event], report: Counter[str]
     ) -> list[tuple[bytes, bytes]]:
-        """Adds to `report` the drops that the messages tell of."""
+        """Pack a run's events, and add to `report` the drops that the messages tell of."""
         run = self._runs.get(run_id) or _OpenRun(
             packing.Packer(run_id, self.settings, self._secrets), 0
         )
@@ -250,8 +272,8 @@ class Outbox:
             self.fault(f"an event lost its payload: {run.packer.refusals.pop()}", payloads=1)
         for at, event in enumerate(ready):
             if isinstance(event, RunEnded) and not report:
-                report += self.tally.take_report()
-                ready[at] = carrying(self._completed(run_id, run, event), report)
+                report += self.fault_counter.take_report()
+                ready[at] = with_drop_counts(self._completed(run_id, run, event), report)
         return run.packer.messages(ready)
 
     def _completed(self, run_id: str, run: _OpenRun, ended: RunEnded) -> RunEnded:
@@ -265,7 +287,7 @@ class Outbox:
             return ended
 
     def _drop_packed(self, by_run: dict[str, list[Event]], report: Counter[str], why: str) -> None:
-        self.tally.put_back(report)
+        self.fault_counter.put_back(report)
         for run_id in by_run.keys() & self._runs.keys():
             self._runs[run_id].packer.forget_requests()
         if count := sum(map(_counted, by_run.values())):
@@ -292,7 +314,10 @@ class Outbox:
 
 
 def _counting_steps(run: _OpenRun, events: list[Event]) -> Iterator[Event]:
-    """A run that is cut off is whole with the steps before its end: others may never be sent."""
+    """Count a run's steps, and give that count to an end that a shutdown made.
+
+    A run that is cut off is whole with the steps before its end: others may never be sent.
+    """
     for event in events:
         run.steps += isinstance(event, Step)
         if isinstance(event, RunEnded) and SHUTDOWN in event.attributes:
@@ -302,5 +327,5 @@ def _counting_steps(run: _OpenRun, events: list[Event]) -> Iterator[Event]:
 
 
 def _counted(events: list[Event]) -> int:
-    """A heartbeat is no part of what was recorded."""
+    """Count events other than heartbeats, which are no part of what was recorded."""
     return sum(not isinstance(event, Heartbeat) for event in events)

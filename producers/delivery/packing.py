@@ -18,7 +18,7 @@ _LIMITS = ("max_payload_bytes", "max_depth", "max_buffer_bytes")
 
 
 def payload_size(event: Event) -> int:
-    """Roughly what the event takes in memory or in a message."""
+    """Estimate the bytes that an event takes in memory or in a message."""
     size = 400
     if isinstance(event, Step | RunEnded) and (error := event.error):
         size += len(error.message) + len(error.traceback or "") + len(error.value or b"")
@@ -32,7 +32,8 @@ def payload_size(event: Event) -> int:
     return size + (len(event.value) if isinstance(event, Label) else 0)
 
 
-def is_too_large(step: Step, settings: Settings) -> bool:
+def is_too_large(step: Step, settings: Limits) -> bool:
+    """Whether a step's request or response is past `max_payload_bytes`."""
     return max(len(step.request or b""), len(step.response or b"")) > settings.max_payload_bytes
 
 
@@ -42,12 +43,14 @@ def is_refusal(reason: str | None) -> bool:
 
 
 def without_payload(step: Step, reason: str) -> Step:
+    """Strip a step of its request, response and error value, and mark it inexact."""
     error = step.error and replace(step.error, value=None)
     gone: dict[str, Any] = {"request": None, "response": None, "pieces": [], "piece_us": []}
     return replace(step, error=error, inexact=reason, **gone)
 
 
 def too_large(settings: Limits) -> str:
+    """Word the reason for dropping a payload that is past `max_payload_bytes`."""
     return f"its payload is larger than max_payload_bytes ({settings.max_payload_bytes:,})"
 
 
@@ -61,27 +64,31 @@ class Packer:
         self.refusals: list[str] = []
 
     def pack(self, events: Iterable[Event]) -> list[tuple[bytes, bytes]]:
-        """Keys and values for the events topic."""
+        """Prepare events and turn them into keys and values for the events topic."""
         return self.messages(self.prepared(events))
 
     def prepared(self, events: Iterable[Event]) -> list[Event]:
-        """Within the limits and redacted. `refusals` gains a reason for each lost payload."""
+        """Hold events to the limits, and redact them.
+
+        `refusals` gains each lost payload's reason.
+        """
         events = [self._within_limit(event) for event in events]
         for event in events if self.redactor.learns else ():
             with suppress(Exception):  # so that a value is also hidden in the events before its own
                 event_redaction.redact_event(event, self.redactor)
         known, refused = len(self.redactor.credentials), len(self.refusals)
-        scrubbed = [self._scrubbed(event) for event in events]
+        redacted = [self._redacted(event) for event in events]
         if len(self.redactor.credentials) == known:
-            return scrubbed
+            return redacted
         del self.refusals[refused:]  # again, since a credential may have come before its field
-        return [self._scrubbed(event) for event in events]
+        return [self._redacted(event) for event in events]
 
     def forget_requests(self) -> None:
-        """After a drop, since a delta against a lost request could not be rebuilt."""
+        """Start the deltas afresh after a drop, since one against a lost request is of no use."""
         self._deltas.clear()
 
     def messages(self, prepared: Iterable[Event]) -> list[tuple[bytes, bytes]]:
+        """Turn prepared events into keys and values, each within `max_message_bytes`."""
         # Avro is slow to import, so the writing thread does it and not `init`.
         from runreel.schemas import chunks
         from runreel.schemas.messages import Batch
@@ -105,7 +112,7 @@ class Packer:
             for value in chunks.split(Batch(self.run_id, batch), limit)
         ]
 
-    def _scrubbed(self, event: Event) -> Event:
+    def _redacted(self, event: Event) -> Event:
         try:
             return event_redaction.redact_event(event, self.redactor)
         except Exception as error:  # the message of any but our own may quote the very data

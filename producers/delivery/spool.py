@@ -17,7 +17,7 @@ from runreel.producers.delivery import spool_frames
 from runreel.producers.delivery.spool_frames import Damage as Damage
 from runreel.producers.delivery.spool_frames import Record as Record
 from runreel.producers.ids import new_source
-from runreel.settings import MIB, Settings, fingerprint
+from runreel.settings import MIB, DeliverySettings, fingerprint
 
 _MAGIC = b"runreel1"
 _HEADER = struct.Struct(">8sQ48s")  # magic, position delivered so far, destination
@@ -26,17 +26,18 @@ _MEASURE_SECONDS = 2.0
 
 
 class SpoolFull(OSError):
-    pass
+    """The spool is at `max_spool_bytes`, and nothing was written."""
 
 
-def folder_of(settings: Settings) -> Path:
+def folder_of(settings: DeliverySettings) -> Path:
+    """Give the folder of the spool for these settings' destination."""
     return settings.home / "spool" / settings.destination
 
 
 class SpoolWriter:
     """Appends to one process's segment. Not thread-safe."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: DeliverySettings) -> None:
         self._settings = settings
         self._folder = folder_of(settings)
         self._file: BinaryIO | None = None
@@ -45,12 +46,15 @@ class SpoolWriter:
         self.size = 0
         self.name = new_source()
         """Ends the name of each of its segments."""
-        self.doubt: OSError | None = None
+        self.sync_error: OSError | None = None
         """Why something that was appended may not be on the disk."""
         self._named = False
 
     def append(self, messages: Iterable[tuple[bytes, bytes]], at: float | None = None) -> None:
-        """On return the messages survive this process; after `sync`, this machine too."""
+        """Write messages to the segment, or raise OSError.
+
+        On return the messages survive this process; after `sync`, this machine too.
+        """
         written_at = time.time() if at is None else at
         parts = [
             part for key, value in messages for part in spool_frames.framed(key, value, written_at)
@@ -79,6 +83,7 @@ class SpoolWriter:
         self._used += size
 
     def sync(self) -> None:
+        """Force what was appended onto the disk. An OSError is raised, and kept in `sync_error`."""
         if not self._file:
             return
         try:
@@ -87,10 +92,11 @@ class SpoolWriter:
                 _sync_folder(self._folder)
                 self._named = True
         except OSError as error:
-            self.doubt = error  # the kernel says so once, and a second fsync would pass
+            self.sync_error = error  # the kernel says so once, and a second fsync would pass
             raise
 
     def close(self) -> None:
+        """Sync the segment and finish it. A later `append` starts another."""
         try:
             self.sync()
         finally:
@@ -148,13 +154,13 @@ class Segment:
         """Written by a newer release or for another destination, and so not ours to deliver."""
 
     def read(self) -> Iterator[Record | Damage]:
-        """Everything not yet delivered, short of a record that is still being written."""
+        """Yield everything not yet delivered, short of a record that is still being written."""
         for item in spool_frames.Reader(self.fileno()).scan(self.position, self.finished):
             if not isinstance(item, spool_frames.Blank):
                 yield item
 
     def everything(self) -> Iterator[Record | Damage | spool_frames.Blank]:
-        """What has been delivered too, and as damage a record that is still being written."""
+        """Yield all records, delivered ones too, and as damage one that is still being written."""
         return spool_frames.Reader(self.fileno()).scan(self._first, finished=True)
 
     def delivered(self, position: int) -> None:
@@ -182,19 +188,21 @@ class Segment:
         return path
 
     def fileno(self) -> int:
+        """Give the file's descriptor, which is open for reading and writing."""
         return self._file.fileno()
 
     def close(self) -> None:
+        """Close the file, and give up its lock if that was ours."""
         self._file.close()
 
 
 def segment_paths(folder: Path) -> list[Path]:
-    """Oldest first."""
+    """List a folder's segments, oldest first."""
     return sorted(folder.glob("*.spool"))
 
 
 def open_segment(path: Path) -> Segment | None:
-    """None if it has been delivered meanwhile or is not ours to deliver."""
+    """Open a segment for delivery. None if it is gone meanwhile, or is not ours to deliver."""
     try:
         segment = Segment(path)
     except (FileNotFoundError, PermissionError):
@@ -206,6 +214,7 @@ def open_segment(path: Path) -> Segment | None:
 
 
 def spooled_bytes(folder: Path) -> int:
+    """Add up the sizes of a folder's segments."""
     total = 0
     for path in segment_paths(folder):
         with suppress(FileNotFoundError):
@@ -214,6 +223,7 @@ def spooled_bytes(folder: Path) -> int:
 
 
 def key_tag(key: bytes) -> str:
+    """Hash a message's key, to name a file that was set aside so that `erase` can find it."""
     return fingerprint(key.hex())
 
 

@@ -15,6 +15,8 @@ _WINDOW = 1 << 20
 
 @dataclass(frozen=True)
 class Record:
+    """One message in a segment, when it was written, and where its frame starts and ends."""
+
     key: bytes
     value: bytes
     written_at: float
@@ -33,14 +35,14 @@ class Damage:
 
 @dataclass(frozen=True)
 class Blank:
-    """Where a record of an erased run was."""
+    """The overwritten place where a record of an erased run was."""
 
     start: int
     end: int
 
 
 def framed(key: bytes, value: bytes, written_at: float) -> tuple[bytes, bytes]:
-    """A record, in two parts to spare copying its value."""
+    """Frame a message as a record, in two parts to spare copying its value."""
     head = _BODY.pack(written_at, len(key)) + key
     crc = zlib.crc32(value, zlib.crc32(head))
     return _FRAME.pack(_MARK, len(head) + len(value), crc) + head, value
@@ -65,7 +67,11 @@ class Reader:
         self._window, self._base = b"", 0
 
     def scan(self, start: int, finished: bool) -> Iterator[Record | Damage | Blank]:
-        """Until a file is finished, what ends it may be a record that is still being written."""
+        """Yield the records, blanks and damage from `start` on.
+
+        Until a file is `finished`, what ends it may be a record that is still being written, and is
+        left out.
+        """
         while start < self._size:
             item: Record | Damage | Blank | None = self.at(start)
             if item is None:
@@ -80,6 +86,7 @@ class Reader:
             start = item.end
 
     def at(self, start: int) -> Record | Blank | None:
+        """Read the record or blank that starts here. None if there is no whole, valid one."""
         frame = self._bytes(start, start + _FRAME.size)
         if len(frame) < _FRAME.size:
             return None
@@ -97,7 +104,10 @@ class Reader:
         return Record(body[_BODY.size : key_end], body[key_end:], written_at, start, end)
 
     def _next_record(self, position: int) -> int:
-        """A blank will not do: it has no checksum, so a payload could pass for one."""
+        """Find the next valid record, or the end of the file.
+
+        A blank will not do: it has no checksum, so a payload could pass for one.
+        """
         while position < self._size:
             block = self._bytes(position, position + 4096 + len(_MARK))
             found = block.find(_MARK)

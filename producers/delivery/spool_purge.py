@@ -8,13 +8,13 @@ from pathlib import Path
 
 from runreel.errors import RunreelError
 from runreel.producers.delivery import spool, spool_frames
-from runreel.settings import Settings
+from runreel.settings import Folders
 
 _WRITE_SECONDS = 0.1
 
 
-def purge(settings: Settings, run_ids: Collection[str]) -> int:
-    """On return the runs' bytes have left the spool of every destination in this home.
+def purge(settings: Folders, run_ids: Collection[str]) -> int:
+    """Remove these runs' bytes from the spool of every destination in this home.
 
     Returns how many records and set-aside files held them. Events that a process still has in
     memory are out of reach. Raises RunreelError, after doing the rest, if a file cannot be changed.
@@ -36,7 +36,7 @@ def purge(settings: Settings, run_ids: Collection[str]) -> int:
 
 
 def _from_segment(path: Path, keys: set[bytes]) -> int:
-    """In place, so that a writer's file and every reader's position stay good."""
+    """Blank the runs' records in place, so a writer's file and readers' positions stay good."""
     count = 0
     with closing(spool.Segment(path, claim=False)) as segment:
         if segment.newer:
@@ -62,7 +62,10 @@ def _from_segment(path: Path, keys: set[bytes]) -> int:
 
 
 def _being_written(segment: spool.Segment, start: int, end: int) -> bool:
-    """The lock cannot tell, since a courier takes it too. A torn record stays torn."""
+    """Whether damage is only a record under way, told by waiting: a torn record stays torn.
+
+    The lock cannot tell, since a sender takes it too.
+    """
     if os.fstat(segment.fileno()).st_size == end:
         time.sleep(_WRITE_SECONDS)
     return isinstance(spool_frames.Reader(segment.fileno()).at(start), spool_frames.Record)
@@ -77,7 +80,10 @@ def _from_dead(path: Path, keys: set[bytes]) -> int:
 
 
 def _mentions(data: bytes, keys: set[bytes]) -> bool:
-    """With its length before it, as a key or in Avro: a short id alone would match anything."""
+    """Whether bytes hold any of the keys.
+
+    It must have its length before it, as a key or in Avro: a short id alone would match anything.
+    """
     for key in keys:
         doubled = 2 * len(key)
         in_avro = [doubled] if doubled < 128 else [doubled & 127 | 128, doubled >> 7 & 127]

@@ -1,26 +1,29 @@
 """Puts packed events where they last: the spool, or memory while the spool refuses them."""
 
-from runreel.producers.delivery.backlog import Backlog, Parcel
-from runreel.producers.delivery.fault_counts import Tally
-from runreel.producers.delivery.kafka_sender import Delivery
+from runreel.producers.delivery.backlog import Backlog, PackedEvents
+from runreel.producers.delivery.fault_counts import FaultCounter
+from runreel.producers.delivery.kafka_sender import BackgroundDelivery
 from runreel.producers.delivery.spool import SpoolWriter
 from runreel.settings import Settings
 
 
 class Store:
-    """Not thread-safe, except for `wait`."""
+    """Keeps packed events in the spool or the backlog, and starts their delivery to Kafka.
 
-    def __init__(self, settings: Settings, tally: Tally) -> None:
-        self._settings, self._tally = settings, tally
+    Not thread-safe, except for `wait`.
+    """
+
+    def __init__(self, settings: Settings, fault_counter: FaultCounter) -> None:
+        self._settings, self._fault_counter = settings, fault_counter
         self._spool = SpoolWriter(settings)
         self._backlog = Backlog(settings.max_buffer_bytes)
-        self._delivery: Delivery | None = None
+        self._delivery: BackgroundDelivery | None = None
         self._used = False
 
-    def add(self, parcel: Parcel) -> bool:
-        """False if there is room for it neither on disk nor in memory."""
+    def add(self, packed: PackedEvents) -> bool:
+        """Keep the messages, or return False if there is room neither on disk nor in memory."""
         self._used = True
-        kept = self._spooled(parcel) or self._backlog.hold(parcel)
+        kept = self._spooled(packed) or self._backlog.hold(packed)
         if self._settings.kafka and self._delivery is None:
             self._start_delivery()
         if self._delivery:
@@ -29,58 +32,65 @@ class Store:
 
     def retry(self) -> None:
         """Give the spool what it refused before."""
-        for parcel in self._backlog.parcels():
-            if not self._spooled(parcel):
+        for packed in self._backlog.held():
+            if not self._spooled(packed):
                 return
-            self._backlog.release(parcel)
+            self._backlog.release(packed)
 
     def sync(self, last: bool = False) -> None:
+        """Force the spool onto the disk, counting a failure as a fault.
+
+        With Kafka, `last` also finishes the segment.
+        """
         try:
             if last and self._delivery:
                 self._spool.close()  # a finished segment is deleted once it is delivered
             else:
                 self._spool.sync()
         except OSError as error:
-            self._tally.add(f"cannot sync the spool: {error}")
+            self._fault_counter.add(f"cannot sync the spool: {error}")
 
     def wait(self, seconds: float) -> bool:
-        """After `sync`: whether all that was added is in Kafka, or with no Kafka on the disk."""
+        """Wait for all that was added to be in Kafka, or with no Kafka on the disk.
+
+        Call it after `sync`. False means that some of it is not there.
+        """
         if self._delivery:
             return self._delivery.wait(seconds)
         if self._settings.kafka:
             return not self._used
-        return not (self._backlog.parcels() or self._spool.doubt)
+        return not (self._backlog.held() or self._spool.sync_error)
 
     def close(self) -> int:
-        """Returns how many events were still only in memory."""
+        """Stop storing and delivering, and return how many events were still only in memory."""
         self._spool.abandon()
         if self._delivery:
             self._delivery.stop()
-        left = self._backlog.parcels()
-        for parcel in left:
-            self._backlog.release(parcel)
-        return sum(parcel.events for parcel in left)
+        left = self._backlog.held()
+        for packed in left:
+            self._backlog.release(packed)
+        return sum(packed.events for packed in left)
 
     def disown(self) -> None:
-        """In a forked child: the files and the Kafka client are the parent's."""
+        """Let go, in a forked child, of the parent's files and Kafka client."""
         self._spool.abandon()
         if self._delivery:
-            courier = self._delivery.courier
-            if courier.segment:
-                courier.segment.close()
-            if courier.producer is not None:
+            sender = self._delivery.sender
+            if sender.segment:
+                sender.segment.close()
+            if sender.producer is not None:
                 import ctypes
 
                 # Freeing it would wait for threads that the child does not have.
-                ctypes.pythonapi.Py_IncRef(ctypes.py_object(courier.producer))
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(sender.producer))
 
-    def _spooled(self, parcel: Parcel) -> bool:
+    def _spooled(self, packed: PackedEvents) -> bool:
         try:
-            self._spool.append(parcel.messages)
+            self._spool.append(packed.messages)
         except OSError as error:
             # Without the file's name, which would make each try a new cause.
             cause = f"{error.strerror} in {self._settings.home}" if error.strerror else error
-            self._tally.add(f"cannot write the spool, so events wait in memory: {cause}")
+            self._fault_counter.add(f"cannot write the spool, so events wait in memory: {cause}")
             return False
         return True
 
@@ -90,6 +100,8 @@ class Store:
             # inherited a half-imported module would hang on it.
             import runreel.kafka.clients  # noqa: F401
 
-            self._delivery = Delivery(self._settings, self._spool.name, self._backlog, self._tally)
+            self._delivery = BackgroundDelivery(
+                self._settings, self._spool.name, self._backlog, self._fault_counter
+            )
         except Exception as error:
-            self._tally.add(f"cannot start delivery, so events wait in the spool: {error}")
+            self._fault_counter.add(f"cannot start delivery, so events wait in the spool: {error}")

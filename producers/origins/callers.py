@@ -31,7 +31,7 @@ WRAPPERS = ("opentelemetry.instrumentation.threading", "sentry_sdk.integrations.
 
 @lru_cache(4096)
 def owner(module: str) -> str | None:
-    """USER, a library's name, or None for plumbing, which acts on behalf of its caller."""
+    """Say whose a module is: USER, a library's name, or None for plumbing serving its caller."""
     package = module.partition(".")[0]
     if package in _PLUMBING and not module.startswith("runreel.examples"):
         return None
@@ -41,22 +41,24 @@ def owner(module: str) -> str | None:
 
 
 def is_client(library: str) -> bool:
+    """Whether a package is a client, logger or debugger, whose own reads are never noted."""
     return library in _CLIENTS
 
 
 def note_name(owner: str | None, what: str) -> str | None:
-    """The name under which this owner's read or timer is noted. None if it needs no note."""
+    """Name the note for this owner's read or timer. None if it needs no note."""
     if owner is None or is_client(owner):
         return None
     return f"{owner}:{what}" if owner else what
 
 
 def module_of(frame: FrameType) -> str:
+    """Name the module whose code a frame is running."""
     return str(frame.f_globals.get("__name__"))
 
 
 def responsible() -> tuple[str, str]:
-    """The owner and function of the innermost frame that is not plumbing, within this task."""
+    """Find the owner and function of the innermost frame that is not plumbing, within this task."""
     frame: FrameType | None = sys._getframe(1)
     while frame and (module := module_of(frame)) != "asyncio.events":
         if module == "asyncio.runners" and frame.f_code.co_name == "run" and _in_a_task():

@@ -34,21 +34,23 @@ class Entry(NamedTuple):
 
     @property
     def package(self) -> str:
+        """The function's top-level package, whose code counts as the project's."""
         return _package(self.names.get("__name__"))
 
     @property
     def site(self) -> str | None:
+        """The file and first line of the function. None if the function is unknown."""
         return self.code and f"{shown(self.code.co_filename)}:{self.code.co_firstlineno}"
 
     def roots(self) -> list[Path]:
-        """The folders that the project's files are named from: its import root, and this one."""
+        """List the folders that the project's files are named from: import root, working folder."""
         file = _file_of(self.names)
         depth = _name_of(self.names).count(".") + str(file).endswith("__init__.py")
         imported_from = Path(file).resolve().parents[depth : depth + 1] if file else ()
         return [*imported_from, Path.cwd()]
 
     def relative(self, path: str) -> str | None:
-        """The name of a file of the project. None for one that is outside it, or hidden."""
+        """Name a file from the project's root. None for one that is outside it, or hidden."""
         for root in self.roots():
             if root != root.parent and paths.is_within(path, str(root)):
                 name = Path(path).relative_to(root).as_posix()
@@ -60,7 +62,7 @@ UNKNOWN = Entry(None, {})
 
 
 def entry_of(function: Any) -> Entry:
-    """Of the user's own function, inside any decorators, partials and bound methods."""
+    """Find the user's own function inside any decorators, partials and bound methods."""
     with suppress(Exception):
         for _ in range(20):
             function = inspect.unwrap(function)
@@ -72,20 +74,26 @@ def entry_of(function: Any) -> Entry:
 
 
 def entry_at(frame: FrameType | None) -> Entry:
-    """Of the function that holds a `with` block."""
+    """Find the function that holds a `with` block, from a frame inside runreel or contextlib."""
     while frame and frame.f_globals.get("__name__") in ("contextlib", "runreel.producers.sdk.runs"):
         frame = frame.f_back
     return Entry(frame.f_code, frame.f_globals) if frame else UNKNOWN
 
 
 def hash_loaded_modules(entry: Entry) -> None:
-    """Do so as the agent is defined, since a deployment may replace the files before it runs."""
+    """Hash the project's modules as the agent is defined. Never raises.
+
+    A deployment may replace the files before the agent runs.
+    """
     with suppress(Exception), _lock:
         _loaded(entry.package).refresh()
 
 
 def running(entry: Entry, read: Iterable[str] = ()) -> Code | None:
-    """The code behind a run that began at `entry` and read these files. It reads the disk."""
+    """Describe the code behind a run that began at `entry` and read these files.
+
+    It reads the disk. None means that the function is unknown.
+    """
     if entry.code is None:
         return None
     with _lock:
@@ -107,7 +115,7 @@ def running(entry: Entry, read: Iterable[str] = ()) -> Code | None:
 
 
 def definition_of(name: str, entry: Entry) -> str | None:
-    """The line of the project that defines a function of this name."""
+    """Find the line of the project that defines a function of this name, if any does."""
     with _lock:
         loaded = _loaded(entry.package)
         loaded.refresh()
@@ -115,7 +123,7 @@ def definition_of(name: str, entry: Entry) -> str | None:
 
 
 def globals_of_type(package: str, kind: type) -> list[Any]:
-    """The objects of a class that the project's modules hold by name."""
+    """List the objects of a class that the project's modules hold by name."""
     with _lock:
         loaded = _loaded(package)
         loaded.refresh()
@@ -125,7 +133,10 @@ def globals_of_type(package: str, kind: type) -> list[Any]:
 
 
 def digest(path: Path) -> str | None:
-    """Empty for a missing file, and None for a folder or a large file. Line ends do not count."""
+    """Hash a file, whatever its line ends.
+
+    It is empty for a missing file, and None for a folder or a large file.
+    """
     try:
         found = path.stat()
         if not path.is_file() or found.st_size > _LARGEST_FILE:
@@ -173,7 +184,7 @@ class _Loaded:
         return dict(sorted(_packages(self._modules)))
 
     def prompts(self, entry: Entry) -> dict[str, str | None]:
-        """Those beside the project's modules, which may have been read before any run."""
+        """Hash the prompts beside the project's modules, which may be read before any run."""
         module = _name_of(entry.names)
         if module not in self._prompts:
             folders = {Path(_file_of(names)).resolve().parent for names in self.own.values()}
@@ -202,19 +213,19 @@ def _package(module: object) -> str:
 
 
 def _globals_of(module: object) -> dict[str, Any]:
-    """Without waking a lazy module."""
+    """Give a module's globals, without waking a lazy module."""
     is_module = issubclass(type(module), ModuleType)
     return object.__getattribute__(module, "__dict__") if is_module else {}
 
 
 def _loading_of(name: str) -> object:
-    """What is another object once the module has been imported again."""
+    """Give an object that is replaced whenever the module is imported again."""
     module = sys.modules.get(name)
     return _globals_of(module).get("__spec__") or module
 
 
 def _file_of(names: dict[str, Any]) -> str:
-    """A script loses its `__file__` before the exit handlers run."""
+    """Find a module's file, even for a script, which loses `__file__` before the exit handlers."""
     file = names.get("__file__")
     if file is None and names.get("__name__") == "__main__":
         file = getattr(names.get("__loader__"), "path", None)
@@ -222,7 +233,7 @@ def _file_of(names: dict[str, Any]) -> str:
 
 
 def _name_of(names: dict[str, Any]) -> str:
-    """A script has the name that it would be imported by."""
+    """Name a module. A script has the name that it would be imported by."""
     name = str(names.get("__name__"))
     if name not in ("__main__", "__mp_main__"):
         return name
@@ -252,7 +263,7 @@ def _meaning(code: CodeType) -> str:
 
 
 def _near(folder: Path) -> Iterator[Path]:
-    """Its files, and all under those of its folders that are named for prompts."""
+    """Yield a folder's prompt files, and all under its subfolders that are named for prompts."""
     with suppress(OSError):
         for path in sorted(folder.iterdir()):
             if paths.is_prompt(path.name):
@@ -270,7 +281,10 @@ def _packages(modules: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 @cache
 def _installed_in(folder: str) -> list[tuple[str, str, list[str]]]:
-    """Names, versions and modules, from folders' names: `importlib.metadata` takes a second."""
+    """List installed packages' names, versions and modules, from the names of their folders.
+
+    `importlib.metadata` would take a second.
+    """
     found = []
     for info in Path(folder).glob("*-*.dist-info"):
         name, _, version = info.stem.partition("-")

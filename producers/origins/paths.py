@@ -37,7 +37,10 @@ def may_change(path: str) -> bool:
 
 
 def kind_of_removal(path: str) -> str:
-    """`unlock` for a lock that another process may hold, which must not be taken away."""
+    """Class a removal as `write`, or as `unlock` for a lock that another process may hold.
+
+    Such a lock must not be taken away.
+    """
     is_anothers = _LOCK.fullmatch(path) and path not in _locks and 0 < _size(path) <= _LONGEST_LOCK
     return "unlock" if is_anothers else "write"
 
@@ -48,6 +51,7 @@ def is_empty_sqlite_log(path: str) -> bool:
 
 
 def is_bytecode(path: str) -> bool:
+    """Whether a path is Python's cache of compiled modules, or lies in it."""
     return "/__pycache__" in path
 
 
@@ -59,18 +63,21 @@ def is_fixed(path: str) -> bool:
 
 
 def is_prompt(relative: str) -> bool:
-    """Whether its name, from the project's folder, marks it as a prompt or template."""
+    """Whether a file's name, from the project's folder, marks it as a prompt or template."""
     name = relative.lower()
     return name.endswith(_TEMPLATES) or (name.endswith(_TEXTS) and bool(_PROMPT.search(name)))
 
 
 def is_within(path: str, folder: str) -> bool:
-    """Whether it is the folder or lies under it. Both are absolute."""
+    """Whether a path is the folder or lies under it. Both are absolute."""
     return PurePath(path).is_relative_to(folder)
 
 
 def resolved(path: str, entry: bool) -> str:
-    """With links followed. With `entry` the last part stays, as when a link itself is removed."""
+    """Make a path absolute, with its links followed.
+
+    With `entry` the last part stays, as when a link itself is removed.
+    """
     folder, name = os.path.split(path.rstrip(os.sep) or os.sep)
     if _DEVICE.fullmatch(path):
         return path

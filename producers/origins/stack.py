@@ -8,14 +8,14 @@ from typing import Literal, NamedTuple
 
 Purpose = Literal["own", "log", "import", "housekeeping"]
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep  # noqa: PTH120
-_LOOKING = (
+_OBSERVER_MODULES = (
     "runreel.producers.sdk.scope",
     "runreel.producers.watch.",
     "runreel.producers.crossings.",
     "runreel.producers.origins.",
     "runreel.replayer.sealing.",
 )
-_OURS_AROUND_THEIRS = (
+_USER_CODE_WRAPPERS = (
     *("runreel.producers.sdk.outcomes.", "runreel.producers.capture.lanes.pools."),
     *("runreel.producers.capture.lanes.threads.", "runreel.producers.capture.lanes.tasks."),
     *("runreel.producers.capture.lanes.timeout_races.", "runreel.replayer.virtual_clock."),
@@ -39,6 +39,8 @@ _FUNCTIONS_WITHOUT_A_FILE = ("<stdin", "<string>", "<ipython", "<python-input")
 
 
 class Origin(NamedTuple):
+    """The user's line behind a call, and the modules that the call went through."""
+
     site: str | None
     """The innermost line of the project's code."""
     function: str | None
@@ -52,7 +54,10 @@ class Origin(NamedTuple):
 
 
 def origin(package: str, frame: FrameType | None = None) -> Origin:
-    """Of the current call, or of the one that `frame` is making. `package` is the agent's."""
+    """Trace the current call, or the one that `frame` is making, to the user's line.
+
+    `package` is the agent's.
+    """
     frame = frame or sys._getframe(1)
     through: list[str] = []
     while frame:
@@ -61,7 +66,7 @@ def origin(package: str, frame: FrameType | None = None) -> Origin:
             break  # further out is whoever asked for the replay, or runs the loop
         if is_project(module, path, package):
             return Origin(f"{shown(path)}:{frame.f_lineno}", frame.f_code.co_name, tuple(through))
-        if not module.startswith(_LOOKING):
+        if not module.startswith(_OBSERVER_MODULES):
             through.append(module)
         frame = frame.f_back
     return Origin(None, None, tuple(through))
@@ -79,7 +84,7 @@ def is_project(module: str, path: str, package: str) -> bool:
 
 def is_ours(module: str) -> bool:
     """Whether what this module calls is runreel's own work, and not the user's that it wraps."""
-    others = (*_LOOKING, *_OURS_AROUND_THEIRS, "runreel.examples.")
+    others = (*_OBSERVER_MODULES, *_USER_CODE_WRAPPERS, "runreel.examples.")
     return module.startswith("runreel.") and not f"{module}.".startswith(others)
 
 
@@ -89,12 +94,12 @@ def is_installed(path: str) -> bool:
 
 
 def package_named(module: str) -> str:
-    """An agent's package, whose code is the project's even where it is installed."""
+    """Give the package of an agent's module, whose code is the project's even if installed."""
     return "runreel.examples" if module.startswith("runreel.") else module.partition(".")[0]
 
 
 def shown(path: str) -> str:
-    """From the working folder, if it is inside."""
+    """Shorten a path to start from the working folder, if it is inside."""
     try:
         return path.removeprefix(os.getcwd().rstrip(os.sep) + os.sep)  # noqa: PTH109
     except OSError:

@@ -12,7 +12,10 @@ Function = Callable[..., Any]
 
 
 def rebind(home: ModuleType, replacements: Mapping[str, Function], clients: bool = False) -> None:
-    """Plumbing keeps the originals, and so do HTTP and model clients unless `clients`."""
+    """Replace functions in their own module, and in each that has imported them by name.
+
+    Plumbing keeps the originals, and so do HTTP and model clients unless `clients`.
+    """
     originals = [getattr(home, name) for name in replacements]
     by_id = dict(zip(map(id, originals), replacements.values(), strict=True))
     replace_names(by_id, functools.partial(_is_rebound, clients))

@@ -58,7 +58,7 @@ class _Spec(ctypes.Structure):
 
 
 def _c_type(name: bytes, base: type, size: int, flags: int) -> Any:
-    """Through the stable ABI, since a class statement can neither reserve bytes nor set flags."""
+    """Make a type through the stable ABI: a class statement cannot reserve bytes or set flags."""
     make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.POINTER(_Spec), ctypes.py_object)
     spec = _Spec(name, size, 0, flags, bytes(16))
     return make(("PyType_FromSpecWithBases", ctypes.pythonapi))(spec, (base,))
@@ -119,7 +119,7 @@ _set_original, _set_call = vars(StandIn)["_original"].__set__, vars(StandIn)["__
 
 
 class _Method(StandIn):
-    """For a method of a C class. Bound, it stands in for the bound built-in method."""
+    """Stands in for a method of a C class and, once bound, for the bound built-in method."""
 
     __slots__ = ()
 
@@ -153,7 +153,10 @@ def _class_method(original: Any, call: Function) -> StandIn:
 
 
 def stand_in(original: Function, call: Function, home: str | None = None) -> Function:
-    """What to put in the place of a function. `home` is the module in which it will be found."""
+    """Make what takes a function's place: it looks like `original`, and calls `call`.
+
+    `home` is the module in which it will be found.
+    """
     if type(original) is FunctionType:
         return functools.wraps(original)(call)
     if home:
@@ -187,9 +190,10 @@ def set_method(owner: type, name: str, call: Function) -> None:
 
 
 def _reduced(original: Any, pickled: object = None) -> Any:
-    """Pickle refuses a function that its own module does not hold, such as one taken before `init`.
+    """Pickle a replaced function as a look-up by name, which loads without runreel.
 
-    Such a function is pickled as a look-up by name, which loads without runreel.
+    Pickle itself refuses a function that its own module does not hold, such as one taken before
+    `init`.
     """
     reduced, home = original.__reduce__(), _homes.get(id(original))
     if not (home and isinstance(reduced, str)):

@@ -84,5 +84,5 @@ def flush(timeout: float | None = None) -> bool:
 def faults() -> Faults:
     """What this process's recording has dropped since `init`, and all else that went wrong."""
     outbox = process.existing_outbox()
-    found = outbox.tally.read() if outbox else Faults()
+    found = outbox.fault_counter.read() if outbox else Faults()
     return replace(found, causes={**dict.fromkeys(process.setup_faults(), 1), **found.causes})

@@ -18,7 +18,10 @@ _OF_A_CACHE = ("cache_clear", "cache_info", "cache_parameters")
 
 
 def decorated(target: Any, wrap: Callable[[Function], Function]) -> Any:
-    """The target with `wrap` around the function in it. It binds in a class as the target would."""
+    """Put `wrap` around the function inside a target, such as a property or a classmethod.
+
+    The result binds in a class as the target would.
+    """
     again = functools.partial(decorated, wrap=wrap)
     if type(target) is FunctionType:
         manager: Any = _MANAGERS.get(target.__code__)
@@ -50,14 +53,14 @@ def _line(function: Any) -> int:
 
 
 def _each_implementation(method: Any, again: Function) -> Any:
-    """Those that are registered later too."""
+    """Wrap each implementation of a `singledispatchmethod`, those registered later too."""
     dispatch = method.dispatcher.dispatch
     method.dispatcher.dispatch = lambda kind: again(dispatch(kind))
     return method
 
 
 class _Unbound:
-    """Around a partial, a bound method or a callable object, none of which a class would bind.
+    """Wraps a partial, a bound method or a callable object, none of which a class would bind.
 
     It passes for its wrapper, which is a function, since frameworks take only those.
     """
@@ -86,7 +89,7 @@ class _Unbound:
 
 
 def _reduced(unbound: Any, target: Any, wrap: Function) -> Any:
-    """By name if it has taken the target's, as it does around a class."""
+    """Pickle a wrapper: by name if it has taken the target's, as it does around a class."""
     name = getattr(target, "__qualname__", "")
     has_its_name = getattr(inspect.getmodule(target), name, None) is unbound
     return name if has_its_name else (decorated, (target, wrap))

@@ -14,6 +14,8 @@ _TRACEPARENT = re.compile(
 
 
 class Links(NamedTuple):
+    """What ties a run to others: its parent, its conversation and its tags."""
+
     parent_run_id: str | None = None
     conversation: object = None
     tags: Mapping[str, object] = {}
@@ -31,7 +33,13 @@ def context(
 ) -> Iterator[None]:
     """Give the runs that start in this block a parent, a conversation or tags.
 
-    `traceparent` is the header of the request being served. A missing or malformed one is ignored.
+    Blocks nest, and what an inner one leaves out comes from the outer.
+
+    Args:
+        traceparent: The W3C header of the request being served, which names the parent run. A
+            missing or malformed one is ignored.
+        conversation: An id that the turns of one conversation share.
+        tags: Names and values to store with each run, as text.
     """
     outer = _links.get()
     _links.set(links_for(traceparent, conversation, tags))
@@ -44,7 +52,7 @@ def context(
 def links_for(
     traceparent: str | None, conversation: object, tags: Mapping[str, object] | None
 ) -> Links:
-    """What is given, on top of the enclosing `context`."""
+    """Lay the links that are given over those of the enclosing `context`."""
     outer = _links.get()
     return Links(
         _parent(traceparent) or outer.parent_run_id,
@@ -54,7 +62,10 @@ def links_for(
 
 
 def traceparent(run_id: str, seq: int = 0) -> str:
-    """The run's id is the trace id, so the header alone names the parent."""
+    """Write the W3C header for a step's request.
+
+    The run's id is the trace id, so the header alone names the parent.
+    """
     return f"00-{run_id.replace('-', '')}-{seq + 1:016x}-01"
 
 

@@ -29,7 +29,10 @@ class _ContextHead(ctypes.Structure):
 
 
 class KillTimer:
-    """Takes one byte from `pipe`, and kills a second later. Its memory is never freed."""
+    """Kills the process a second after it has read one byte from `pipe`.
+
+    Its memory is never freed.
+    """
 
     def __init__(self, pipe: int) -> None:
         self._extension = c_long()
@@ -54,7 +57,7 @@ class KillTimer:
         )
 
     def extend(self, seconds: float) -> None:
-        """Python does run, and needs this much longer. It counts only within the first second."""
+        """Put the kill off by `seconds`, as Python does run. It works only in the first second."""
         self._extension.value = int(seconds) + 1
 
     def _start(self, *calls: tuple[str, *tuple[int, ...]]) -> None:
@@ -79,7 +82,7 @@ class KillTimer:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _allocate(self, size: int) -> int:
-        """Not Python's memory, which is freed at exit while the thread still stands on it."""
+        """Allocate from C, as Python's memory is freed at exit while the thread still uses it."""
         address: int | None = self._libc.calloc(c_size_t(1), c_size_t(size))
         if not address:
             raise MemoryError

@@ -31,6 +31,7 @@ _spared: int | None = None
 
 
 def add(run: OpenRun) -> None:
+    """Register a run that has begun. In a stopping process it is cut off, and the caller blocks."""
     _open.add(run)
     if _cause and _must_wait():  # it began just as the others were cut off
         run.cut_off(_cause)
@@ -38,18 +39,18 @@ def add(run: OpenRun) -> None:
 
 
 def discard(run: OpenRun) -> None:
-    """Its end has been queued."""
+    """Forget a run whose end has been queued."""
     _open.discard(run)
     _signalled.discard(run)
 
 
 def note_sigterm() -> None:
-    """The program has a handler, and may let its runs finish."""
+    """Mark the open runs as signalled. The program has a handler, and may let them finish."""
     _signalled.update(_open)
 
 
 def interruption(run: OpenRun, error: BaseException | None) -> str | None:
-    """The shutdown that ended a run by raising this error in it, if one did."""
+    """Name the shutdown that ended a run by raising this error in it. None if none did."""
     if error is None or isinstance(error, Exception | GeneratorExit):
         return None
     if run in _signalled:
@@ -58,7 +59,7 @@ def interruption(run: OpenRun, error: BaseException | None) -> str | None:
 
 
 def stop(cause: str = SIGTERM, spared: int | None = None) -> None:
-    """The process is as good as gone: from now on, no run begins or returns.
+    """Mark the process as stopping: from now on, no run begins or returns.
 
     The thread `spared` has yet to take the interpreter down.
     """
@@ -68,15 +69,17 @@ def stop(cause: str = SIGTERM, spared: int | None = None) -> None:
 
 
 def is_stopping() -> bool:
+    """Whether `stop` has been called, for SIGTERM or for an ordinary exit."""
     return _cause is not None
 
 
 def is_dying() -> bool:
+    """Whether the process is stopping because of SIGTERM."""
     return _cause == SIGTERM
 
 
 def wait_if_stopping() -> None:
-    """Never returns in a process that is only still there to store its runs.
+    """Block the calling thread if the process is only still there to store its runs.
 
     Otherwise a caller would get the answer of a run that is lost, or stored as cut off.
     """
@@ -88,7 +91,7 @@ def wait_if_stopping() -> None:
 
 
 def cut_off() -> None:
-    """After `stop`: queue an end for each run that has none."""
+    """Queue an end for each run that has none. Call it after `stop`."""
     for run in _open.copy():
         if not run.over:
             run.cut_off(_cause or EXIT)
@@ -103,7 +106,10 @@ def _must_wait() -> bool:
 
 
 def _is_exit_by_handler(error: BaseException) -> bool:
-    """A handler is known by its argument, which is the frame that it interrupted."""
+    """Whether a signal's handler raised this SystemExit.
+
+    A handler is known by its argument, which is the frame that it interrupted.
+    """
     if not isinstance(error, SystemExit):
         return False
     for (outer, _), (inner, _) in pairwise(walk_tb(error.__traceback__)):

@@ -2,7 +2,7 @@
 
 import os
 
-from runreel.settings import Settings
+from runreel.settings import DeliverySettings
 
 _VARIABLES = (
     "AWS_LAMBDA_FUNCTION_NAME",  # AWS Lambda, and the platforms that run on it
@@ -11,7 +11,8 @@ _VARIABLES = (
 )
 
 
-def may_freeze(settings: Settings) -> bool:
+def may_freeze(settings: DeliverySettings) -> bool:
+    """Whether to flush after each run: as `flush_each_run` says, or else on a serverless host."""
     if settings.flush_each_run is None:
         return any(map(os.environ.get, _VARIABLES))
     return settings.flush_each_run

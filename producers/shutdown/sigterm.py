@@ -96,7 +96,7 @@ class _Catcher:
             self.unregister()
 
 
-class _Noting:
+class _ProgramHandler:
     """Stands in for a handler of the program's."""
 
     def __init__(self, handler: Callable[[int, FrameType | None], object]) -> None:
@@ -117,7 +117,9 @@ _masks: dict[int, set[int]] = {}
 
 
 def catch(last_work: LastWork, on_handled: Callable[[], None], seconds: float) -> None:
-    """From any thread. `seconds` is about the longest that the last work may take.
+    """Have `last_work` done before SIGTERM kills the process. Any thread may call this.
+
+    `seconds` is about the longest that the work may take.
 
     `on_handled` is called before each call of a handler of the program's.
     """
@@ -150,7 +152,7 @@ def release() -> None:
 
 @contextmanager
 def held() -> Iterator[None]:
-    """The program's handler waits until the block is over, since it may raise or exit."""
+    """Put off the program's SIGTERM handler until the block is over, since it may raise or exit."""
     global _held
     if _held is not None or not _is_main_thread():
         yield
@@ -203,7 +205,10 @@ def _disposition() -> int | None:
 
 
 def _is_fatal() -> bool:
-    """The first process of a container gets no signal for which it has no handler."""
+    """Whether SIGTERM would kill this process.
+
+    The first process of a container gets no signal for which it has no handler.
+    """
     is_ours = _catcher and _catcher.is_in_place()
     return os.getpid() != 1 and bool(is_ours or _disposition() is None)
 
@@ -218,13 +223,16 @@ def _take_over() -> bool:
     elif callable(handler) and handler is _shown(handler):
         action = ctypes.create_string_buffer(256)  # keeps what `siginterrupt` or C code set
         _python.sigaction(_TERM, None, action)
-        _set_handler(_TERM, _Noting(handler))
+        _set_handler(_TERM, _ProgramHandler(handler))
         _python.sigaction(_TERM, action, None)
     return True
 
 
 def _is_main_thread() -> bool:
-    """Under gevent `threading` cannot tell. Python checks this before it looks at a handler."""
+    """Whether this is the main thread, which `threading` cannot tell under gevent.
+
+    Python checks this before it looks at a handler.
+    """
     try:
         _set_handler(_TERM, None)
     except TypeError:
@@ -244,7 +252,7 @@ def _take_over_later(_: object) -> int:
 def _shown(handler: Any) -> Any:
     if handler is _on_sigterm:
         return _DEFAULT
-    return handler.handler if isinstance(handler, _Noting) else handler
+    return handler.handler if isinstance(handler, _ProgramHandler) else handler
 
 
 @functools.wraps(_get_handler)
@@ -261,14 +269,16 @@ def _signal_signal(number: int, handler: Any, /) -> Any:
         return _shown(_set_handler(number, handler))
     catcher.unregister()  # whoever registered it, the new handler takes its place
     if not is_default or os.getpid() == 1:
-        return _shown(_set_handler(_TERM, _Noting(handler) if callable(handler) else handler))
+        return _shown(
+            _set_handler(_TERM, _ProgramHandler(handler) if callable(handler) else handler)
+        )
     before = _set_handler(_TERM, _on_sigterm)
     catcher.register(chain=True)
     return _shown(before)
 
 
 def _before_fork() -> None:
-    """A child that got the signal before it let go of the pipe would kill its parent."""
+    """Block SIGTERM, or a child that got it before letting go of the pipe would kill its parent."""
     if _catcher:
         _masks[native_threads.thread_id()] = _signal.pthread_sigmask(signal.SIG_BLOCK, {_TERM})
 

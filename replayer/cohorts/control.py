@@ -13,13 +13,14 @@ _SHOWN = 3
 
 
 def needs_control(result: Result) -> bool:
+    """Whether a verdict claims a fix, which must be shown to come from a change."""
     return result.verdict in ("fixed", "cleared")
 
 
 def controlled(
     result: Result, changed: str | None, baselines: Sequence[Result] = (), is_same: bool = False
 ) -> Result:
-    """The result, or else `unreplayable` with the doubt as its reason.
+    """Let a fix stand, saying what shows it, or else make it `unreplayable` with the doubt.
 
     `changed` is the user's word for a fix outside the code. `baselines` are replays of the same run
     through the old code, and `is_same` says that this is in fact today's.

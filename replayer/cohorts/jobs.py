@@ -25,14 +25,14 @@ class Job:
 
 @dataclass(frozen=True)
 class Loaded:
-    """The worker has imported the user's code, and is sealed."""
+    """From the worker: it has imported the user's code, and is sealed."""
 
     seal: Seal
 
 
 @dataclass(frozen=True)
 class Spent:
-    """The forks' new total."""
+    """From the worker: the new total that the forks have spent."""
 
     dollars: float
 
@@ -46,16 +46,18 @@ class Stopped:
 
 @dataclass(frozen=True)
 class Done:
+    """From the worker: the packed result of its job."""
+
     result: Result
     is_used_up: bool
     """The run has left the worker unfit for another."""
 
 
 class Breakpoint:
-    """The run needs a debugger, and so the terminal."""
+    """From the worker: the run needs a debugger, and so the terminal."""
 
 
 def patch(pdb: ModuleType) -> None:
-    """In a worker, which has no terminal, `pdb.set_trace()` is a breakpoint like any other."""
+    """Make `pdb.set_trace()` a breakpoint like any other, since a worker has no terminal."""
     if sys.breakpointhook is not sys.__breakpointhook__:
         vars(pdb)["set_trace"] = sys.breakpointhook

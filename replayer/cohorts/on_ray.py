@@ -22,13 +22,14 @@ _RUNS_A_TASK = 100
 
 
 class Replayer:
-    """An actor. Its pool of one isolates a run exactly as on a single machine."""
+    """A Ray actor whose pool of one isolates a run exactly as on a single machine."""
 
     def __init__(self, plan: Plan, pins: Pins, isolate: bool) -> None:
         self._warehouse = Warehouse(plan.settings, PinnedLake(plan.settings, pins))
         self._pool = Pool(plan, self._warehouse.fetch, Engine(1, isolate=isolate))
 
     def replay(self, run_ids: list[str]) -> list[Result] | RunreelError:
+        """Replay these runs. A RunreelError is returned, for the driver to raise as it is."""
         try:
             return list(self._pool.replay(self._warehouse.packed(run_ids)))
         except RunreelError as error:
@@ -38,7 +39,10 @@ class Replayer:
 def replay(
     warehouse: Warehouse, run_ids: Iterable[str], plan: Plan, engine: Engine
 ) -> Generator[Result, None, None]:
-    """Joins the cluster that RAY_ADDRESS names, or the one on this machine. It never starts one."""
+    """Replay runs on a Ray cluster, yielding packed results as they finish.
+
+    It joins the cluster that RAY_ADDRESS names, or the one on this machine. It never starts one.
+    """
     if plan.revision:
         raise RunreelError("Ray's nodes have no git history, so give --baseline as module:function")
     plan = plan.portable()
@@ -60,7 +64,10 @@ def replay(
 
 
 def _spread(actors: list[Any], remaining: Any) -> Generator[Result, None, None]:
-    """An actor gets runs only once it has answered, so one that finds no room holds none up."""
+    """Hand runs to actors and yield their results.
+
+    An actor gets runs only once it has answered, so one that finds no room holds none up.
+    """
     tasks = {actor.replay.remote([]): (actor, False) for actor in actors}
     waiting = list(itertools.islice(remaining, _RUNS_A_TASK))
     while waiting or any(busy for _, busy in tasks.values()):

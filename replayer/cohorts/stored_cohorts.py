@@ -35,7 +35,10 @@ class Cohort:
         return chosen + "".join(f" --{k} {v}" for k, v in extras.items() if v is not None)
 
     def query(self) -> tuple[str, list[Any]]:
-        """SQL that gives `run_id`, `service` and `agent`. The sample is the same each time."""
+        """Build the SQL, with its parameters, that gives `run_id`, `service` and `agent`.
+
+        The sample of good runs is the same each time.
+        """
         named = self.where is None
         where = "run_id IN (SELECT unnest(?))" if named else without_forks(self.where or "")
         sql = f"""
@@ -61,20 +64,23 @@ class CohortReplay:
         self._warehouse, self._cohort, self._resumed = warehouse, cohort, replay_id is not None
         self.id = replay_id or ids.new_run_id()
 
-    def census(self) -> dict[str, int]:
-        """How many of the runs that are left each agent has."""
+    def count_remaining(self) -> dict[str, int]:
+        """Count the runs that are left to replay, by service and agent."""
         rows = self._left("concat(service, '/', agent) AS agent, count(*) AS runs", "GROUP BY 1")
         return {row["agent"]: row["runs"] for row in rows}
 
     def earlier(self) -> Iterator[Row]:
-        """The verdicts that are stored already."""
+        """Read the verdicts that a resumed replay has stored already."""
         sql = "FROM replays WHERE replay_id = ? ORDER BY run_id"
         return self._warehouse.query(sql, [self.id])[1] if self._resumed else iter(())
 
     def results(
         self, plan: Plan, engine: engines.Engine, code_version: str | None = None
     ) -> Generator[Result, None, None]:
-        """Verdicts that were yielded are stored even if the caller stops early."""
+        """Replay the runs that are left, yielding and storing their verdicts.
+
+        Verdicts that were yielded are stored even if the caller stops early.
+        """
         shared = {"replay_id": self.id, "cohort": str(self._cohort)}
         rows: list[Row] = []
         due = time.monotonic() + _SECONDS_A_COMMIT
@@ -120,7 +126,10 @@ class CohortReplay:
 
 
 def latest(warehouse: Warehouse, cohort: Cohort, agent: str | None, part: str) -> str:
-    """The id of the last replay of this cohort through this agent, if it contains `part`."""
+    """Find the id of this cohort's last replay through this agent, among ids containing `part`.
+
+    Raises RunreelError if there is none.
+    """
     sql = """
         SELECT replay_id FROM replays
         WHERE cohort = $1 AND contains(replay_id, $2) AND coalesce(agent = $3, $3 IS NULL)

@@ -9,7 +9,7 @@ from runreel.replayer.cohorts.stored_cohorts import Cohort, CohortReplay
 from runreel.replayer.plans import Plan
 from runreel.replayer.reports.obstacles import Obstacle, function_of, obstacles
 from runreel.replayer.reports.rows import as_row
-from runreel.replayer.reports.verdict_counts import Tally
+from runreel.replayer.reports.verdict_counts import VerdictCounts
 from runreel.warehouse.reader import Warehouse, condition, without_forks
 
 
@@ -27,6 +27,8 @@ class Sample:
 
 @dataclass
 class Finding:
+    """One obstacle to reproducing an agent's runs, and the runs that met it."""
+
     obstacle: Obstacle
     blocks: bool
     """False for what the replay took from today's world, and still reproduced."""
@@ -35,6 +37,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Verified:
+    """How many of a sample's runs reproduced, and what stood in the way of the others."""
+
     runs: int
     reproduced: int
     findings: Sequence[Finding]
@@ -43,7 +47,7 @@ class Verified:
 
 
 def samples(warehouse: Warehouse, where: str | None, size: int) -> Iterator[Sample]:
-    """Runs that are still open are left out, and so are forks."""
+    """Pick each agent's latest `size` runs, leaving out forks and runs that are still open."""
     chosen = condition(without_forks(where or "true"))
     sql = f"""
         SELECT service, agent, list(run_id ORDER BY started_at DESC, run_id) AS run_ids,
@@ -63,7 +67,7 @@ def samples(warehouse: Warehouse, where: str | None, size: int) -> Iterator[Samp
 
 
 def code_for(sample: Sample, offered: Sequence[str], others: Sequence[Sample]) -> str | None:
-    """Which of the agents that the user has named is this sample's.
+    """Choose this sample's agent among those that the user has named. None if none fits.
 
     One is taken by its name. One whose name fits no sample is taken for a lone outermost agent.
     """
@@ -75,15 +79,18 @@ def code_for(sample: Sample, offered: Sequence[str], others: Sequence[Sample]) -
 
 
 def verify(warehouse: Warehouse, sample: Sample, plan: Plan, engine: Engine) -> Verified:
-    """The verdicts are stored like any others. Findings come with the most runs first."""
+    """Replay a sample, and group what keeps its runs from reproducing.
+
+    The verdicts are stored like any others. Findings come with the most runs first.
+    """
     cohort = CohortReplay(warehouse, Cohort(run_ids=sample.run_ids))
     with closing(cohort.results(replace(plan, checks=False), engine)) as replaying:
         results = sorted(replaying, key=lambda result: result.run_id)
     runs = warehouse.trajectories(result.run_id for result in results)
     findings: dict[tuple[str, bool], Finding] = {}
-    tally = Tally()
+    counts = VerdictCounts()
     for result, run in zip(results, runs, strict=True):
-        tally.add(as_row(result))
+        counts.add(as_row(result))
         blocks = result.verdict != "reproduced"
         for each in obstacles(result, run):
             finding = findings.setdefault((each.site or each.cause, blocks), Finding(each, blocks))
@@ -92,7 +99,7 @@ def verify(warehouse: Warehouse, sample: Sample, plan: Plan, engine: Engine) -> 
         runs=len(results),
         reproduced=sum(result.verdict == "reproduced" for result in results),
         findings=sorted(findings.values(), key=lambda each: (not each.blocks, -len(each.run_ids))),
-        caveats=tally.caveats(),
+        caveats=counts.caveats(),
     )
 
 

@@ -19,7 +19,7 @@ from runreel.producers.sdk import process
 from runreel.replayer import git
 from runreel.replayer.cohorts.jobs import DUMP, Breakpoint, Done, Job, Loaded, Spent, Stopped
 from runreel.replayer.forks import forking
-from runreel.replayer.forks.fork_budget import Purse
+from runreel.replayer.forks.fork_budget import ForkBudget
 from runreel.replayer.plans import Plan
 from runreel.replayer.results import Result
 from runreel.replayer.sealing import guard, kernel, temporary
@@ -28,17 +28,17 @@ from runreel.warehouse.packed import Packed
 
 
 class _Parent:
-    """Any thread may speak to it."""
+    """The worker's connection to its parent, which any thread may use."""
 
     def __init__(self, connection: Connection) -> None:
-        self._connection, self._speaking = connection, native_threads.RLock()
+        self._connection, self._lock = connection, native_threads.RLock()
 
     def tell(self, message: object) -> None:
-        with self._speaking:
+        with self._lock:
             self._connection.send(message)
 
     def fetch(self, run_id: str) -> Packed:
-        with self._speaking:
+        with self._lock:
             self._connection.send(run_id)
             answer: Packed | RunreelError = self._connection.recv()
         if isinstance(answer, RunreelError):
@@ -51,7 +51,10 @@ class _Parent:
 
 
 def serve(connection: Connection, supervisor: Connection, plan: Plan, dump: int) -> None:
-    """Until the parent hangs up. `dump` is the descriptor that takes the stack of a fault."""
+    """Load the user's code, seal the process, and do jobs until the parent hangs up.
+
+    `dump` is the descriptor that takes the stack of a fault.
+    """
     faulthandler.enable(dump)
     faulthandler.register(DUMP, dump)
     native_threads.start(partial(_follow_parent, os.getppid()))
@@ -88,10 +91,10 @@ def _seal(plan: Plan, supervisor: Connection, own: tuple[int, ...]) -> None:
 def _do(job: Job, plan: Plan, parent: _Parent) -> Result:
     if job.fork is None:
         return plan.replay(job.item, parent.fetch, lambda result: parent.tell(Stopped(result)))
-    purse = Purse(
+    budget = ForkBudget(
         job.fork.max_cost, plan.settings.prices, job.spent, lambda n: parent.tell(Spent(n))
     )
-    return forking.fork_once(job.item, plan, job.fork, parent.fetch, purse, parent.tell)
+    return forking.fork_once(job.item, plan, job.fork, parent.fetch, budget, parent.tell)
 
 
 def _follow_parent(parent: int) -> None:
@@ -101,7 +104,7 @@ def _follow_parent(parent: int) -> None:
 
 
 def main() -> None:
-    """Its arguments are the descriptors of the parent, the supervisor and the dump."""
+    """Run a worker. `sys.argv` has the descriptors of the parent, the supervisor and the dump."""
     descriptors = [int(each) for each in sys.argv[1:]]
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)

@@ -15,12 +15,12 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from runreel.errors import RunreelError
-from runreel.producers.delivery.backlog import Parcel
+from runreel.producers.delivery.backlog import PackedEvents
 from runreel.producers.origins.stack import is_installed, shown
 from runreel.producers.sdk import process
 from runreel.references import Unloadable
 from runreel.replayer.cohorts.jobs import DUMP, Breakpoint, Done, Job, Loaded, Spent, Stopped
-from runreel.replayer.forks.fork_budget import Purse
+from runreel.replayer.forks.fork_budget import ForkBudget
 from runreel.replayer.git import Checkout
 from runreel.replayer.plans import Fetch, Plan
 from runreel.replayer.results import Result, Seal, Verdict
@@ -36,11 +36,14 @@ _FRAME = re.compile(r'File "(.+)", line (\d+) in (.+)')
 
 
 def cores() -> int:
+    """Count the cores that this process may use."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 class Worker:
-    """A fresh process, since a copy of this one would lack the threads of its pools.
+    """Starts a worker process and gives it one job at a time.
+
+    The process is fresh, since a copy of this one would lack the threads of its pools.
 
     With a checkout it runs that revision's code. It is of no use once it is closed.
     """
@@ -72,14 +75,15 @@ class Worker:
 
     @property
     def is_closed(self) -> bool:
+        """Whether the process has been ended, so that another must be started."""
         return self._connection.closed
 
     def do(
-        self, job: Job, purse: Purse | None = None
+        self, job: Job, budget: ForkBudget | None = None
     ) -> Generator[Connection, None, Result | None]:
-        """Yields what to wait on, and never for long. Returns a packed result.
+        """Have the worker do a job, and return its packed result, or None at a breakpoint.
 
-        None means that the run has reached a breakpoint.
+        Meanwhile it yields what to wait on, and never blocks for long.
         """
         if isinstance(job.item, Trajectory):
             job = replace(job, item=Packed.of(job.item))
@@ -105,13 +109,13 @@ class Worker:
                 stopped = message.result
                 deadline = min(deadline, time.monotonic() + _STOPPED_SECONDS)
             else:
-                self._serve(message, purse)
+                self._serve(message, budget)
         if message.is_used_up:
             self.close()
         return message.result
 
     def close(self) -> int:
-        """End it, with whatever the agent started. Returns its exit status."""
+        """Kill the process, with whatever the agent started, and return its exit status."""
         if not self.is_closed:
             # A child may have left the group. Without /proc none is found.
             for target in (*processes.children(self._process.pid), -self._process.pid):
@@ -135,10 +139,10 @@ class Worker:
         except (EOFError, OSError):
             return _Lost("crashed")
 
-    def _serve(self, message: object, purse: Purse | None) -> None:
-        if isinstance(message, Spent) and purse:
-            purse.spent = message.dollars
-        elif isinstance(message, Parcel):
+    def _serve(self, message: object, budget: ForkBudget | None) -> None:
+        if isinstance(message, Spent) and budget:
+            budget.spent = message.dollars
+        elif isinstance(message, PackedEvents):
             process.outbox().put_packed(message)
         elif isinstance(message, str):
             try:
@@ -147,7 +151,7 @@ class Worker:
                 self._send(error)
 
     def _lost(self, job: Job, verdict: Verdict, seconds: float, stopped: Result | None) -> Result:
-        place = self._place(ask=verdict == "hung" and not stopped)
+        place = self._stuck_line(ask=verdict == "hung" and not stopped)
         status = self.close()
         if verdict == "hung":
             what = f"no end within {seconds:g} s"
@@ -168,8 +172,8 @@ class Worker:
         with suppress(OSError):  # it has died, which the next read shows
             self._connection.send(message)
 
-    def _place(self, ask: bool) -> str | None:
-        """The innermost line of the main thread that is in no library."""
+    def _stuck_line(self, ask: bool) -> str | None:
+        """Find in the dump the main thread's innermost line that is in no library."""
         if ask:
             self._process.send_signal(DUMP)
             time.sleep(0.2)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from runreel.producers.delivery import content_encoding
 from runreel.schemas.events import Step, Usage
 from runreel.schemas.providers.prices import cost_usd
-from runreel.settings import Settings
+from runreel.settings import Limits
 from runreel.stream import derive
 from runreel.stream.trajectories.readings import read_steps
 
@@ -15,31 +15,34 @@ _BYTES_A_TOKEN, _REPLY_TOKENS = 3, 500
 
 
 @dataclass
-class Purse:
-    """One for all the forks of a command."""
+class ForkBudget:
+    """Keeps the dollars that all the forks of a command spend under one cap."""
 
     cap: float
     prices: Mapping[str, str] = field(default_factory=dict)
     spent: float = 0.0
-    tell: Callable[[float], None] = lambda spent: None
+    on_spent: Callable[[float], None] = lambda spent: None
     """Hears each new total, so that it outlives a worker that dies."""
 
     def estimate(self, call: Step, model: str) -> float | None:
-        """None if the model has no price."""
+        """Guess what a call will cost from its size. None if the model has no price."""
         usage = Usage(
             input_tokens=len(call.request or b"") // _BYTES_A_TOKEN, output_tokens=_REPLY_TOKENS
         )
         return cost_usd(usage, model, call, self.prices)
 
     def reserve(self, estimate: float) -> bool:
-        """False if that would pass the cap."""
+        """Count an estimate as spent, or return False if that would pass the cap."""
         if self.spent + estimate > self.cap:
             return False
         self._add(estimate)
         return True
 
-    def settle(self, step: Step, estimate: float, settings: Settings) -> None:
-        """The estimate stands for a reply that reports no usage."""
+    def settle(self, step: Step, estimate: float, settings: Limits) -> None:
+        """Replace a call's estimate with its real cost, or with nothing for an HTTP error.
+
+        The estimate stands for a reply that reports no usage.
+        """
         if step.http and (step.http.status or 0) >= 400:
             self._add(-estimate)
             return
@@ -53,4 +56,4 @@ class Purse:
 
     def _add(self, amount: float) -> None:
         self.spent += amount
-        self.tell(self.spent)
+        self.on_spent(self.spent)

@@ -7,7 +7,7 @@ from typing import Any
 
 from runreel.producers.crossings import run_end
 from runreel.producers.crossings.uncaptured import Uncaptured
-from runreel.producers.delivery.backlog import Parcel
+from runreel.producers.delivery.backlog import PackedEvents
 from runreel.producers.delivery.packing import Packer
 from runreel.producers.origins.code import Entry
 from runreel.producers.redaction import credentials
@@ -21,7 +21,10 @@ from runreel.settings import Settings
 
 
 class ForkLog:
-    """The Destination of a fork's recording. What was played bears the recorded run's times."""
+    """Collects a fork's events, as the Destination of its recording.
+
+    What was played bears the recorded run's times.
+    """
 
     def __init__(
         self,
@@ -40,18 +43,21 @@ class ForkLog:
         self.recording = Recording(self, opening, parent_run_id)
 
     def put(self, run_id: str, event: Event) -> None:
+        """Keep a live event in memory, and tell `on_step` if it is a step."""
         self._events.append(event)
         if isinstance(event, Step):
             self._on_step(event)
 
     def put_later(self, run_id: str, step: Callable[[], Step], size: int) -> None:
+        """Make the step and keep it at once, since a fork has no writing thread."""
         self.put(run_id, step())
 
     def put_ended(self, run_id: str, ended: RunEnded, uncaptured: Uncaptured) -> None:
+        """Keep the run's end. `packed` adds its crossings and code."""
         self.put(run_id, ended)
 
-    def packed(self, shift_us: int) -> Parcel:
-        """Its messages, redacted by the rules and secrets that only this process knows."""
+    def packed(self, shift_us: int) -> PackedEvents:
+        """Pack the fork's messages, redacted by rules and secrets that only this process knows."""
         packer = Packer(self.recording.run_id, self.settings, credentials.in_environment())
         events = [
             run_end.completed(event, self.recording.uncaptured, packer.redactor)
@@ -59,23 +65,28 @@ class ForkLog:
             else event
             for event in packer.prepared(self.events(shift_us))
         ]
-        return Parcel(packer.messages(events), len(events))
+        return PackedEvents(packer.messages(events), len(events))
 
     def fault(self, what: str, events: int = 0, payloads: int = 0) -> None:
+        """Report a fault of recording through the process's outbox."""
         process.outbox().fault(what, events, payloads)
 
     def played(self, step: RecordedStep, event: Step, scope: Scope) -> None:
-        """`event` is the step as the code got it."""
+        """Keep a step that the recording answered. `event` is the step as the code got it."""
         place = self.recording.begin(Call(event.kind, event.name, None), scope)
         if self.recording.claim(place):
             own = {"source": self.recording.source, "seq": place.seq, "lane": scope.lane.name}
             self._played.append(replace(event, request=step.request, delta=None, **own))  # type: ignore[arg-type]
 
     def recalled(self, scope: Scope, what: str, caller: str, value: Any) -> None:
+        """Keep a note that the recording answered, so that the fork can be replayed too."""
         self._recalled.append([scope.lane.name, scope.lane.calls, what, caller, value])
 
     def events(self, shift_us: int) -> Iterator[Event]:
-        """`shift_us` moves the recorded past to just before the fork went live."""
+        """Yield the played and the live events on one timeline.
+
+        `shift_us` moves the recorded past to just before the fork went live.
+        """
         old = self._origin.started
         assert old
         for step in self._played:
@@ -102,7 +113,10 @@ class ForkLog:
 
 
 def _shifted(what: str, noted: Any, shift_us: int) -> Any:
-    """The notes of races and timers hold moments. A reading of the clock is a value, and stays."""
+    """Move the moments in a race's or timer's note.
+
+    A reading of the clock is a value, and stays.
+    """
     if isinstance(noted, dict) and "done" in noted:
         done = [[lane, at + shift_us] for lane, at in noted["done"]]
         return noted | {"done": done} | ({"at": noted["at"] + shift_us} if "at" in noted else {})

@@ -15,6 +15,8 @@ MAX_CALLS = 100
 
 @dataclass(frozen=True, kw_only=True)
 class ForkPlan:
+    """Where a fork goes live, what it changes, and how much it may do and spend."""
+
     from_step: int | None = None
     """Without it a fork goes live at its first divergence."""
     times: int = 1
@@ -38,9 +40,11 @@ class ForkPlan:
                 raise RunreelError(f"the result for step {number} is not JSON: {error}") from None
 
     def permits(self, name: str) -> bool:
+        """Whether a call of this name may really execute, by `live_tools`."""
         return any(name == each or fnmatchcase(name, each) for each in self.live_tools)
 
     def obstacle(self, run: Trajectory) -> str | None:
+        """Say why the plan does not fit this run. None if it does."""
         steps = {step.number: step for step in run.steps if step.event.parent_seq is None}
         if self.from_step and self.from_step > max(steps, default=0):
             return f"its last step is {max(steps, default=0)}, so none is {self.from_step} or later"
@@ -56,11 +60,13 @@ class ForkPlan:
         return None
 
     def starts_at(self, step: RecordedStep) -> bool:
+        """Whether the fork is to be live at this step, even though the recording answers it."""
         if self.from_step is not None:
             return step.number >= self.from_step
         return bool(self.model) and not self.results and step.kind == "model"
 
     def edited(self, step: RecordedStep) -> Step:
+        """Give the step's event, with the user's result in place of its own if one is set."""
         event = step.event
         if step.number not in self.results:
             return event

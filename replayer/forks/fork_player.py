@@ -11,7 +11,7 @@ from runreel.producers.origins.code import Entry
 from runreel.producers.sdk import process
 from runreel.producers.sdk.calls import Call, Opening
 from runreel.producers.sdk.scope import Listener, ReplayStopped, Scope
-from runreel.replayer.forks.fork_budget import Purse
+from runreel.replayer.forks.fork_budget import ForkBudget
 from runreel.replayer.forks.fork_log import ForkLog
 from runreel.replayer.forks.fork_plan import MAX_CALLS, ForkPlan
 from runreel.replayer.matching import timeouts
@@ -29,10 +29,10 @@ from runreel.stream import derive
 
 
 @dataclass
-class Shared:
+class SharedForkState:
     """What a fork has in common with those of its nested agents."""
 
-    purse: Purse
+    budget: ForkBudget
     logs: list[ForkLog] = field(default_factory=list)
     calls: int = 0
     shift_us: int | None = None
@@ -41,6 +41,8 @@ class Shared:
 
 
 class Fork(Replay):
+    """Plays a recorded run until the plan or a new call makes it go live, and logs both parts."""
+
     def __init__(
         self,
         run: Trajectory,
@@ -48,7 +50,7 @@ class Fork(Replay):
         load: Load,
         entry: Entry,
         plan: ForkPlan,
-        shared: Shared,
+        shared: SharedForkState,
         outer: "Fork | None" = None,
     ) -> None:
         super().__init__(run, settings, load, entry, outer)
@@ -61,6 +63,11 @@ class Fork(Replay):
         shared.logs.append(self.log)
 
     def route(self, call: Call, scope: Scope) -> Call | None:
+        """Decide whether a call is made live, and give it as it is to be sent.
+
+        None leaves it to `answer`. Raises ReplayStopped if it is not permitted, or would pass a
+        cap.
+        """
         with self._lock, unrecorded():
             asked = Step(
                 source="",
@@ -84,7 +91,7 @@ class Fork(Replay):
             if dialect is bedrock and self._plan.model:
                 self._stop(call, "a signed request cannot be sent to another model")
             if dialect:
-                self._pay(call, asked)
+                self._reserve_cost(call, asked)
             self._shared.calls += 1
             if call.http:
                 self.guard.model_is_live = True
@@ -93,19 +100,23 @@ class Fork(Replay):
             return call._replace(model=self._plan.model if dialect else None)
 
     def recall(self, scope: Scope, what: str, caller: str, near: float | None = None) -> Any:
+        """Take a recorded note and log it. Once the fork is live there are none."""
         noted = None if self.clock.live else super().recall(scope, what, caller, near)
         if noted is not None:
             self.log.recalled(scope, what, caller, noted)
         return noted
 
     def timeout_changed(self, old: float | None, new: float | None, matters: bool) -> None:
+        """Go live at a changed timeout that matters, where a plain replay would stop."""
         if matters:
             self._go_live()
 
     def awaits_calls(self) -> bool:
+        """Whether recorded calls are yet to be made, which is never so once it is live."""
         return not self.clock.live and super().awaits_calls()
 
     def end(self, output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
+        """End the replay and the fork's recording. A divergence is stored as `ForkStopped`."""
         super().end(output, error, ending)
         if divergence := self._playback.divergence:
             output, error = None, Error(type="ForkStopped", message=divergence.reason)
@@ -114,7 +125,7 @@ class Fork(Replay):
         self.log.recording.end(output, error, ending)
 
     def _match(self, call: Call, scope: Scope) -> RecordedStep | None:
-        """Goes live unless the recording answers the call from before the fork's start."""
+        """Find a call's recorded step, and go live unless it is from before the fork's start."""
         if self._stopped:
             raise ReplayStopped(f"the fork of run {self.run.run_id} has already stopped")
         try:
@@ -137,7 +148,7 @@ class Fork(Replay):
         self._routed[id(call)] = call, replace(step, event=event)
 
     def _take(self, call: Call, scope: Scope) -> RecordedStep | Divergence:
-        """A call that was not routed, as MCP's are not, can only be played."""
+        """Give the step that `route` chose. An unrouted call, as MCP's are, can only be played."""
         with self._lock, unrecorded():
             if id(call) not in self._routed:
                 step = self._match(call, scope) or self._stop(call, "it cannot be made live")
@@ -150,18 +161,18 @@ class Fork(Replay):
                 self._shared.shift_us = ids.now_us() - self.clock.now_us
                 self.clock.go_live()
 
-    def _pay(self, call: Call, asked: Step) -> None:
-        purse = self._shared.purse
+    def _reserve_cost(self, call: Call, asked: Step) -> None:
+        budget = self._shared.budget
         named = body.get("model") if isinstance(body := parse(call.request), dict) else None
         model = str(self._plan.model or named or model_in_url(asked, "/models?/([^/:]+)"))
-        estimate = purse.estimate(asked, model)
+        estimate = budget.estimate(asked, model)
         if estimate is None and self._plan.max_calls is None:
             reason = (
                 f"{model} has no price to hold to --max-cost: set `prices`, or give --max-calls"
             )
             self._stop(call, reason)
-        if not purse.reserve(estimate or 0):
-            self._stop(call, f"the next call would pass --max-cost (${purse.cap:g})")
+        if not budget.reserve(estimate or 0):
+            self._stop(call, f"the next call would pass --max-cost (${budget.cap:g})")
         self._estimates.append(estimate or 0)
 
     def _finished(self, step: Step) -> None:
@@ -171,7 +182,7 @@ class Fork(Replay):
                 kernel.in_force.count_live_tools(-1)
             owed = self._estimates
             if owed and step.parent_seq is None and dialect_of(step, lambda: step.request or b""):
-                self._shared.purse.settle(step, owed.pop(0), self._settings)
+                self._shared.budget.settle(step, owed.pop(0), self._settings)
 
     def _stop(self, call: Call, reason: str) -> NoReturn:
         divergence = Divergence(None, f"{call.kind} {call.name}", self.site(), reason)
@@ -202,7 +213,7 @@ class Fork(Replay):
         return OutcomeListener(self._settings, child.scope, ended)
 
     def _blank(self, opening: Opening) -> Trajectory:
-        """For a nested agent that the recorded run never called in this way."""
+        """Make an empty run for a nested agent that the recorded run never called in this way."""
         assert self.run.started
         call, now = opening.call, self.clock.now_us
         entry = {"entry": "block" if opening.block else "function"}

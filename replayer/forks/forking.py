@@ -5,18 +5,18 @@ from dataclasses import replace
 
 from runreel.producers import ids
 from runreel.producers.delivery import content_encoding
-from runreel.producers.delivery.backlog import Parcel
+from runreel.producers.delivery.backlog import PackedEvents
 from runreel.producers.origins import code
 from runreel.replayer import runner, verdicts
-from runreel.replayer.forks.fork_budget import Purse
+from runreel.replayer.forks.fork_budget import ForkBudget
 from runreel.replayer.forks.fork_plan import ForkPlan
-from runreel.replayer.forks.fork_player import Fork, Shared
+from runreel.replayer.forks.fork_player import Fork, SharedForkState
 from runreel.replayer.plans import Fetch, Item, Plan
 from runreel.replayer.results import Result
 from runreel.schemas import values
 from runreel.schemas.events import Event, Step
 from runreel.schemas.trajectory import Trajectory
-from runreel.settings import Settings
+from runreel.settings import Limits, Settings
 from runreel.stream import derive
 from runreel.stream.trajectories.signatures import signature
 
@@ -26,15 +26,18 @@ def fork_once(
     plan: Plan,
     wanted: ForkPlan,
     fetch: Fetch,
-    purse: Purse,
-    keep: Callable[[Parcel], None],
+    budget: ForkBudget,
+    keep: Callable[[PackedEvents], None],
 ) -> Result:
-    """`keep` stores the fork's messages. The verdict is still to be controlled."""
+    """Run one try of a fork, give its messages to `keep`, and judge it against the recording.
+
+    The verdict has yet to pass `cohorts.control`.
+    """
     run, load = plan.open(item, fetch)
     if reason := run.unreplayable or wanted.obstacle(run):
         return runner.unreplayable(run, reason)
     agent, check = plan.code_for(run)
-    shared, spent = Shared(purse), purse.spent
+    shared, spent = SharedForkState(budget), budget.spent
     fork = Fork(run, plan.settings, load, code.entry_of(agent), wanted, shared)
     played = runner.play(fork, agent, plan.settings)
     fork.end(None, None, "finished")  # if the code never got to end its run
@@ -55,7 +58,7 @@ def fork_once(
     )
     if result.changes is not None and (wanted.from_step or wanted.model or wanted.results):
         result = replace(result, changes=(*result.changes, "the fork's options"))
-    result = replace(result, unused=(), fork_run_id=fork_run_id, cost_usd=purse.spent - spent)
+    result = replace(result, unused=(), fork_run_id=fork_run_id, cost_usd=budget.spent - spent)
     return plan.with_agent(run, result)
 
 
@@ -88,7 +91,7 @@ def _judge(
     return verdicts.Judgement("fixed", False, None, signature(run))
 
 
-def _readable(event: Event, settings: Settings) -> Event:
+def _readable(event: Event, settings: Limits) -> Event:
     try:
         return (
             content_encoding.decoded(event, settings.max_payload_bytes)

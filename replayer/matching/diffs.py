@@ -12,6 +12,7 @@ _WIDTH = 160
 
 
 def lines(recorded: Any, replayed: Any) -> tuple[str, ...]:
+    """Show the first few places where two JSON values differ, as "-" and "+" lines."""
     places = list(islice(_places("", recorded, replayed), _MAX_PLACES + 1))
     found = []
     for path, old, new in places[:_MAX_PLACES]:

@@ -12,7 +12,9 @@ _LONGEST_LINE = 300
 
 
 def fits(recorded: Any, replayed: Any, both_ways: bool = True) -> bool:
-    """A redacted stretch fits any short text or any one token, so replay needs no rules or keys.
+    """Whether a replayed JSON value equals a recorded one, apart from what was redacted.
+
+    A redacted stretch fits any short text or any one token, so replay needs no rules or keys.
 
     With `both_ways`, a marker in what was replayed fits a recorded word too. The agent passes on
     the marker that it was given, also to places where the value was not known for a secret.
@@ -71,7 +73,7 @@ def _is_token(text: str) -> bool:
 
 
 def _json_fits(recorded: str, replayed: str, both_ways: bool) -> bool:
-    """Redaction writes JSON that it finds inside a string again, with its own spacing."""
+    """Compare two strings as JSON, which redaction writes again with its own spacing."""
     try:
         return recorded.lstrip().startswith(("{", "[")) and fits(
             json.loads(recorded), json.loads(replayed), both_ways

@@ -24,6 +24,11 @@ _ORDINALS = {2: "second", 3: "third"}
 
 
 class Matcher:
+    """Gives each call the unused recorded step that equals it. Not thread-safe.
+
+    It compares by bytes, then by meaning, and last with allowance for redaction.
+    """
+
     def __init__(self, run: Trajectory, redactor: Redactor) -> None:
         self._redactor = redactor
         # A step inside a tool is never asked for, because the tool does not run.
@@ -39,6 +44,7 @@ class Matcher:
             self._by_bytes[_target(step), digest][step.number] = step
 
     def take(self, call: Call, lane: str) -> RecordedStep | None:
+        """Use up the first step that equals the call, preferring its lane. None if none does."""
         for equal in self._equal(call, lane):
             while equal and next(iter(equal)) in self.used:
                 del equal[next(iter(equal))]
@@ -52,14 +58,18 @@ class Matcher:
         return None
 
     def unused(self) -> list[RecordedStep]:
-        """Less the fetching of credentials, which an agent with placeholder keys leaves out."""
+        """List the steps that no call has taken.
+
+        The fetching of credentials does not count, since an agent with placeholder keys leaves it
+        out.
+        """
         return [step for step in self._left() if not _fetches_credentials(step)]
 
     def _left(self) -> list[RecordedStep]:
         return [step for step in self.steps if step.number not in self.used]
 
     def explain(self, call: Call, lane: str, site: str | None) -> Divergence:
-        """Why `take` found nothing, against the recorded step that comes nearest."""
+        """Say why `take` found nothing, against the recorded step that comes nearest."""
         call = self._redacted(call)  # a diff is stored too
         name = f"{call.kind} {call.name}"
         unused = sorted(self._left(), key=lambda s: (_fetches_credentials(s), s.event.lane != lane))
@@ -112,11 +122,18 @@ class Matcher:
 
     def _free(self, lane: str) -> Iterator[RecordedStep]:
         """The unused steps, the lane's own first."""
-        own = self._by_lane[lane]
-        while own and next(iter(own)) in self.used:
-            own.popitem(last=False)
-        yield from (step for step in own.values() if step.number not in self.used)
-        yield from (step for step in self._left() if step.event.lane != lane)
+        yield from self._unused_of(self._by_lane[lane])
+        yield from (step for step in self._unused_of(self._in_order) if step.event.lane != lane)
+
+    def _unused_of(self, steps: OrderedDict[int, RecordedStep]) -> Iterator[RecordedStep]:
+        """Yield the unused steps, first dropping the used ones in front, to pass each only once."""
+        while steps and next(iter(steps)) in self.used:
+            steps.popitem(last=False)
+        return (step for step in steps.values() if step.number not in self.used)
+
+    @cached_property
+    def _in_order(self) -> OrderedDict[int, RecordedStep]:
+        return OrderedDict((step.number, step) for step in self.steps)
 
     @cached_property
     def _by_lane(self) -> defaultdict[str, OrderedDict[int, RecordedStep]]:
@@ -126,7 +143,7 @@ class Matcher:
         return index
 
     def _redacted(self, call: Call) -> Call:
-        """As it would have been recorded."""
+        """Redact a call as it would have been when recorded."""
         try:
             http = call.http and replace(call.http, url=self._redactor.url(call.http.url))
             return call._replace(
@@ -136,7 +153,10 @@ class Matcher:
             return call
 
     def _meanings_with(self, outline: int) -> _Index:
-        """Parsing every request of a growing conversation would take the square of its length."""
+        """Index by meaning only the steps that have this outline.
+
+        Parsing every request of a growing conversation would take the square of its length.
+        """
         if outline not in self._by_meaning:
             index: _Index = defaultdict(dict)
             for step in self._by_outline[outline].values():
@@ -186,7 +206,7 @@ def _meanings(call: Call) -> list[Hashable]:
 
 
 def _digest(content: Hashable) -> bytes:
-    """The contents themselves would take the square of the run's length."""
+    """Hash a call's content, since keeping the contents would take the square of a run's length."""
     return xxhash.xxh3_128_digest(content if isinstance(content, bytes) else str(content).encode())
 
 

@@ -17,7 +17,10 @@ _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 def target(call: Call, any_host: bool) -> Hashable:
-    """Whom the call is for. A model is the same model behind another gateway or port."""
+    """Make a key for whom a call is for.
+
+    With `any_host` the host is left out: a model is the same model behind another gateway or port.
+    """
     if call.http is None:
         return call.kind, call.name
     return _http_target(call.http.method, call.http.url, any_host)
@@ -30,11 +33,13 @@ def _http_target(method: str, url: str, any_host: bool) -> Hashable:
 
 
 def host(url: str) -> str:
+    """Give a URL's host and port. Every loopback address, at any port, is "localhost"."""
     address = urlsplit(url)
     return "localhost" if address.hostname in _LOOPBACK else address.netloc
 
 
 def content(call: Call) -> Hashable:
+    """Make a key for what a call says, whatever its key order, boundary and made-up ids."""
     if call.http is None:
         return values.canonical(call.request)
     body = _body(call)
@@ -42,7 +47,10 @@ def content(call: Call) -> Hashable:
 
 
 def outline(call: Call) -> int:
-    """Equal for calls of equal content, and found without parsing: how many objects JSON opens."""
+    """Count the objects that a call's JSON opens, as a key that takes no parsing.
+
+    Calls of equal content have equal outlines.
+    """
     if call.http is None or re.search("boundary=|urlencoded", call.http.content_type or ""):
         return 0
     return (call.request or b"").count(b"{")
@@ -83,7 +91,7 @@ def _body(call: Call) -> Any:
 
 
 def _renumber(tree: Any, numbers: dict[str, str]) -> None:
-    """An id that a framework made up for a tool call only ties it to its result."""
+    """Number in place the ids that frameworks make up, which only tie a tool call to its result."""
     if isinstance(tree, list):
         for item in tree:
             _renumber(item, numbers)

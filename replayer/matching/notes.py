@@ -20,6 +20,8 @@ class _Note:
 
 
 class Notes:
+    """The notes of one recorded run, each to be taken once. Not thread-safe."""
+
     def __init__(self, data: bytes | None) -> None:
         written = json.loads(data) if data else {}
         self._unfinished = set(written.get("unfinished", ()))
@@ -31,7 +33,10 @@ class Notes:
             self._any[lane, calls, what].append(note)
 
     def take(self, lane: str, calls: int, what: str, caller: str, near: float | None) -> Any:
-        """A new or renamed function borrows notes without taking them from their owners."""
+        """Take the next note of a read, or None. `near` prefers a timer with about that delay.
+
+        A new or renamed function borrows notes without taking them from their owners.
+        """
         own = self._own.get((lane, calls, what, caller))
         notes = self._any.get((lane, calls, what)) if own is None else own
         while notes and notes[0].taken:

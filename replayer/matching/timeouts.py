@@ -8,7 +8,7 @@ from runreel.schemas.events import Step
 
 
 def change(step: Step, call: Call) -> tuple[float | None, float | None] | None:
-    """The old and the new timeout, if the difference matters."""
+    """Give the old and the new timeout if the call would have ended otherwise, or else None."""
     old = float(step.attributes["timeout"]) if "timeout" in step.attributes else None
     new = call.timeout
     if step.http is None or old == new:

@@ -17,7 +17,7 @@ _KINDS = {"unreplayable": "skipped", "hung": "error", "crashed": "error"}
 
 
 class Report:
-    """Cases wait in a temporary file, since their counts come first."""
+    """A JUnit file in the making. Cases wait in a temporary file, since their counts come first."""
 
     def __init__(self, path: Path, strict: bool = False) -> None:
         self._strict, self._kinds = strict, _KINDS | ({"unreplayable": "failure"} if strict else {})
@@ -30,6 +30,7 @@ class Report:
         self._counts: Counter[str | None] = Counter()
 
     def add(self, row: Mapping[str, Any]) -> None:
+        """Add a verdict's row as a test case."""
         verdict, seconds = row["verdict"], f"{row['duration_ms'] / 1000:.3f}"
         name = " ".join(filter(None, [row["run_id"], row["fork_run_id"]]))
         case = ElementTree.Element("testcase", classname="runreel", name=_text(name), time=seconds)
@@ -46,6 +47,7 @@ class Report:
         self._cases.write(ElementTree.tostring(case) + b"\n")
 
     def close(self) -> None:
+        """Write the counts and all the cases to the report's file."""
         counts = self._counts
         head = (
             '<?xml version="1.0" encoding="utf-8"?>\n<testsuites>\n'

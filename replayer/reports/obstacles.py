@@ -15,7 +15,7 @@ _UNSEEN = (
 
 
 class Obstacle(NamedTuple):
-    """Runs with the same one are counted together."""
+    """One reason why a run did not reproduce. Runs with the same one are counted together."""
 
     cause: str
     site: str | None
@@ -23,7 +23,10 @@ class Obstacle(NamedTuple):
 
 
 def obstacles(result: Result, run: Trajectory) -> list[Obstacle]:
-    """All that is known to stand in the way. For a run that reproduced, what it took from today."""
+    """List all that is known to keep a run from reproducing.
+
+    For a run that did reproduce, they are what it took from today's world.
+    """
     if result.verdict == "reproduced":
         return _of(result.live_reads)
     if result.changes:
@@ -52,13 +55,13 @@ def obstacles(result: Result, run: Trajectory) -> list[Obstacle]:
 
 
 def function_of(run: Trajectory) -> str | None:
-    """As module:name, to show or to compare. Never to import."""
+    """Name the function that recorded a run, as module:name. It is never to be imported."""
     recorded = code.of_run(run.ended)
     return recorded and recorded.function
 
 
 def _of(crossings: list[Crossing] | tuple[Crossing, ...]) -> list[Obstacle]:
-    """One for each line, whose paths and hosts differ from run to run."""
+    """Make one obstacle for each line, since its paths and hosts differ from run to run."""
     by_line: dict[str, Obstacle] = {}
     for each in crossings:
         by_line.setdefault(each.site or each.what, Obstacle(each.what, each.site, each.remedy))

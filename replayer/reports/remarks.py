@@ -8,7 +8,7 @@ _EXPECTED_CHANGES = ("the function ", "the module ")
 
 
 def remarks(row: Mapping[str, Any]) -> Iterator[str]:
-    """What a reader must know beside the verdict. A row from an older release has none of it."""
+    """Yield what a reader must know beside a verdict. An older release's row has none of it."""
     told = f"{row['divergence']} {row['reason']}"
     for label, column in (("stopped", "stopped"), ("read live", "live_reads")):
         untold = [each for each in row[column] or () if each.rpartition(", ")[0] not in told]
@@ -29,12 +29,12 @@ def remarks(row: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _has_an_edit(row: Mapping[str, Any]) -> bool:
-    """A fix that rests only on a prompt file or a package's version is worth a second look."""
+    """Whether source code changed. A fix by a prompt or a package alone is worth a second look."""
     return any(change.startswith(_EXPECTED_CHANGES) for change in row["changes"])
 
 
 def caveats_of(row: Mapping[str, Any]) -> Iterator[str]:
-    """Each goes on a sentence that starts with a number of runs."""
+    """Yield the limits of a verdict, each as the end of a sentence that starts with "3 runs"."""
     if row["seal"] == "python":
         yield "had only the Python guard, which cannot stop unknown native code"
     if row["allowed"]:

@@ -10,6 +10,7 @@ _MAX_CAUSE = 300
 
 
 def as_row(result: Result) -> dict[str, Any]:
+    """Flatten a result into columns of the `replays` table, with long texts shortened."""
     divergence = result.divergence
     return {
         "run_id": result.run_id,

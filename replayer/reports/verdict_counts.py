@@ -15,13 +15,17 @@ _MAX_GROUPS = 1000
 
 @dataclass
 class Group:
+    """The runs that share a verdict and a cause, with the row of the first as a sample."""
+
     verdict: str
     cause: str | None
     sample: Mapping[str, Any]
     runs: int = 0
 
 
-class Tally:
+class VerdictCounts:
+    """Counts a cohort's verdicts, causes, caveats and cost, and says whether all passed."""
+
     def __init__(self, strict: bool = False) -> None:
         self._strict = strict
         self.verdicts: Counter[str] = Counter()
@@ -32,6 +36,7 @@ class Tally:
         self._caveats: Counter[str] = Counter()
 
     def add(self, row: Mapping[str, Any]) -> None:
+        """Count a verdict's row. Past a thousand groups, new causes count as "other causes"."""
         verdict, cause = row["verdict"], row["cause"]
         self.verdicts[verdict] += 1
         self.passed = self.passed and passes(verdict, row["failed"], self._strict)
@@ -44,13 +49,13 @@ class Tally:
         self._groups.setdefault((verdict, cause), Group(verdict, cause, row)).runs += 1
 
     def caveats(self) -> list[str]:
-        """What the counts of verdicts do not show."""
+        """Give a sentence for each thing that the counts of verdicts do not show."""
         return [
             f"{runs:,} run{'s' * (runs != 1)} {caveat}" for caveat, runs in self._caveats.items()
         ]
 
     def groups(self) -> list[Group]:
-        """Those that need a look come first."""
+        """List the groups, those that did not pass first, and the largest first among them."""
 
         def rank(group: Group) -> tuple[bool, int, str]:
             passed = passes(group.verdict, group.sample["failed"], self._strict)
@@ -59,13 +64,17 @@ class Tally:
         return sorted(self._groups.values(), key=rank)
 
     def bisect_status(self) -> int:
+        """Give the exit status for `git bisect run`: 0 for good, 1 for bad, or else SKIP."""
         if "bad" in self._for_bisect:
             return 1
         return 0 if self._for_bisect - {"ignored"} == {"good"} else SKIP
 
 
 def _for_bisect(row: Mapping[str, Any], strict: bool) -> str:
-    """Any change to a good run is bad. A failed run that takes another path shows nothing."""
+    """Class a verdict as good, bad, unknown or ignored.
+
+    Any change to a good run is bad. A failed run that takes another path shows nothing.
+    """
     if row["verdict"] == "unreplayable":
         return "unknown" if strict else "ignored"
     if passes(row["verdict"], row["failed"], strict):

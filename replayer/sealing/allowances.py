@@ -16,7 +16,10 @@ DNS_PORT = "53"
 
 
 class Allowances:
-    """Each name counts as whatever it can be: a host, with or without a port, a path, a program."""
+    """Decides which acts the names given to `--allow` let through the seal.
+
+    Each name counts as whatever it can be: a host, with or without a port, a path, a program.
+    """
 
     def __init__(self, given: Iterable[str]) -> None:
         self.given = tuple(given)
@@ -29,7 +32,7 @@ class Allowances:
         self._addresses: set[tuple[str, str]] = set()
 
     def cover(self, act: Act) -> bool:
-        """It looks up the allowed hosts if it must, and no others."""
+        """Whether an act is allowed. It may block to look up the allowed hosts, and no others."""
         kind, target = act
         if self.everything or not self.given:
             return self.everything
@@ -59,7 +62,7 @@ def database_of(path: str) -> str:
 
 
 def flag_for(crossing: Crossing) -> str:
-    """The option that would let it through."""
+    """Write the `--allow` option that would let a crossing through."""
     if crossing.kind in ("signal", "system") or " " in crossing.target:
         return f"--allow {ALL}"
     return f"--allow {shlex.quote(crossing.target)}"

@@ -35,7 +35,10 @@ _stopped_threads: dict[threading.Thread, Crossing] = {}
 
 
 class Guard:
-    """One for a replay and those of its nested agents. `on_stop` hears of each attempt."""
+    """Judges each uncaptured call of replayed code: stops it, or lists it as a live read.
+
+    A replay shares one with those of its nested agents. `on_stop` hears of each attempt.
+    """
 
     def __init__(
         self, package: str, allowances: Allowances, on_stop: Callable[[Crossing], None]
@@ -57,11 +60,12 @@ class Guard:
 
     @property
     def seal(self) -> Seal:
+        """The strongest layer of the seal that is in force, or "off" if all is allowed."""
         return "off" if self.allowances.everything else "kernel" if kernel.in_force else "python"
 
     @contextmanager
     def in_force(self) -> Iterator[None]:
-        """For the time that the agent runs. Its threads stay guarded afterwards too."""
+        """Guard the agent for the time of the block. Its threads stay guarded afterwards too."""
         _install()
         with ExitStack() as undo:
             if not self.allowances.everything:
@@ -79,24 +83,27 @@ class Guard:
                 self._is_over = True
 
     def crossing(self, act: Act, scope: Scope | None) -> None:
-        """Raises unless it may happen."""
+        """Judge a call that the watch has noticed, and raise unless it may happen.
+
+        It raises ReplayStopped in the run's own code, and PermissionError elsewhere.
+        """
         if self._is_over and replays:  # a thread that an earlier replay started serves this one
             replays[-1].guard.crossing(act, None)
             return
-        if self._is_nothing(act) or not (scope or self._guards_this_thread()):
+        if self._is_harmless(act) or not (scope or self._guards_this_thread()):
             return
-        came = scope.origin() if scope else origin(self.package)
-        if came.purpose:
-            is_sent = act.kind == "network" and came.purpose in ("log", "import")
+        source = scope.origin() if scope else origin(self.package)
+        if source.purpose:
+            is_sent = act.kind == "network" and source.purpose in ("log", "import")
             if is_sent and not self.allowances.cover(act):
                 raise PermissionError(errno.EACCES, f"a replay does not connect to {act.target}")
             return
-        crossing = _crossing(act, came)
+        crossing = _crossing(act, source)
         if act.kind == "program":
             self._last_program = crossing
         is_sealed_child = act.kind == "program" and kernel.in_force is not None
         if act.kind in _READS or is_sealed_child or self.allowances.cover(act):
-            if len(self.live) < 10 * _MOST and _is_the_agents_read(act, came):
+            if len(self.live) < 10 * _MOST and _is_the_agents_read(act, source):
                 self.live[crossing] = act.target
             return
         if not scope:
@@ -108,21 +115,25 @@ class Guard:
         raise PermissionError(errno.EACCES, f"a replay stopped {crossing}")
 
     def judge_system_call(self, act: Act, frame: FrameType | None, program: str | None) -> bool:
-        came = origin(self.package, frame) if frame else Origin(None, None, ())
+        """Whether a system call that the kernel holds may go on, as only a fork's model calls may.
+
+        A refusal counts as an attempt, unless it was for a log, an import or housekeeping.
+        """
+        source = origin(self.package, frame) if frame else Origin(None, None, ())
         if self.model_is_live and act.kind == "network" and frame and _is_for_the_model(act, frame):
             return True
-        if came.purpose in ("log", "import", "housekeeping"):
+        if source.purpose in ("log", "import", "housekeeping"):
             return False
         if program and (spawn := self._last_program):
-            came = Origin(spawn.site, spawn.function, ())
-        crossing = _crossing(act, came)
+            source = Origin(spawn.site, spawn.function, ())
+        crossing = _crossing(act, source)
         if not (program and self._last_program):
             self.unseen.add(crossing)
         self._stop(crossing)
         return False
 
     def remedy_for(self, attempt: Crossing) -> str:
-        """What the user can do about a stopped attempt."""
+        """Say what the user can do about a stopped attempt."""
         if attempt in self.from_outside:
             return (
                 f"a thread outside the run tried it, so let it through with {flag_for(attempt)}, "
@@ -141,7 +152,7 @@ class Guard:
             return
         raise ReplayStopped(f"the replay stopped {self.stopped[0]}")
 
-    def _is_nothing(self, act: Act) -> bool:
+    def _is_harmless(self, act: Act) -> bool:
         kind, target = act
         if kernel.in_force and os.getpid() != self._process:
             return True  # a forked child, whose attempts only the kernel can report
@@ -154,7 +165,7 @@ class Guard:
         return kind in ("read", "lookup") and (paths.is_fixed(target) or paths.may_change(target))
 
     def _guards_this_thread(self) -> bool:
-        """Of a call from outside any run."""
+        """Whether a call from outside any run comes from a thread that works for the agent."""
         if threading.current_thread() in (self._thread, threading.main_thread()):
             return False
         if self.model_is_live and not kernel.in_force:  # it may be the one that serves the model
@@ -172,44 +183,46 @@ class Guard:
 
 
 def attempt_of_a_lost_thread() -> Crossing | None:
-    """What a thread outside any run was stopped at, if one has ended since a guard stopped it."""
+    """Find the attempt at which a thread outside any run was stopped, if it has since ended."""
     stopped = list(_stopped_threads.items())
     return next((attempt for thread, attempt in stopped if not thread.is_alive()), None)
 
 
-def _crossing(act: Act, came: Origin) -> Crossing:
+def _crossing(act: Act, source: Origin) -> Crossing:
     kind = "read" if act.kind == "lookup" else act.kind
-    return Crossing(kind, shown(database_of(act.target)), came.site, came.function)
+    return Crossing(kind, shown(database_of(act.target)), source.site, source.function)
 
 
-def _is_the_agents_read(act: Act, came: Origin) -> bool:
-    """Libraries look for files all the time, and clients read their own settings."""
+def _is_the_agents_read(act: Act, source: Origin) -> bool:
+    """Whether a read is the agent's own, and not a library's search or a client's settings."""
     if act.kind == "lookup":
-        libraries = {module.partition(".")[0] for module in came.through} - sys.stdlib_module_names
-        if not (came.site and libraries <= {"runreel"}):
+        libraries = {
+            module.partition(".")[0] for module in source.through
+        } - sys.stdlib_module_names
+        if not (source.site and libraries <= {"runreel"}):
             return False
         # Resolving a path looks at the folders around the code, which are there in any case.
-        return not any(paths.is_within(os.path.abspath(p), act.target) for p in (".", came.site))  # noqa: PTH100
-    return act.kind != "read" or not is_for_a_client(came)
+        return not any(paths.is_within(os.path.abspath(p), act.target) for p in (".", source.site))  # noqa: PTH100
+    return act.kind != "read" or not is_for_a_client(source)
 
 
 def _is_for_the_model(act: Act, frame: FrameType) -> bool:
-    """A captured client makes it, or a task or a look-up that such a client has started."""
+    """Whether a captured client makes this call, or a task or look-up that one has started."""
     modules = set(other_threads.modules_under(frame))
     if not modules.isdisjoint(_TRANSPORTS) or act.target.endswith(f":{DNS_PORT}"):
         return True
-    came = origin("", frame)
+    source = origin("", frame)
     on_its_behalf = {"asyncio.events", "concurrent.futures.thread"} & modules
-    plumbing = {module.partition(".")[0] for module in came.through} - sys.stdlib_module_names
+    plumbing = {module.partition(".")[0] for module in source.through} - sys.stdlib_module_names
     return (
         bool(on_its_behalf)
-        and not came.site
+        and not source.site
         and plumbing <= {"aiohappyeyeballs", "aiohttp", "anyio"}
     )
 
 
 def _notice_open_files(package: str, undo: ExitStack) -> None:
-    """Those that the project's modules hold by name, each through an attribute of its own."""
+    """Watch writes to the open files that the project's modules hold by name."""
     for file in code.globals_of_type(package, io.IOBase):
         with suppress(OSError, ValueError, AttributeError):
             if "write" not in vars(file) and file.writable() and files.written(file.fileno()):
@@ -231,13 +244,13 @@ def _install() -> None:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    """For code that took hold of `open` or of a socket's methods before they were wrapped."""
+    """Notice code that took hold of `open` or of a socket's methods before they were wrapped."""
     if event in _AUDITED and replays and noticing.is_replay():
         noticing.notice(_AUDITED[event], arguments)
 
 
 def _opened(path: Any, mode: str | None, flags: int) -> Iterator[Act]:
-    """`os.open` gives no mode, nor the folder that its path starts from."""
+    """Describe an audited `open`, but not `os.open`, which gives no mode and no starting folder."""
     if mode is not None and flags & os.O_ACCMODE and not _has_an_opener():
         yield from files.opened(path, "w")
 

@@ -20,9 +20,9 @@ from runreel.producers.crossings.acts import Act
 from runreel.producers.origins import paths
 from runreel.producers.origins.stack import origin
 from runreel.producers.watch.noticing import looking
-from runreel.replayer.sealing import holdings, processes, seccomp
+from runreel.replayer.sealing import open_resources, processes, seccomp
 from runreel.replayer.sealing.allowances import Allowances
-from runreel.replayer.sealing.messages import Answer, Gate, Holdings, Question
+from runreel.replayer.sealing.messages import Answer, Gate, Question, SealRequest
 
 log = logging.getLogger("runreel")
 _CHILDREN_SECONDS = 1.0
@@ -36,18 +36,18 @@ class Judge(Protocol):
         """Whether it may go through. `frame` is that of the thread that waits, if it has one."""
 
 
-class Kernel:
-    """The seal of this process."""
+class KernelSeal:
+    """The kernel's seal on this process: answers the supervisor, and opens the seal when asked."""
 
-    def __init__(self, channel: Connection, mappings: list[holdings.Mapping]) -> None:
+    def __init__(self, channel: Connection, mappings: list[open_resources.Mapping]) -> None:
         self.judge: Judge | None = None
         self.is_tainted = False
         """A run has left a child process behind, whose attempts would be blamed on the next."""
         self._channel, self._mappings = channel, mappings
-        self._files = holdings.buffered_files()
+        self._files = open_resources.buffered_files()
         self._started_at_import = _threads() - {threading.get_native_id()}
         self._children = set(processes.children(os.getpid()))
-        self._hearing, self._telling = native_threads.Lock(), native_threads.Lock()
+        self._receive_lock, self._send_lock = native_threads.Lock(), native_threads.Lock()
         self._live_tools = 0
         self._main_thread = {
             os.getpid(): native_threads.thread_id()
@@ -65,7 +65,7 @@ class Kernel:
         for file in self._files:
             with suppress(OSError, ValueError):
                 file.flush()
-        for mapping in holdings.written(self._mappings):
+        for mapping in open_resources.written(self._mappings):
             if self.judge:
                 self.judge.judge_system_call(Act("write", mapping.path), None, None)
         deadline = time.monotonic() + _CHILDREN_SECONDS
@@ -79,14 +79,14 @@ class Kernel:
             self.count_live_tools(-self._live_tools)
 
     def count_live_tools(self, change: int) -> None:
-        """The seal is open while any tool that a fork permits is executing."""
-        with self._telling:
+        """Count a fork's permitted tool in or out. The seal is open while any is executing."""
+        with self._send_lock:
             self._live_tools = max(self._live_tools + change, 0)
             self._channel.send(Gate(self._live_tools > 0))
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """For code that is not being replayed, such as a check."""
+        """Open the seal for a block that is not being replayed, such as a check."""
         self._tell(Gate(True, self._started_at_import))
         try:
             yield
@@ -94,7 +94,7 @@ class Kernel:
             self._tell(Gate(False))
 
     def _answer_all(self) -> None:
-        with self._hearing:
+        with self._receive_lock:
             while self._is_asked(0):
                 question: Question = self._channel.recv()
                 self._tell(Answer(question.id, self._admits(question)))
@@ -113,11 +113,11 @@ class Kernel:
         return bool(judge and judge.judge_system_call(question.act, frame, question.program))
 
     def _tell(self, message: Gate | Answer) -> None:
-        with self._telling:
+        with self._send_lock:
             self._channel.send(message)
 
 
-in_force: Kernel | None = None
+in_force: KernelSeal | None = None
 
 
 def seal(channel: Connection, allowances: Allowances, temporary: str, own: Collection[int]) -> None:
@@ -133,12 +133,12 @@ def seal(channel: Connection, allowances: Allowances, temporary: str, own: Colle
 
     probe = ctypes.create_string_buffer(1)
     try:
-        kernel = Kernel(channel, holdings.make_mappings_private(is_free))
-        outside = holdings.sockets_and_pipes(own)
-        channel.send(Holdings(allowances, temporary, outside, ctypes.addressof(probe)))
+        kernel = KernelSeal(channel, open_resources.make_mappings_private(is_free))
+        outside = open_resources.sockets_and_pipes(own)
+        channel.send(SealRequest(allowances, temporary, outside, ctypes.addressof(probe)))
         if obstacle := channel.recv():
             raise OSError(obstacle)
-        with holdings.borrowed(channel.fileno()) as same:
+        with open_resources.borrowed_socket(channel.fileno()) as same:
             listener = seccomp.install(same.fileno())
             rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener)
             same.sendmsg([b"."], [rights], seccomp.HANDOVER)

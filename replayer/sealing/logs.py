@@ -9,6 +9,7 @@ from runreel.replayer.sealing import kernel
 
 
 def patch(handlers: ModuleType) -> None:
+    """Make the rotating handlers skip their rollover during a replay."""
     for handler in (handlers.RotatingFileHandler, handlers.TimedRotatingFileHandler):
         handler.shouldRollover = _not_in_a_replay(handler.shouldRollover)
 

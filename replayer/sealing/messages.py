@@ -8,8 +8,11 @@ from runreel.replayer.sealing.allowances import Allowances
 
 
 @dataclass(frozen=True)
-class Holdings:
-    """From a worker that is about to be sealed. The answer is why it cannot be, or None."""
+class SealRequest:
+    """From a worker that is about to be sealed: what it may reach, and what it has open.
+
+    The answer is why it cannot be sealed, or None.
+    """
 
     allowances: Allowances
     temporary: str
@@ -41,7 +44,7 @@ class Question:
 
 @dataclass(frozen=True)
 class Answer:
-    """From the worker. What it admits once is admitted from then on."""
+    """From the worker: whether a call may go through. What it admits once stays admitted."""
 
     id: int
     admitted: bool

@@ -10,27 +10,27 @@ from typing import Any
 from runreel.producers.origins.stack import is_ours, origin
 from runreel.producers.sdk.scope import current
 
-_SETTLE_SECONDS, _GLANCE_SECONDS, _WAIT_SECONDS = 0.2, 0.001, 2.0
+_SETTLE_SECONDS, _POLL_SECONDS, _WAIT_SECONDS = 0.2, 0.001, 2.0
 _SERVERS = ("socketserver", "uvicorn.server")
 _waiting: list[threading.Condition] = []
 
 
 def modules_under(frame: FrameType | None) -> Iterator[str]:
-    """Of the whole stack, innermost first."""
+    """Yield the module of each frame of a stack, innermost first."""
     while frame:
         yield str(frame.f_globals.get("__name__"))
         frame = frame.f_back
 
 
 def works_for_the_agent(frame: FrameType, package: str) -> bool:
-    """Whether it runs the project's code, and neither for runreel nor to serve a request."""
+    """Whether a thread runs the project's code, and neither for runreel nor to serve a request."""
     if any(module in _SERVERS or is_ours(module) for module in modules_under(frame)):
         return False
     return origin(package, frame).site is not None
 
 
 def settle(package: str) -> None:
-    """Give such threads a moment to get to the work that a run has handed them."""
+    """Give threads outside the run a moment to get to the work that it has handed them."""
 
     def places() -> list[tuple[int, int]]:
         frames = [
@@ -42,13 +42,13 @@ def settle(package: str) -> None:
 
     deadline, before, still = time.monotonic() + _SETTLE_SECONDS, places(), 0
     while before and still < 3 and time.monotonic() < deadline:
-        time.sleep(_GLANCE_SECONDS)
+        time.sleep(_POLL_SECONDS)
         now = places()
         before, still = now, (still + 1) * (now == before)
 
 
 def wake_waiters() -> None:
-    """The thread that replayed code waits for has been stopped, and may never answer."""
+    """Wake replayed code from its waits, since a thread that has been stopped may never answer."""
 
     def wake() -> None:
         for condition in list(_waiting):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def memory(thread: int, address: int, size: int) -> bytes:
-    """Perhaps fewer bytes, where its memory ends."""
+    """Read another process's memory. It gives fewer bytes where that ends."""
     descriptor = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
     try:
         return os.pread(descriptor, size, address)
@@ -15,27 +15,28 @@ def memory(thread: int, address: int, size: int) -> bytes:
         os.close(descriptor)
 
 
-def behind(process: int, descriptor: int | str) -> str:
-    """A path, or a name such as `socket:[123]` or `pipe:[123]`."""
+def descriptor_target(process: int, descriptor: int | str) -> str:
+    """Say what a descriptor leads to: a path, or a name such as `socket:[123]` or `pipe:[123]`."""
     return os.readlink(f"/proc/{process}/fd/{descriptor}")  # noqa: PTH115
 
 
 def descriptors(process: int) -> dict[int, str]:
-    """What is behind each. Empty for a process that has ended."""
+    """Map a process's descriptors to what they lead to. Empty for a process that has ended."""
     found = {}
     with suppress(OSError):
         for path in Path(f"/proc/{process}/fd").iterdir():
             with suppress(OSError):
-                found[int(path.name)] = behind(process, path.name)
+                found[int(path.name)] = descriptor_target(process, path.name)
     return found
 
 
 def command(process: int) -> list[str]:
+    """Read the words of a process's command line. Raises OSError if it is gone."""
     return os.fsdecode(Path(f"/proc/{process}/cmdline").read_bytes()).rstrip("\0").split("\0")
 
 
 def lineage(process: int) -> Iterator[int]:
-    """The process, its parent, and so on."""
+    """Yield the process, its parent, and so on up to but not including process 1."""
     while process > 1:
         yield process
         process = int(_status(process)[1])
@@ -47,7 +48,7 @@ def belongs_to(process: int, worker: int) -> bool:
 
 
 def children(worker: int) -> list[int]:
-    """At any depth, those that still run."""
+    """List the running processes that came from the worker, at any depth."""
     found = []
     for process in (int(path.name) for path in Path("/proc").glob("[0-9]*")):
         with suppress(OSError):
@@ -57,5 +58,5 @@ def children(worker: int) -> list[int]:
 
 
 def _status(process: int) -> list[str]:
-    """Its state, parent, group and session, and more."""
+    """Read a process's state, parent, group, session and further fields."""
     return Path(f"/proc/{process}/stat").read_text(errors="replace").rpartition(")")[2].split()

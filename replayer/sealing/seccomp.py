@@ -142,7 +142,7 @@ def install(handover_socket: int) -> int:
 
 
 def receive(listener: int) -> Notification:
-    """Raises OSError if its thread has gone on meanwhile."""
+    """Take the next waiting system call. Raises OSError if its thread has gone on meanwhile."""
     data = bytearray(_NOTIFICATION.size)
     fcntl.ioctl(listener, _RECEIVE, data)
     token, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(data)
@@ -150,11 +150,12 @@ def receive(listener: int) -> Notification:
 
 
 def let_through(listener: int, waiting: Notification) -> None:
+    """Let the kernel carry out a waiting call."""
     fcntl.ioctl(listener, _SEND, bytearray(_RESPONSE.pack(waiting.id, 0, 0, _CONTINUE)))
 
 
 def refuse(listener: int, waiting: Notification, pretend: int | None = None) -> None:
-    """The call fails for lack of permission, or else does nothing and returns `pretend`."""
+    """Make a waiting call fail for lack of permission, or else do nothing and return `pretend`."""
     outcome = (0, -errno.EACCES) if pretend is None else (pretend, 0)
     fcntl.ioctl(listener, _SEND, bytearray(_RESPONSE.pack(waiting.id, *outcome, 0)))
 
@@ -206,7 +207,7 @@ def _exceptions(call: str, handover_socket: int) -> Iterator[_Instruction]:
 
 
 def _argument(number: int) -> _Instruction:
-    """Loads its lower half."""
+    """Load the lower half of a system call's argument."""
     return _LOAD, 0, 0, 16 + 8 * number
 
 

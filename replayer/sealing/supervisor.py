@@ -15,8 +15,8 @@ from runreel.producers.crossings.acts import Act
 from runreel.producers.origins import paths
 from runreel.producers.watch.programs import program_of
 from runreel.replayer.sealing import processes, seccomp, system_calls
-from runreel.replayer.sealing.holdings import borrowed
-from runreel.replayer.sealing.messages import Answer, Gate, Holdings, Question
+from runreel.replayer.sealing.messages import Answer, Gate, Question, SealRequest
+from runreel.replayer.sealing.open_resources import borrowed_socket
 from runreel.replayer.sealing.seccomp import Notification
 
 _ANSWER_SECONDS = 2.0  # a thread that waits while it holds the GIL leaves the worker unable to
@@ -26,7 +26,10 @@ _SYSTEM_SERVICES = ("/run/nscd/", "/var/run/nscd/", "/run/systemd/", "/run/uuidd
 
 
 def supervise(channel: Connection, worker: int) -> None:
-    """Returns at once. The thread that it starts closes the channel when the worker has ended."""
+    """Start the thread that answers a worker's system calls, and return at once.
+
+    The thread closes the channel when the worker has ended.
+    """
     threading.Thread(
         target=_serve, args=(channel, worker), name="runreel-seal", daemon=True
     ).start()
@@ -34,36 +37,38 @@ def supervise(channel: Connection, worker: int) -> None:
 
 def _serve(channel: Connection, worker: int) -> None:
     with channel, suppress(EOFError, OSError):
-        holdings: Holdings = channel.recv()
+        request: SealRequest = channel.recv()
         try:
-            processes.memory(worker, holdings.probe, 1)
+            processes.memory(worker, request.probe, 1)
         except OSError as error:
             channel.send(f"a process may not read its child's memory here ({error.strerror})")
             return
         channel.send(None)
-        with borrowed(channel.fileno()) as same:
+        with borrowed_socket(channel.fileno()) as same:
             listeners = socket.recv_fds(cast(socket.socket, same), 1, 1)[1]
         for listener in listeners:
             os.set_inheritable(listener, False)
             try:
-                _Supervisor(listener, channel, worker, holdings).serve()
+                _Supervisor(listener, channel, worker, request).serve()
             finally:
                 os.close(listener)
 
 
 class _Supervisor:
-    def __init__(self, listener: int, channel: Connection, worker: int, holdings: Holdings) -> None:
+    def __init__(
+        self, listener: int, channel: Connection, worker: int, request: SealRequest
+    ) -> None:
         self._listener, self._channel, self._worker = listener, channel, worker
-        self._allowances, self._temporary = holdings.allowances, holdings.temporary
-        self._outside = dict(holdings.outside)
+        self._allowances, self._temporary = request.allowances, request.temporary
+        self._outside = dict(request.outside)
         self._gate = Gate(False)
         self._admitted: set[Act] = set()
         self._asked: dict[int, tuple[Notification, Act, float]] = {}
         self._unanswered = 0
-        self._asked_in_vain: set[Act] = set()
+        self._timed_out_acts: set[Act] = set()
 
     def serve(self) -> None:
-        """Raises EOFError once the worker has ended."""
+        """Answer system calls until the worker has ended, and then raise EOFError."""
         poll = select.poll()
         for descriptor in (self._listener, self._channel.fileno()):
             poll.register(descriptor, select.POLLIN)
@@ -78,7 +83,7 @@ class _Supervisor:
                 return
             for waiting, act, deadline in list(self._asked.values()):
                 if time.monotonic() > deadline:
-                    self._asked_in_vain.add(act)
+                    self._timed_out_acts.add(act)
                     self._settle(self._asked.pop(waiting.id)[0], act, admitted=False)
 
     def _hear(self, message: Gate | Answer) -> None:
@@ -101,14 +106,14 @@ class _Supervisor:
         programs = self._programs(waiting.thread) if act else []
         if act is None or any(self._allowances.cover(Act("program", each)) for each in programs):
             self._settle(waiting, acts[0] if acts else None, admitted=True)
-        elif _goes_unsaid(act) or self._unanswered >= _MOST_UNANSWERED:
+        elif _is_refused_silently(act) or self._unanswered >= _MOST_UNANSWERED:
             self._settle(waiting, act, admitted=False)
         else:
             self._unanswered += 1
             self._channel.send(
                 Question(waiting.id, waiting.thread, act, next(iter(programs), None))
             )
-            if act in self._asked_in_vain:
+            if act in self._timed_out_acts:
                 self._settle(waiting, act, admitted=False)
             else:
                 self._asked[waiting.id] = waiting, act, time.monotonic() + _ANSWER_SECONDS
@@ -143,18 +148,18 @@ class _Supervisor:
                 return
             if waiting.call == "connect" and act:
                 self._outside[
-                    processes.behind(waiting.thread, waiting.arguments[0] & 0xFFFFFFFF)
+                    processes.descriptor_target(waiting.thread, waiting.arguments[0] & 0xFFFFFFFF)
                 ] = act
             seccomp.let_through(self._listener, waiting)
 
 
 def _is_own_state(path: str) -> bool:
-    """Such as a thread's name."""
+    """Whether a path is a process's own state under /proc, such as a thread's name."""
     return path.startswith("/proc/") and path.split("/")[2].isdigit()
 
 
-def _goes_unsaid(act: Act) -> bool:
-    """Refused, but no attempt of the agent's."""
+def _is_refused_silently(act: Act) -> bool:
+    """Whether an act is refused without a report, since it is no attempt of the agent's."""
     if act in (system_calls.NETLINK, system_calls.ACCEPT) or paths.is_bytecode(act.target):
         return True
     return act.kind == "network" and act.target.startswith(_SYSTEM_SERVICES)

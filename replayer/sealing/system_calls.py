@@ -45,7 +45,9 @@ ACCEPT = Act("system", "accept")
 
 
 def acts(waiting: Notification, worker: int, outside: Mapping[str, Act | None]) -> list[Act]:
-    """Empty if it touches only what is the worker's own. Raises OSError if it cannot be read.
+    """Describe a waiting system call. It gives nothing if it touches only the worker's own.
+
+    Raises OSError if the call cannot be read.
 
     `outside` has what a write does, by the name of each socket and pipe that is known.
     """
@@ -72,7 +74,7 @@ def acts(waiting: Notification, worker: int, outside: Mapping[str, Act | None]) 
 def _through(thread: int, descriptor: int, outside: Mapping[str, Act | None]) -> list[Act]:
     descriptor = _signed(descriptor)
     try:
-        name = processes.behind(thread, descriptor)
+        name = processes.descriptor_target(thread, descriptor)
     except FileNotFoundError:  # which the call will say
         return []
     if name in outside:
@@ -106,7 +108,7 @@ def _on_paths(waiting: Notification, outside: Mapping[str, Act | None]) -> list[
 
 
 def _changes_nothing(waiting: Notification, path: str) -> bool:
-    """It would make something that is there already."""
+    """Whether a call would only make something that is there already."""
     if waiting.call in ("open", "openat"):
         flags = waiting.arguments[1 if waiting.call == "open" else 2]
         return not flags & os.O_TRUNC and Path(path).exists()
@@ -114,7 +116,7 @@ def _changes_nothing(waiting: Notification, path: str) -> bool:
 
 
 def _is_sqlite_claiming_its_log(call: str, act: Act) -> bool:
-    """It gives its log the owner and the mode of the database."""
+    """Whether SQLite is giving its log the owner and the mode of the database."""
     is_log = act.target.endswith("-wal") and Path(act.target[:-4]).is_file()
     return is_log and call in ("fchown", "fchmod")
 

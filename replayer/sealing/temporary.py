@@ -14,18 +14,22 @@ _users, _restore = 0, ExitStack()
 
 
 def new() -> tempfile.TemporaryDirectory[str]:
+    """Make a private temporary folder, which is deleted when its object is cleaned up."""
     usual = Path(tempfile.gettempdir()).resolve()
     return tempfile.TemporaryDirectory(prefix="runreel-", dir=usual, ignore_cleanup_errors=True)
 
 
 def adopt(folder: str) -> None:
-    """In a worker: use this folder from now on, at import too."""
+    """Make a worker use this folder from now on, at import too."""
     global _given
     _given = tempfile.tempdir = os.environ["TMPDIR"] = folder
 
 
 def folder() -> str:
-    """It lasts as long as the process, since libraries remember what they made there."""
+    """Give this process's private folder, making it on first use.
+
+    It lasts as long as the process, since libraries remember what they made there.
+    """
     with _lock:
         if not _given and os.getpid() not in _made:
             _made[os.getpid()] = new()
@@ -34,7 +38,7 @@ def folder() -> str:
 
 @contextmanager
 def in_use() -> Iterator[None]:
-    """Make it what `tempfile` and TMPDIR name, until the last replay in this process ends."""
+    """Point `tempfile` and TMPDIR at the private folder until this process's last replay ends."""
     global _users
     private = folder()
     with _lock:

@@ -15,9 +15,11 @@ class UnknownClass(LookupError):
 
 
 def find(name: str, module: str, fits: Callable[[type], bool], near: object = None) -> type:
-    """The class with this qualified name, wherever it now lives.
+    """Find the loaded class with this qualified name, wherever it now lives.
 
     `near` is the function that takes or returns the value: its annotations are tried first.
+
+    Raises UnknownClass if there is none, or if several modules have one.
     """
     home = getattr(near, "__module__", None)
     places: list[Callable[[], Iterable[object]]] = [

@@ -50,7 +50,9 @@ def decode(
     strict: bool = True,
     on_use: Callable[[str], None] | None = None,
 ) -> Any:
-    """The value. `near` is a function whose annotations help to find its classes.
+    """Rebuild a value from typed JSON. Raises ValueError for anything else.
+
+    `near` is a function whose annotations help to find the value's classes.
 
     A class that is not loaded raises UnknownClass, or unless `strict` leaves its plain content.
     `on_use` hears of any use of a Description.

@@ -10,6 +10,8 @@ TAG = "$"
 
 
 class Form(NamedTuple):
+    """How one type is stored: its tag, and the functions to and from plain JSON."""
+
     name: str
     write: Callable[[Any], Any]
     read: Callable[[Any], Any]
@@ -40,7 +42,7 @@ def _moment_reader(kind: type[dt.datetime] | type[dt.time]) -> Callable[[Any], A
 
 
 def _late(module: str, name: str) -> Callable[..., Any]:
-    """Importing all of these modules up front would slow the start of every agent."""
+    """Wrap a class so that it is imported on first use, and does not slow every agent's start."""
     return lambda *arguments: getattr(import_module(module), name)(*arguments)
 
 
@@ -84,4 +86,5 @@ BY_NAME = {form.name: form for form in BY_TYPE.values()}
 
 
 def form_of(kind: type) -> Form | None:
+    """Look up how a type is stored. None if it is not one of these, as a subclass is not."""
     return BY_TYPE.get((kind.__module__.partition(".")[0], kind.__name__))

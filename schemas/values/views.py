@@ -10,12 +10,12 @@ _MAPPINGS = ("dict", "OrderedDict", "Counter", "mappingproxy", "defaultdict")
 
 
 def plain(data: bytes) -> Any:
-    """The value as ordinary JSON, without its types."""
+    """Read typed JSON as ordinary JSON, without its types."""
     return json.loads(data, object_hook=_without_type)
 
 
 def text(data: bytes | None) -> str | None:
-    """A string as itself, anything else as JSON. Never raises."""
+    """Show a typed value: a string as itself, and anything else as JSON. Never raises."""
     if data is None:
         return None
     try:
@@ -26,7 +26,11 @@ def text(data: bytes | None) -> str | None:
 
 
 def canonical(data: bytes | None) -> str:
-    """Equal for values that mean the same, whatever their key order and their classes' modules."""
+    """Write a typed value in the form in which replay compares it.
+
+    Values that mean the same give the same text, whatever their key order and their classes'
+    modules.
+    """
     if data is None:
         return ""
     return json.dumps(json.loads(data, object_hook=_without_framing), sort_keys=True)

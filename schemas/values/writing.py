@@ -24,6 +24,8 @@ _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circu
 
 
 class Encoded(NamedTuple):
+    """A value as typed JSON, and whether it can be rebuilt exactly."""
+
     data: bytes
     inexact: str | None
     """Why `data` is, in part or whole, only a description."""
@@ -34,7 +36,7 @@ class _Refused(Exception):
 
 
 def encode(value: object, *, max_depth: int = 200, max_bytes: int = 64 << 20) -> Encoded:
-    """Never raises: what cannot be encoded is described."""
+    """Write a value as typed JSON. Never raises: what cannot be encoded is described."""
     if type(value) is str and 6 * len(value) + 2 <= max_bytes:  # what most tools return
         return Encoded(encode_basestring(value).encode(errors="surrogatepass"), None)
     writer = _Writer(max_depth, max_bytes)
@@ -52,17 +54,19 @@ def encode(value: object, *, max_depth: int = 200, max_bytes: int = 64 << 20) ->
 
 
 def dump(tree: Any) -> bytes:
+    """Write plain JSON compactly as UTF-8, keeping any lone surrogates."""
     return _dumps(tree).encode(errors="surrogatepass")
 
 
 def is_model(kind: type) -> bool:
+    """Whether a class is a Pydantic model, told without importing Pydantic."""
     return any(
         base.__name__ == "BaseModel" and base.__module__ == "pydantic.main" for base in kind.__mro__
     )
 
 
 def is_validation_error(kind: type) -> bool:
-    """Pydantic's is written in Rust, and has no attributes to copy."""
+    """Whether a class is Pydantic's error, which is in Rust and has no attributes to copy."""
     return kind.__name__ == "ValidationError" and kind.__module__.startswith("pydantic_core")
 
 
@@ -79,7 +83,10 @@ class _Writer:
         return _Refused(f"the value is larger than max_payload_bytes ({self._max_bytes:,})")
 
     def write(self, value: Any, depth: int) -> Any:
-        """`size` never overstates, so that only what is past the limit is refused."""
+        """Turn a value into a JSON tree, and add to `size`.
+
+        `size` never overstates, so that only what is past the limit is refused.
+        """
         kind = type(value)
         if kind is str:
             self.size += len(value) + 2 if len(value) < _LONG else self._text_size(value)
@@ -123,7 +130,7 @@ class _Writer:
         return written
 
     def _text_size(self, text: str) -> int:
-        """Escapes and UTF-8 can make it six times its length, so it is measured in parts."""
+        """Measure a long string in parts, since escapes and UTF-8 can make it six times as long."""
         size, room = 2, self._max_bytes - self.size
         if not room // 6 < len(text) <= room:
             return size + len(text)
@@ -223,7 +230,7 @@ class _Writer:
 
 
 def exception_slots(kind: type) -> list[str]:
-    """Attributes that live outside __dict__, such as an OSError's filename."""
+    """Name an exception's attributes that live outside `__dict__`, such as OSError's filename."""
     return [
         name
         for base in kind.__mro__

@@ -40,7 +40,7 @@ class Customer(pydantic.BaseModel):
 
 
 @dataclass
-class Parcel:
+class PackedEvents:
     size: Size
     price: Decimal
     place: Place
@@ -59,13 +59,13 @@ def find_order(order_id: str) -> dict:
 
 
 @runreel.tool
-def pack(size: Size, count: int) -> Parcel:
+def pack(size: Size, count: int) -> PackedEvents:
     executed.append("pack")
     if count > 1:
         raise OutOfStock("one is left", 1)
     rest = b"\x00\xff", {1: {2}}, uuid.UUID(int=7), dt.timedelta(days=1), 2**70, float("inf")
     customer = Customer(name="Zoë", since=dt.date(2020, 2, 29))
-    return Parcel(size, Decimal("9.90"), Place(3, "b"), customer, rest)
+    return PackedEvents(size, Decimal("9.90"), Place(3, "b"), customer, rest)
 
 
 @runreel.tool

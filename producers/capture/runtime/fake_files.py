@@ -8,7 +8,7 @@ from typing import Any
 
 from runreel.producers.sdk import process
 
-_LOADED_LATE = ("runreel.schemas.codec",)
+_LOADED_LATE = ("runreel.schemas.codec", "runreel.producers.crossings.tool_results")
 """Imported under pyfakefs, a module is given fakes to keep."""
 
 

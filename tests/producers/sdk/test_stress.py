@@ -15,7 +15,7 @@ import pytest
 import runreel
 from runreel import settings
 from runreel.producers.delivery import spool
-from runreel.producers.delivery.kafka_sender import Courier
+from runreel.producers.delivery.kafka_sender import SpoolSender
 from runreel.producers.sdk import process
 from runreel.schemas import codec
 from runreel.schemas.messages import Batch
@@ -80,7 +80,7 @@ def test_a_wrong_byte_anywhere_in_a_record_loses_only_that_record(segment):
 def test_delivery_holds_a_small_part_of_a_large_segment(monkeypatch):
     with closing(spool.SpoolWriter(settings.load())) as writer:
         writer.append([(b"key", bytes(500_000))] * 100)
-    courier = Courier(settings.load())
+    courier = SpoolSender(settings.load())
     monkeypatch.setattr(courier, "send", lambda messages: None)
     tracemalloc.start()
     try:

@@ -24,7 +24,9 @@ _MAP_FIXED = 0x10
 
 
 def sockets_and_pipes(own: Collection[int]) -> dict[str, Act | None]:
-    """By name, what a write to each would do. None for one that stays in the process.
+    """Map each open socket and pipe, by name, to what a write to it would do.
+
+    None is for one that stays in the process.
 
     `own` are the descriptors that lead to the terminal and to the parent.
     """
@@ -47,7 +49,7 @@ def sockets_and_pipes(own: Collection[int]) -> dict[str, Act | None]:
 
 
 def buffered_files() -> list[Any]:
-    """The open files that can hold a write back until after its run."""
+    """Find the open files that can hold a write back until after its run."""
     buffered = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
     found = []
     for each in gc.get_objects():
@@ -66,7 +68,10 @@ class Mapping(NamedTuple):
 
 
 def make_mappings_private(is_free: Callable[[str], bool]) -> list[Mapping]:
-    """From now on a write to one changes only a copy. `is_free` says which files may change."""
+    """Remap shared, writable file mappings, so that a write changes only a copy.
+
+    `is_free` says which files may change, and those are left alone.
+    """
     libc, made = ctypes.CDLL(None, use_errno=True), []
     libc.mmap.restype = ctypes.c_long
     for start, end, offset, path in _SHARED_MAPPING.findall(_about_self("maps")):
@@ -82,7 +87,7 @@ def make_mappings_private(is_free: Callable[[str], bool]) -> list[Mapping]:
 
 
 def written(mappings: Collection[Mapping]) -> Iterator[Mapping]:
-    """Those whose copy has changed. The change is dropped."""
+    """Yield the mappings whose copy has changed, and drop the change."""
     usage = _about_self("smaps") if mappings else ""
     for each in mappings:
         about = re.search(rf"^0*{each.start:x}-.*{re.escape(each.path)}$", usage, re.M)
@@ -93,8 +98,11 @@ def written(mappings: Collection[Mapping]) -> Iterator[Mapping]:
 
 
 @contextmanager
-def borrowed(descriptor: int) -> Iterator[_socket.socket]:
-    """A socket object for it. gevent's, or a default timeout, would leave it non-blocking."""
+def borrowed_socket(descriptor: int) -> Iterator[_socket.socket]:
+    """Lend a socket object for a descriptor, which stays open and keeps its blocking mode.
+
+    gevent's socket, or a default timeout, would leave it non-blocking.
+    """
     blocks, held = os.get_blocking(descriptor), _socket.socket(fileno=descriptor)
     try:
         held.setblocking(blocks)
@@ -104,7 +112,7 @@ def borrowed(descriptor: int) -> Iterator[_socket.socket]:
 
 
 def _peer(descriptor: int, children_have_sockets: bool) -> Act | None:
-    with borrowed(descriptor) as held:
+    with borrowed_socket(descriptor) as held:
         address = address_of(held.getpeername())
         if address.startswith("/"):
             address = str(Path(address).resolve())

@@ -13,6 +13,7 @@ from runreel.cli.options import Commands, Options, add_where, command, count, op
 from runreel.cli.output import terminal
 from runreel.cli.output.verdicts import VerdictPrinter
 from runreel.cli.replaying.seal_options import add_seal_options
+from runreel.cli.replaying.stopping import unwinding_on_sigterm
 from runreel.errors import RunreelError, UnknownRun, needs_extra
 
 if TYPE_CHECKING:
@@ -71,6 +72,7 @@ def register(commands: Commands) -> None:
     add("--max-calls", type=count, metavar="N", help="live calls in one fork (default: 100)")
 
 
+@unwinding_on_sigterm()
 def replay(options: Options) -> int:
     """Replay runs through your code, with no model or tool call."""
     if not (options.bisect or _under_git_bisect()):
@@ -168,7 +170,7 @@ def _of_warehouse(options: Options, plan: "Plan", engine: "Engine") -> Started:
     resumed = options.resume is not None
     replay_id = latest(warehouse, cohort, options.agent, options.resume) if resumed else None
     replaying = CohortReplay(warehouse, cohort, replay_id)
-    census = replaying.census()
+    census = replaying.count_remaining()
     if options.cluster and not (census or resumed or options.limit == 0):
         raise RunreelError(f"no run is in cluster {options.cluster}; `runreel clusters` lists them")
     if len(census) > 1 and (options.agent or not plan.settings.services):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from runreel.cli.options import Commands, Options, add_where, command, count, open_warehouse
 from runreel.cli.output import terminal
 from runreel.cli.replaying.seal_options import add_seal_options
+from runreel.cli.replaying.stopping import unwinding_on_sigterm
 from runreel.errors import RunreelError
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ def register(commands: Commands) -> None:
     add_seal_options(parser)
 
 
+@unwinding_on_sigterm()
 def verify(options: Options) -> int:
     """Replay recent runs through unchanged code, and say what keeps any from reproducing."""
     from runreel.replayer.cohorts import verifying

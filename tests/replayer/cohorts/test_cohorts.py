@@ -1,5 +1,6 @@
 """Many runs at once: isolation, resuming, reports and exit statuses."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -136,6 +137,24 @@ def test_a_stopped_replay_leaves_no_worker_and_resumes_on_request(how):
         query = "select count(*), count(distinct run_id), count(distinct replay_id) from replays"
         assert sql(query) == [(30, 30, 1)]
         assert cli(*ask, "--resume").status == 1  # the failures from before still count
+
+
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_sigterm_leaves_no_temporary_folder_and_keeps_the_verdicts_so_far(workers):
+    temporary = Path("temporary").absolute()
+    temporary.mkdir()
+    ask = ["replay", "--where", "true", "--agent", "shop:slow", "--workers", workers]
+    command = [sys.executable, "-m", "runreel", *ask, "--allow", "./waiting"]
+    environment = os.environ | {"TMPDIR": str(temporary)}
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment) as job:
+        try:
+            eventually(lambda: Path("waiting").exists(), True)
+            assert list(temporary.glob("runreel-*"))
+        finally:
+            job.terminate()
+    assert list(temporary.iterdir()) == []
+    assert job.returncode == 143
+    assert 0 < sql("select count(*) from replays")[0][0] < 30
 
 
 def test_each_services_agent_comes_from_the_settings():

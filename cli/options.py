@@ -16,7 +16,14 @@ Options = argparse.Namespace
 def command(
     commands: Commands, name: str, run: Callable[[Options], int | None], json: bool = False
 ) -> argparse.ArgumentParser:
-    """The function's docstring is the command's help."""
+    """Adds a command, and returns its parser for more options.
+
+    Args:
+        commands: What the command's `register` was given.
+        name: The word after `runreel`.
+        run: Does the work, and returns the exit status or None for 0. Its docstring is the help.
+        json: Whether the command takes `--json`.
+    """
     summary = (run.__doc__ or "").replace("%", "%%")  # argparse formats it
     parser = commands.add_parser(name, help=summary, description=run.__doc__)
     parser.set_defaults(run=run)
@@ -26,16 +33,19 @@ def command(
 
 
 def add_where(parser: argparse.ArgumentParser) -> None:
+    """Adds `--where`, which chooses runs by a SQL condition."""
     parser.add_argument("--where", metavar="SQL", help="a condition on the runs table")
 
 
 def count(text: str) -> int:
+    """An option's type: a whole number, 0 or more."""
     if not (text.isascii() and text.isdigit() and len(text) < 16):
         raise argparse.ArgumentTypeError(f"{text!r} is not a count")
     return int(text)
 
 
 def open_warehouse() -> "Warehouse":
+    """The configured warehouse. With no Kafka it first takes in the spool, which may block."""
     from runreel import settings
     from runreel.warehouse.reader import Warehouse
 
@@ -46,7 +56,10 @@ def open_warehouse() -> "Warehouse":
 
 @contextmanager
 def job() -> Iterator["Settings"]:
-    """The settings of a long-running command, whose log also gets the reason that it stopped."""
+    """Sets up the log of a long-running command, and gives its settings.
+
+    A JSON log also gets the error that stopped the command.
+    """
     import gc
     import logging
 

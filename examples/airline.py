@@ -17,9 +17,13 @@ MAX_MODEL_CALLS = 30
 
 
 class Airline(Protocol):
-    def customer_says(self) -> str: ...
+    """The customer and the booking system that the agent talks to."""
 
-    def call(self, tool: str, arguments: dict[str, Any]) -> str: ...
+    def customer_says(self) -> str:
+        """The next message of the customer. It holds ###STOP### if they leave."""
+
+    def call(self, tool: str, arguments: dict[str, Any]) -> str:
+        """Runs one of the tools in `TOOL_NAMES`, and returns its result as text."""
 
 
 airline: Airline | None = None
@@ -45,7 +49,7 @@ TOOLS = [_tool(name) for name in TOOL_NAMES]
 
 @runreel.agent
 def converse(policy: str) -> str:
-    """Returns how the conversation ended."""
+    """Serves one customer under `policy`, and returns how the conversation ended."""
     messages = [{"role": "system", "content": policy}]
     calls: list[chat.Message] = []
     for turn in itertools.count():

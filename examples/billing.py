@@ -14,4 +14,5 @@ def refund(invoice: str, amount: float) -> dict[str, Any]:
 
 @runreel.agent
 def handle(request: str) -> str:
+    """Refunds the invoice that a request names. It lets the gateway's TimeoutError through."""
     return chat.answer("You refund invoices.", request, [refund])[0]

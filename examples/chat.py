@@ -16,6 +16,7 @@ model_url = os.environ.get("EXAMPLE_MODEL_URL", "http://127.0.0.1/v1")
 
 @cache
 def client(base_url: str) -> OpenAI:
+    """One client for each address, so that connections are reused."""
     return OpenAI(base_url=base_url, api_key="stand-in")
 
 

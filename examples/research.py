@@ -12,4 +12,5 @@ def search(query: str) -> list[str]:
 
 @runreel.agent
 def handle(question: str) -> str:
+    """Answers from the knowledge base, or gives up after five model calls."""
     return chat.answer("You answer from the knowledge base.", question, [search])[0]

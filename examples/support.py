@@ -17,6 +17,7 @@ def find_order(order_id: str) -> dict[str, Any]:
 
 @runreel.agent
 def handle(ticket: str) -> str:
+    """Says where an order is. Raises if the model sends broken JSON or the order has no date."""
     reply, messages = chat.answer(ROLE, ticket, [find_order])  # trusts the model's JSON
     order = json.loads(messages[-2]["content"])
     return f"{reply} Expect it in {order['days_left']} days."  # trusts the carrier's feed
@@ -24,6 +25,7 @@ def handle(ticket: str) -> str:
 
 @runreel.agent
 def handle_fixed(ticket: str) -> str:
+    """As `handle`, but it asks again for valid JSON, and does without a date."""
     reply, messages = chat.answer(ROLE, ticket, [find_order], use=_use_or_complain)
     days = json.loads(messages[-2]["content"]).get("days_left")
     return f"{reply} Expect it in {days} days." if days else f"{reply} We have no date yet."

@@ -14,7 +14,7 @@ _SMALL_LENGTHS = bytes(range(9))
 
 
 class Refusal(Exception):
-    """Of a whole request, with the HTTP status that says why."""
+    """A whole export request is refused, with the HTTP status that says why."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -22,15 +22,17 @@ class Refusal(Exception):
 
     @property
     def retryable(self) -> bool:
+        """Whether the same request may be taken later."""
         return self.status in (429, 503)
 
 
 def too_large(limit: int) -> Refusal:
+    """The refusal of a request of more than `limit` bytes."""
     return Refusal(413, f"the request is larger than max_request_bytes ({limit:,})")
 
 
 def inflated(body: bytes, limit: int) -> bytes:
-    """Gzip, of one member or several, or deflate. Stops at the limit, however much would follow."""
+    """Decompresses gzip, of one member or several, or deflate. Raises Refusal at the limit."""
     room, parts, members = limit, [], 1
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
     try:
@@ -53,7 +55,7 @@ def inflated(body: bytes, limit: int) -> bytes:
 
 
 def spans(body: bytes, is_json: bool) -> Iterator[Span | BadSpan]:
-    """Raises Refusal or BadSpan if the request as a whole cannot be read."""
+    """The spans of a request. Raises Refusal or BadSpan if it cannot be read as a whole."""
     # An empty object takes two bytes to send and a hundred to hold, so they are estimated first.
     marks = b"{[" if is_json else _SMALL_LENGTHS
     if len(body) > _MOST_OBJECTS and len(body) - len(body.translate(None, marks)) > _MOST_OBJECTS:

@@ -16,16 +16,20 @@ _KAFKA_WAIT_MS = 4000  # exporters give up after ten seconds, and must be told i
 
 
 class NotStored(RunreelError):
-    """Sending the same again later may work, and is harmless."""
+    """The messages are not durable. Sending them again later may work, and is harmless."""
 
 
-class Durable:
-    """Callers that wait at the same time share one write, and so one fsync or round trip."""
+class DurableWriter:
+    """Stores messages in Kafka or the spool, and tells each caller when its own are safe.
+
+    Callers that wait at the same time share one write, and so one fsync or round trip. Use it from
+    one event loop.
+    """
 
     def __init__(self, settings: Settings) -> None:
-        patience = {"message.timeout.ms": str(_KAFKA_WAIT_MS)}
-        hasty = replace(settings, kafka_properties={**patience, **settings.kafka_properties})
-        self._courier = SpoolSender(hasty) if settings.kafka else None
+        timeout = {"message.timeout.ms": str(_KAFKA_WAIT_MS)}
+        with_timeout = replace(settings, kafka_properties={**timeout, **settings.kafka_properties})
+        self._sender = SpoolSender(with_timeout) if settings.kafka else None
         self._spool = SpoolWriter(settings)
         self._waiting: list[tuple[Messages, asyncio.Future[str | None]]] = []
         self._writer: asyncio.Task[None] | None = None
@@ -41,6 +45,7 @@ class Durable:
             raise NotStored(fault)
 
     async def close(self) -> None:
+        """Waits for the writes that have begun, and leaves the spool to its reader."""
         if self._writer:
             await self._writer
         self._spool.abandon()
@@ -59,8 +64,8 @@ class Durable:
 
     def _write(self, messages: Messages) -> str | None:
         try:
-            if self._courier:
-                self._courier.send(messages)
+            if self._sender:
+                self._sender.send(messages)
             else:
                 self._spool.append(messages)
                 self._spool.sync()

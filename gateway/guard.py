@@ -8,6 +8,7 @@ TOKEN_HEADER = "x-runreel-token"
 
 
 def is_loopback(host: str | None) -> bool:
+    """Whether only this machine can reach the host. No name is looked up."""
     try:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     except ValueError:
@@ -15,7 +16,10 @@ def is_loopback(host: str | None) -> bool:
 
 
 def is_local_caller(host: str | None, origin: str | None) -> bool:
-    """A web page can reach loopback too, by its own name once that resolves there."""
+    """Whether the Host and any Origin header name this machine.
+
+    A web page can reach loopback too, by its own name once that resolves there.
+    """
     try:
         names = [urlsplit(url).hostname for url in (f"//{host or 'localhost'}", origin) if url]
     except ValueError:
@@ -24,6 +28,7 @@ def is_local_caller(host: str | None, origin: str | None) -> bool:
 
 
 def has_token(token: str, own_header: str | None, authorization: str | None) -> bool:
+    """Whether `x-runreel-token`, or else a bearer, is the token. Compares in constant time."""
     scheme, _, bearer = (authorization or "").partition(" ")
     given = own_header or (bearer.strip() if scheme.lower() == "bearer" else "")
     return hmac.compare_digest(*(text.encode(errors="surrogateescape") for text in (given, token)))

@@ -13,7 +13,7 @@ from prometheus_client import Counter
 
 from runreel.gateway import bodies
 from runreel.gateway.bodies import Refusal
-from runreel.gateway.durable import Durable, Messages, NotStored
+from runreel.gateway.durable import DurableWriter, Messages, NotStored
 from runreel.producers.delivery.packing import Packer, payload_size
 from runreel.producers.otlp import conversion
 from runreel.producers.otlp.span import BadSpan, Span
@@ -38,7 +38,13 @@ class _Packed:
 
 
 class Intake:
-    def __init__(self, settings: Settings, durable: Durable) -> None:
+    """Parses export requests and stores their spans, for both HTTP and gRPC.
+
+    It refuses a request for which the others leave no room in `capacity`. Use it from one event
+    loop.
+    """
+
+    def __init__(self, settings: Settings, durable: DurableWriter) -> None:
         self._settings, self._durable = settings, durable
         self._secrets = credentials.in_environment()
         # One request at a time is inflated and parsed, which takes many times its size.
@@ -47,8 +53,8 @@ class Intake:
         self._held = 0
 
     @contextmanager
-    def room(self) -> Iterator[Callable[[int], None]]:
-        """A function that sets how many bytes one request holds, or raises Refusal."""
+    def reservation(self) -> Iterator[Callable[[int], None]]:
+        """Gives a function that sets how many bytes one request holds, or raises Refusal."""
         mine = 0
 
         def hold(size: int) -> None:
@@ -64,12 +70,16 @@ class Intake:
             self._held -= mine
 
     async def take(
-        self, body: bytes, hold: Callable[[int], None], is_json: bool = False, packed: bool = False
+        self,
+        body: bytes,
+        hold: Callable[[int], None],
+        is_json: bool = False,
+        compressed: bool = False,
     ) -> ExportTraceServiceResponse:
         """Returns once every readable span is durable. Otherwise raises Refusal."""
         hold(len(body))
         loop = asyncio.get_running_loop()
-        done = await loop.run_in_executor(self._parser, self._pack, body, is_json, packed)
+        done = await loop.run_in_executor(self._parser, self._pack, body, is_json, compressed)
         hold(len(body) + sum(len(value) for _, value in done.messages))
         try:
             if done.messages:
@@ -86,15 +96,16 @@ class Intake:
         return response
 
     def close(self) -> None:
+        """Drops the requests that wait to be parsed, and waits for the one being parsed."""
         self._parser.shutdown(cancel_futures=True)
 
-    def _pack(self, body: bytes, is_json: bool, packed: bool) -> _Packed:
+    def _pack(self, body: bytes, is_json: bool, compressed: bool) -> _Packed:
         done, size = _Packed([]), 0
         by_trace: defaultdict[str, list[Event]] = defaultdict(list)
-        body = bodies.inflated(body, self._settings.max_request_bytes) if packed else body
+        body = bodies.inflated(body, self._settings.max_request_bytes) if compressed else body
         try:
             read = bodies.spans(body, is_json)
-            for trace_id, event in conversion.events(self._good(read, done)):
+            for trace_id, event in conversion.events(self._readable(read, done)):
                 by_trace[trace_id].append(event)
                 if (size := size + payload_size(event)) > self.capacity:
                     limit = f"max_buffer_bytes ({self.capacity:,})"
@@ -108,7 +119,7 @@ class Intake:
                 done.warning = f"a span is kept without its content: {packer.refusals[0]}"
         return done
 
-    def _good(self, read: Iterator[Span | BadSpan], done: _Packed) -> Iterator[Span]:
+    def _readable(self, read: Iterator[Span | BadSpan], done: _Packed) -> Iterator[Span]:
         for each in read:
             done.spans += 1
             if done.spans > (most := self._settings.max_steps):

@@ -12,7 +12,6 @@ from runreel.gateway import guard
 from runreel.gateway.bodies import Refusal, too_large
 from runreel.gateway.intake import READ_SECONDS, REFUSALS, RETRY_SECONDS, Intake
 from runreel.schemas.events import clean
-from runreel.settings import Settings
 
 _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 _CODES = {
@@ -24,10 +23,12 @@ _CODES = {
 }
 
 
-def server(settings: Settings, intake: Intake, address: str) -> tuple[grpc.aio.Server, int]:
+def server(
+    intake: Intake, address: str, token: str | None, max_request_bytes: int
+) -> tuple[grpc.aio.Server, int]:
     """A server that is not yet started, and its port."""
     # A message's size is unknown until all of it is here, so few are read at once.
-    readers = asyncio.Semaphore(intake.capacity // settings.max_request_bytes)
+    readers = asyncio.Semaphore(intake.capacity // max_request_bytes)
 
     async def read(context: Any) -> bytes:
         try:
@@ -36,16 +37,16 @@ def server(settings: Settings, intake: Intake, address: str) -> tuple[grpc.aio.S
         except TimeoutError:
             raise Refusal(503, f"the request was not read within {READ_SECONDS:.0f} s") from None
         if not isinstance(body, bytes):  # gRPC has ended the call, as it does past the limit
-            raise too_large(settings.max_request_bytes)
+            raise too_large(max_request_bytes)
         return body
 
     async def export(_: object, context: Any) -> bytes:
         try:
             said = dict(context.invocation_metadata() or ())
             given = said.get(guard.TOKEN_HEADER), said.get("authorization")
-            if settings.token and not guard.has_token(settings.token, *given):
+            if token and not guard.has_token(token, *given):
                 raise Refusal(401, "send the gateway's token as `authorization: Bearer TOKEN`")
-            with intake.room() as hold:
+            with intake.reservation() as hold:
                 return bytes((await intake.take(await read(context), hold)).SerializeToString())
         except Refusal as refusal:
             REFUSALS.labels(refusal.status).inc()
@@ -54,7 +55,7 @@ def server(settings: Settings, intake: Intake, address: str) -> tuple[grpc.aio.S
 
     # On the wire a stream of one is a unary call, but its token is checked before it is read.
     handlers = {"Export": grpc.stream_unary_rpc_method_handler(export)}
-    limit = min(settings.max_request_bytes, (1 << 31) - 1)
+    limit = min(max_request_bytes, (1 << 31) - 1)
     made = grpc.aio.server(
         handlers=[grpc.method_handlers_generic_handler(_SERVICE, handlers)],
         options=[("grpc.max_receive_message_length", limit), ("grpc.so_reuseport", 0)],

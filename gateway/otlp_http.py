@@ -13,22 +13,24 @@ from runreel.gateway.intake import READ_SECONDS, REFUSALS, RETRY_SECONDS, Intake
 from runreel.schemas.events import clean
 
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
-_PACKED = ("gzip", "deflate")
+_COMPRESSED = ("gzip", "deflate")
 
 
 def routes(intake: Intake) -> list[web.RouteDef]:
+    """The route that takes traces, and those that turn logs and metrics away."""
+
     async def traces(request: web.Request) -> web.Response:
         kind = request.content_type
         encoding = request.headers.get("content-encoding", "identity").lower()
         try:
             if kind not in (_JSON, _PROTOBUF):
                 raise Refusal(415, f"the content type must be {_PROTOBUF} or {_JSON}")
-            if encoding not in ("identity", *_PACKED):
+            if encoding not in ("identity", *_COMPRESSED):
                 raise Refusal(415, "the content encoding must be gzip, deflate or none")
-            with intake.room() as hold:
+            with intake.reservation() as hold:
                 body = await _body(request, hold)
                 return _answer(
-                    request, await intake.take(body, hold, kind == _JSON, encoding in _PACKED)
+                    request, await intake.take(body, hold, kind == _JSON, encoding in _COMPRESSED)
                 )
         except Refusal as refusal:
             return refused(request, refusal)
@@ -40,13 +42,14 @@ def routes(intake: Intake) -> list[web.RouteDef]:
 
 
 async def no_such_route(request: web.Request) -> web.Response:
-    """An exporter's endpoint or an SDK's base URL is wrong, and this is all that its user sees."""
+    """Lists the routes, for someone whose exporter's endpoint or SDK's base URL is wrong."""
     asked = clean(f"{request.method} {request.path:.200}")
     known = "traces go to POST /v1/traces, and model calls to /proxy/UPSTREAM/PATH"
     return _answer(request, Status(message=f"the gateway has no {asked}; {known}"), 404)
 
 
 def refused(request: web.Request, refusal: Refusal) -> web.Response:
+    """A refusal as OTLP's status message, in the request's encoding. It is counted."""
     REFUSALS.labels(refusal.status).inc()
     response = _answer(request, Status(message=clean(str(refusal))), refusal.status)
     if refusal.retryable:

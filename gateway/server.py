@@ -14,7 +14,7 @@ from runreel import monitoring
 from runreel.errors import RunreelError
 from runreel.gateway import guard, otlp_grpc, otlp_http, proxy
 from runreel.gateway.bodies import Refusal
-from runreel.gateway.durable import Durable
+from runreel.gateway.durable import DurableWriter
 from runreel.gateway.intake import Intake
 from runreel.kafka import clients
 from runreel.settings import Settings
@@ -25,18 +25,19 @@ _DRAIN_SECONDS = 10.0
 
 @dataclass(frozen=True)
 class Address:
-    """A port of 0 is any free one."""
+    """Where the gateway listens. A port of 0 is any free one."""
 
     host: str = "127.0.0.1"
     port: int = 4318
     grpc_port: int = 4317
 
     def url(self, port: int) -> str:
+        """The address of one of its ports, with an IPv6 host in brackets."""
         return f"http://[{self.host}]:{port}" if ":" in self.host else f"http://{self.host}:{port}"
 
 
 def run(settings: Settings, address: Address, replay: bool = False) -> None:
-    """Until SIGTERM or SIGINT."""
+    """Serves until SIGTERM or SIGINT. With `replay` the proxy answers from recorded runs."""
     health = monitoring.Health()
 
     async def serve() -> None:
@@ -45,7 +46,7 @@ def run(settings: Settings, address: Address, replay: bool = False) -> None:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         async with serving(settings, address, replay) as bound:
             health.joined = True
-            log.info("%s", _greeting(settings, bound, replay))
+            log.info("%s", _startup_message(settings, bound, replay))
             while not stop.is_set():
                 health.turned()
                 with suppress(TimeoutError):
@@ -56,7 +57,7 @@ def run(settings: Settings, address: Address, replay: bool = False) -> None:
         asyncio.run(serve())
 
 
-def _greeting(settings: Settings, bound: Address, replay: bool) -> str:
+def _startup_message(settings: Settings, bound: Address, replay: bool) -> str:
     place = f"Kafka at {settings.kafka}" if settings.kafka else f"the spool in {settings.home}"
     names = ", ".join(f"/proxy/{name}" for name in settings.upstreams)
     doing = f"{'replays' if replay else 'records'} {names}" if names else "has no upstreams"
@@ -79,13 +80,13 @@ async def serving(
     if settings.kafka:
         await asyncio.to_thread(clients.ensure_topics, settings)
     async with AsyncExitStack() as stack:
-        durable = Durable(settings)
+        durable = DurableWriter(settings)
         stack.push_async_callback(durable.close)
         intake = Intake(settings, durable)
         stack.callback(intake.close)
 
-        traffic = _Traffic()
-        middlewares = [_guarded(settings.token), traffic.count]
+        requests = _OpenRequests()
+        middlewares = [_guarded(settings.token), requests.count]
         app = web.Application(client_max_size=settings.max_request_bytes, middlewares=middlewares)
         app.add_routes([web.get("/healthz", _healthy), *otlp_http.routes(intake)])
         app.add_routes(proxy.routes(settings, replay))
@@ -104,17 +105,22 @@ async def serving(
             ) from None
 
         wanted = address.url(address.grpc_port).removeprefix("http://")
-        server, grpc_port = otlp_grpc.server(settings, intake, wanted)
+        server, grpc_port = otlp_grpc.server(
+            intake, wanted, settings.token, settings.max_request_bytes
+        )
         await server.start()
         try:
             yield Address(address.host, runner.addresses[0][1], grpc_port)
         finally:
             await site.stop()
-            await asyncio.gather(server.stop(_DRAIN_SECONDS), traffic.drained())
+            await asyncio.gather(server.stop(_DRAIN_SECONDS), requests.drained())
 
 
-class _Traffic:
-    """aiohttp's own shutdown stops reading, so a request whose body is on its way would hang."""
+class _OpenRequests:
+    """Counts the requests that have begun, so that a stop can wait for them.
+
+    aiohttp's own shutdown stops reading, so a request whose body is on its way would hang.
+    """
 
     def __init__(self) -> None:
         self._open = 0

@@ -17,7 +17,10 @@ _DIFFED_ROWS = 300
 
 
 def with_run(a: Drawing, b: Drawing) -> Data:
-    """A row's `change` is `same`, `text` if only values differ, or `path` if the course does."""
+    """Two runs side by side, a row for each pair of steps.
+
+    A row's `change` is `same`, `text` if only values differ, or `path` if the course does.
+    """
     left, right = a.summary(), b.summary()
     limit = _limit(max(len(a.readings), len(b.readings)))
     rows: list[Data] = [{"title": "input", "change": _change([left["input"]], [right["input"]])}]
@@ -40,7 +43,7 @@ def with_run(a: Drawing, b: Drawing) -> Data:
 
 
 def with_replay(a: Drawing, replay: Mapping[str, Any]) -> Data:
-    """A replay keeps no steps of its own: only where it diverged, and how it ended."""
+    """A run beside its replay, which keeps only where it diverged and how it ended."""
     left, limit = a.summary(), _limit(len(a.readings))
     diverged, count = replay["divergence"], len(a.readings)
     at = replay["divergence_step"] if 0 < (replay["divergence_step"] or 0) <= count else count + 1

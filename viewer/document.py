@@ -26,7 +26,10 @@ _FILE_BYTES, _NOTEBOOK_BYTES = 8 << 20, 1 << 20
 
 
 def page(drawing: Drawing, detail_bytes: int = _FILE_BYTES) -> str:
-    """Plain ASCII with no control character, so it survives any terminal and any encoding."""
+    """The run as one HTML file, with about `detail_bytes` of raw requests and images.
+
+    It is plain ASCII with no control character, so it survives any terminal and any encoding.
+    """
     data = {"run": drawing.whole(), "details": _details(drawing, detail_bytes)}
     # By way of orjson, which writes NaN as null.
     written = json.dumps(orjson.loads(orjson.dumps(data)), separators=(",", ":"))
@@ -49,7 +52,7 @@ def page(drawing: Drawing, detail_bytes: int = _FILE_BYTES) -> str:
 
 
 def for_notebook(run: Trajectory) -> str:
-    """In a frame that can reach neither the notebook nor its server."""
+    """The run's page in a frame that can reach neither the notebook nor its server."""
     drawn = page(Drawing(run, read_steps(run, process.settings().prices)), _NOTEBOOK_BYTES)
     return (
         f'<iframe sandbox="allow-scripts" title="A recorded run" srcdoc="{html.escape(drawn)}" '

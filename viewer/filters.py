@@ -28,11 +28,12 @@ _SHELL_MARKS = '$`\\!"'
 
 
 def where(query: Query) -> str:
-    """The caller has checked that the query's own `where` is one whole condition."""
+    """The filter as SQL. The caller has checked that its `where` is one whole condition."""
     return without_forks(_written(query))
 
 
 def replay_command(query: Query) -> str:
+    """The command that replays the filtered runs, quoted for a shell."""
     if len(list(_parts(query))) == 1 and query.get("cluster"):
         chosen = f"--cluster {query['cluster']}"
     else:
@@ -56,10 +57,12 @@ def literal(text: str) -> str:
 
 
 def equals(column: str, value: str | None) -> str:
+    """SQL that compares a column with a text, or with null."""
     return f"{column} IS NULL" if value is None else f"{column} = {literal(value)}"
 
 
 def whole_number(query: Query, name: str, default: int, most: int) -> int:
+    """A parameter of the query, from 1 to `most`. Raises RunreelError for any other."""
     text = query.get(name, str(default))
     if not (re.fullmatch("[0-9]{1,15}", text) and 1 <= int(text) <= most):
         raise RunreelError(f"{name} must be a whole number from 1 to {most:,}, not {text!r}")

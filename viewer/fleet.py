@@ -26,7 +26,7 @@ _LAG_SECONDS = 3.0
 
 
 def rates(warehouse: Warehouse, query: Query) -> Row:
-    """Times are milliseconds since 1970."""
+    """Failure rates and costs over time, by service and version, with times in ms since 1970."""
     where = filters.where(query)
     # A version's age goes by its first run of all, which may lie before the chosen period.
     versions = warehouse.rows(f"""
@@ -77,6 +77,7 @@ def causes(warehouse: Warehouse, query: Query) -> Row:
 
 
 def pipeline(settings: Settings) -> Row:
+    """How much is not yet stored: the spool's bytes, or each job's lag. It may wait for Kafka."""
     if not settings.kafka:
         return {"spooled": spool.spooled_bytes(spool.folder_of(settings))}
     try:

@@ -9,11 +9,14 @@ from urllib.parse import urlsplit
 
 
 class Refusal(NamedTuple):
+    """The HTTP status and the words with which a request is turned away."""
+
     status: int
     reason: str
 
 
 def is_loopback(host: str | None) -> bool:
+    """Whether only this machine can reach the host. No name is looked up."""
     try:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     except ValueError:
@@ -21,7 +24,10 @@ def is_loopback(host: str | None) -> bool:
 
 
 def refusal(headers: Mapping[str, str], is_data: bool, token: str | None) -> Refusal | None:
-    """`headers` ignores case. Another site may link to a page, but not ask for data or write."""
+    """Why the request is refused, or None. `headers` must ignore case.
+
+    Another site may link to a page, but not ask for data or write.
+    """
     host = headers.get("Host", "")
     if token:
         if not hmac.compare_digest(_offered(headers.get("Authorization", "")), token.encode()):

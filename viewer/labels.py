@@ -14,6 +14,8 @@ _REMEMBERED_SECONDS, _BUSY_SECONDS, _FLUSH_SECONDS = 3600, 5.0, 0.5
 
 
 class Labels:
+    """Sends labels, and remembers each until the tables show it. Thread-safe."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._given: TTLCache[str, str] = TTLCache(100_000, _REMEMBERED_SECONDS)
@@ -25,7 +27,10 @@ class Labels:
         return time.monotonic() < self._busy_until
 
     def give(self, run_id: str, success: bool) -> None:
-        """Like any event, it waits in the spool while Kafka is away."""
+        """Sends a `success` label, which waits in the spool while Kafka is away.
+
+        Raises RunreelError if it could not be kept.
+        """
         with self._lock:
             dropped = api.faults().dropped_events
             api.label(run_id, "success", success)

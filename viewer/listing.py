@@ -17,7 +17,10 @@ _MAX_PAGES, _CHOICES, _RELATIVES, _CANDIDATES = 2000, 200, 200, 300
 
 
 def page(warehouse: Warehouse, query: Query) -> Row:
-    """Newest first. One scan both counts and picks, since a search has to read every text."""
+    """One page of the filtered runs, newest first, and their counts.
+
+    One scan both counts and picks, since a search has to read every text.
+    """
     number = filters.whole_number(query, "page", 1, _MAX_PAGES)
     (found,) = warehouse.rows(f"""
         SELECT count(*) AS count, count(*) FILTER (failed) AS failures,
@@ -47,7 +50,7 @@ def choices(warehouse: Warehouse) -> Row:
 
 
 def neighbours(warehouse: Warehouse, query: Query, run: Row) -> Row:
-    """By place and not by number, since a label can take a run out of the cohort."""
+    """The runs before and after this one in the list, even if a label has taken it out."""
     at = (run["started_at"] or run["stored_at"]).isoformat()
     here = f"{{'at': epoch_us(TIMESTAMPTZ '{at}'), 'id': {literal(run['run_id'])}}}"
     (found,) = warehouse.rows(f"""
@@ -96,7 +99,7 @@ def candidates(warehouse: Warehouse, run: Row) -> list[Row]:
 
 
 def most_alike(run: Row, others: list[Row]) -> list[str]:
-    """By the words of the input, then the tools, tags and version. Ties keep their order."""
+    """The others' ids, most alike first: by the input's words, then tools, tags and version."""
 
     def traits(row: Row) -> list[set[object]]:
         words = re.findall(r"\w+", (row["input"] or "")[:4000].lower())

@@ -21,6 +21,14 @@ _ALTERNATIVES, _REPLAYS = 5, 20
 
 
 class Site:
+    """The data behind the pages. Thread-safe.
+
+    Args:
+        settings: Where the warehouse is, and the token.
+        seconds: How long one query may take.
+        megabytes: How much memory all queries may take together.
+    """
+
     def __init__(self, settings: Settings, seconds: float = 10, megabytes: int = 2048) -> None:
         self.settings = settings
         self._sql, self._labels = ConfinedWarehouse(settings, seconds, megabytes), Labels()
@@ -44,7 +52,7 @@ class Site:
         }
 
     def answer(self, question: str, query: Query) -> Row:
-        """Raises RunreelError."""
+        """The data for one of `questions`. It blocks, and raises RunreelError for bad input."""
         if query.get("where", "").strip():
             self._sql.check(query["where"].strip())
         if question != "step":
@@ -52,6 +60,7 @@ class Site:
         return self.questions[question](query)
 
     def label(self, run_id: str, success: bool) -> None:
+        """Marks a run good or bad. Raises UnknownRun, or RunreelError if the label is lost."""
         self._labels.give(self._row({"id": run_id})["run_id"], success)
         self.catch_up(0)
 
@@ -69,6 +78,7 @@ class Site:
             ingesting.result()
 
     def close(self) -> None:
+        """Waits until any taking in of the spool has ended."""
         self._ingester.shutdown()
 
     def _runs(self, query: Query) -> Row:

@@ -15,7 +15,10 @@ _SUB_AGENTS, _INNER_STEPS = 50, 200
 
 
 def drawing(warehouse: Warehouse, part: str) -> Drawing:
-    """Raises UnknownRun. Tokens and costs are the tables', so that every page agrees with SQL."""
+    """The drawing of the run whose id has this part. Raises UnknownRun.
+
+    Tokens and costs are the tables', so that every page agrees with SQL.
+    """
     run = warehouse.trajectory(part)
     run_id, brief = run.run_id, is_brief(run)
     columns = ["run_id", "source", "seq", *_USAGE, *([] if brief else [*_READ, "tool_calls"])]

@@ -23,6 +23,7 @@ _AGENT = "runreel.examples.support:handle"
 
 
 def tell(embedded: bool) -> None:
+    """Records the fleet, shows its failures and replays them. Stops any servers that it started."""
     local: dict[str, Any] = {"kafka": settings.EMBEDDED}
     plain = settings.load()
     if not plain.on_stack and (plain.kafka or plain.warehouse or plain.catalog):

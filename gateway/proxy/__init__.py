@@ -14,36 +14,38 @@ _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 def routes(settings: Settings, replay: bool) -> list[web.RouteDef]:
-    """Raises RunreelError if an upstream's name or address is unusable."""
+    """The routes under /proxy. Raises RunreelError for an unusable upstream."""
     bases = upstreams.checked(settings.upstreams)
     side = Player(settings) if replay else Recorder(settings, bases)
 
     async def call(request: web.Request) -> web.StreamResponse:
-        return await side.call(request, await incoming.call(request, bases, settings))
+        caller = incoming.caller(request, settings.service)
+        asked = await incoming.call(request, caller, bases, settings.token, settings)
+        return await side.call(request, asked)
 
     async def start(request: web.Request) -> web.StreamResponse:
         said = await incoming.fields(request, ("input",), settings)
-        return web.json_response(await side.start(incoming.caller(request, settings), said))
+        return web.json_response(await side.start(incoming.caller(request, settings.service), said))
 
     async def end(request: web.Request) -> web.StreamResponse:
         said = await incoming.fields(request, ("output", "error"), settings)
-        caller = incoming.caller(request, settings, named=True)
+        caller = incoming.caller(request, settings.service, named=True)
         return web.json_response(await side.end(caller, incoming.outcome(said, settings)))
 
     async def verdict(request: web.Request) -> web.StreamResponse:
         if not isinstance(side, Player):
             raise Refusal(400, "this gateway records; `runreel gateway --replay` gives verdicts")
-        return web.json_response(await side.verdict(incoming.caller(request, settings)))
+        return web.json_response(await side.verdict(incoming.caller(request, settings.service)))
 
     return [
-        web.post("/proxy/-/start", _refusing(start)),
-        web.post("/proxy/-/end", _refusing(end)),
-        web.get("/proxy/-/verdict", _refusing(verdict)),
-        web.route("*", "/proxy/{tail:.*}", _refusing(call)),
+        web.post("/proxy/-/start", _answering_refusals(start)),
+        web.post("/proxy/-/end", _answering_refusals(end)),
+        web.get("/proxy/-/verdict", _answering_refusals(verdict)),
+        web.route("*", "/proxy/{tail:.*}", _answering_refusals(call)),
     ]
 
 
-def _refusing(handler: _Handler) -> _Handler:
+def _answering_refusals(handler: _Handler) -> _Handler:
     async def handle(request: web.Request) -> web.StreamResponse:
         try:
             return await handler(request)

@@ -6,26 +6,27 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 class HungUp(Exception):
-    pass
+    """The client closed its connection before it had the whole answer."""
 
 
 def is_gone(request: web.Request) -> bool:
+    """Whether the client's connection is closed or closing."""
     return request.transport is None or request.transport.is_closing()
 
 
 def hang_up(request: web.Request) -> None:
-    """What was written still arrives, but with no end, so that the client knows it is cut."""
+    """Closes the connection. What was written arrives with no end, which shows that it is cut."""
     if request.transport:
         request.transport.close()
 
 
 @asynccontextmanager
 async def watched(request: web.Request) -> AsyncIterator[None]:
-    """Raises HungUp in place of whatever the block was waiting for."""
+    """If the client leaves, raises HungUp in place of whatever the block was waiting for."""
     loop = asyncio.get_running_loop()
     timer: asyncio.TimerHandle
 
@@ -34,9 +35,9 @@ async def watched(request: web.Request) -> AsyncIterator[None]:
         if is_gone(request):
             deadline.reschedule(loop.time())
         else:
-            timer = loop.call_later(_LOOK_SECONDS, look)
+            timer = loop.call_later(_POLL_SECONDS, look)
 
-    timer = loop.call_later(_LOOK_SECONDS, look)
+    timer = loop.call_later(_POLL_SECONDS, look)
     try:
         async with asyncio.timeout(None) as deadline:
             try:

@@ -19,7 +19,7 @@ from runreel.producers.sdk import recording
 from runreel.producers.sdk.calls import Call
 from runreel.schemas import codec
 from runreel.schemas.events import Error, Http, RunEnded, RunStarted, Step, clean
-from runreel.settings import Settings
+from runreel.settings import Limits
 
 RUN_ID = "x-runreel-run-id"
 HOW_TO_REPLAY = "the proxy recorded it, so run its agent against `runreel gateway --replay`"
@@ -30,6 +30,8 @@ STARTED_BY_AGENT, _STARTED_BY_CALL, _ENDED = range(3)
 
 @dataclass(frozen=True)
 class Caller:
+    """The run that a request belongs to, as its `x-runreel-*` headers describe it."""
+
     run_id: str
     named: bool
     """False if the request gave no run id, and this one was made up."""
@@ -38,7 +40,9 @@ class Caller:
 
 
 @dataclass(frozen=True)
-class Asked:
+class ProxiedCall:
+    """A request as it goes to the upstream, and whose it is."""
+
     caller: Caller
     method: str
     url: URL
@@ -46,10 +50,13 @@ class Asked:
     body: bytes
 
     def as_call(self) -> Call:
+        """The request in the form that the SDK records and replay matches."""
         return exchange.call(self.method, str(self.url), self.headers, self.body, None)
 
 
-def caller(request: web.Request, settings: Settings, named: bool = False) -> Caller:
+def caller(request: web.Request, service: str, named: bool = False) -> Caller:
+    """Reads the headers. `service` is the default, and with `named` a run id is required."""
+
     def header(name: str) -> str | None:
         return clean(unquote(request.headers.get(f"x-runreel-{name}", ""))) or None
 
@@ -66,7 +73,7 @@ def caller(request: web.Request, settings: Settings, named: bool = False) -> Cal
         source=_SOURCE,
         seq=_STARTED_BY_CALL,
         at_us=ids.now_us(),
-        service=header("service") or clean(settings.service),
+        service=header("service") or clean(service),
         version=header("version"),
         agent=header("agent"),
         tags={_plain(name): _plain(value) for name, _, value in tags if name.strip()},
@@ -78,20 +85,22 @@ def caller(request: web.Request, settings: Settings, named: bool = False) -> Cal
     return Caller(run_id, given is not None, header("replay-id") or "", started)
 
 
-async def call(request: web.Request, bases: Mapping[str, URL], settings: Settings) -> Asked:
+async def call(
+    request: web.Request, who: Caller, bases: Mapping[str, URL], token: str | None, limits: Limits
+) -> ProxiedCall:
+    """Reads the whole request, and finds its upstream. The gateway's `token` is not passed on."""
     url = upstreams.target(bases, request.rel_url.raw_path, request.rel_url.raw_query_string)
     if request.headers.get("upgrade", "").lower() == "websocket":
         raise Refusal(400, "the proxy does not carry WebSockets")
-    who = caller(request, settings)
-    headers = upstreams.forwarded(request.headers.items(), settings.token)
-    body, plain = await _body(request, settings.max_request_bytes)
+    headers = upstreams.forwarded(request.headers.items(), token)
+    body, plain = await _body(request, limits.max_request_bytes)
     headers = [each for each in headers if not (plain and each[0].lower() == "content-encoding")]
-    return Asked(who, request.method, url, headers, body)
+    return ProxiedCall(who, request.method, url, headers, body)
 
 
-async def fields(request: web.Request, names: tuple[str, ...], settings: Settings) -> Any:
+async def fields(request: web.Request, names: tuple[str, ...], limits: Limits) -> Any:
     """The JSON object of a call to the proxy itself."""
-    body, _ = await _body(request, settings.max_request_bytes)
+    body, _ = await _body(request, limits.max_request_bytes)
     try:
         said = json.loads(body or b"{}")
     except (ValueError, RecursionError) as error:
@@ -101,8 +110,9 @@ async def fields(request: web.Request, names: tuple[str, ...], settings: Setting
     return said
 
 
-def outcome(said: Mapping[str, Any], settings: Settings) -> RunEnded:
-    output = recording.encode(said["output"], settings) if "output" in said else None
+def outcome(said: Mapping[str, Any], limits: Limits) -> RunEnded:
+    """The event that ends a run, from the body of `/proxy/-/end`."""
+    output = recording.encode(said["output"], limits) if "output" in said else None
     return RunEnded(
         source=_SOURCE,
         seq=_ENDED,

@@ -12,7 +12,7 @@ from cachetools import LRUCache
 
 from runreel.errors import RunreelError, UnknownRun
 from runreel.gateway.proxy import hangups, incoming, refusals, upstreams
-from runreel.gateway.proxy.incoming import Asked, Caller
+from runreel.gateway.proxy.incoming import Caller, ProxiedCall
 from runreel.gateway.proxy.refusals import Refusal
 from runreel.gateway.proxy.replays import Replay
 from runreel.schemas import values
@@ -30,6 +30,8 @@ _UNPROCESSABLE = 422  # SDKs retry 408, 409, 429 and 5xx
 
 
 class Player:
+    """The proxy's replaying side. It keeps the latest 256 replays; its methods raise Refusal."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._replays = LRUCache[tuple[str, str], Replay](_MOST_REPLAYS)
@@ -37,28 +39,34 @@ class Player:
         self._thread = ThreadPoolExecutor(1, "runreel-replay")
 
     async def start(self, caller: Caller, said: Mapping[str, Any]) -> dict[str, Any]:
-        started = (await self._apart(lambda: self._begin(caller))).run.started
+        """Begins the replay of a run anew, and gives its recorded input."""
+        started = (await self._in_thread(lambda: self._begin(caller))).run.started
         given = values.plain(started.input) if started and started.input else None
         return {"run_id": caller.run_id, "input": given}
 
     async def end(self, caller: Caller, ended: RunEnded) -> dict[str, Any]:
+        """Ends a replay with the outcome that the agent reports, and gives its verdict."""
+
         def conclude() -> dict[str, Any]:
             replay = self._replays.get(_key(caller)) or self._begin(caller)
             replay.end(ended)
             return replay.report()
 
-        return await self._apart(conclude)
+        return await self._in_thread(conclude)
 
     async def verdict(self, caller: Caller) -> dict[str, Any]:
+        """The verdict of a replay so far, without ending it."""
+
         def report() -> dict[str, Any]:
             if (replay := self._replays.get(_key(caller))) is None:
                 raise Refusal(404, f"this gateway has no replay of the run {caller.run_id}")
             return replay.report()
 
-        return await self._apart(report)
+        return await self._in_thread(report)
 
-    async def call(self, request: web.Request, asked: Asked) -> web.StreamResponse:
-        replay, step = await self._apart(lambda: self._match(asked))
+    async def call(self, request: web.Request, asked: ProxiedCall) -> web.StreamResponse:
+        """Answers with the recorded step that matches, and breaks off where that one did."""
+        replay, step = await self._in_thread(lambda: self._match(asked))
         event, response = step.event, web.StreamResponse()
         answered = bool(event.http and event.http.status)
         if event.error and not answered:
@@ -69,14 +77,14 @@ class Player:
                     await _send(event, request, response)
                 if event.ending != "finished":
                     await asyncio.sleep(_last_wait(event) + _GRACE_SECONDS)
-                    await self._apart(lambda: replay.outwaited(step))
+                    await self._in_thread(lambda: replay.waited_too_long(step))
                     if not answered:
                         raise _refusal(replay)
                 if event.error or event.ending != "finished":
                     hangups.hang_up(request)
         return response
 
-    def _match(self, asked: Asked) -> tuple[Replay, RecordedStep]:
+    def _match(self, asked: ProxiedCall) -> tuple[Replay, RecordedStep]:
         replay = self._replays.get(_key(asked.caller))
         if replay is None or replay.over:
             replay = self._begin(asked.caller)
@@ -96,7 +104,7 @@ class Player:
         replay = self._replays[key] = Replay(run, self._settings)
         return replay
 
-    async def _apart(self, work: Callable[[], T]) -> T:
+    async def _in_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     @cached_property

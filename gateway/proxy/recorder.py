@@ -14,7 +14,7 @@ from yarl import URL
 from runreel.errors import first_line
 from runreel.gateway.proxy import hangups, incoming, refusals, upstreams
 from runreel.gateway.proxy.exchange import Exchange
-from runreel.gateway.proxy.incoming import Asked, Caller
+from runreel.gateway.proxy.incoming import Caller, ProxiedCall
 from runreel.gateway.proxy.open_runs import OpenRuns
 from runreel.producers.sdk import recording
 from runreel.schemas.events import RunEnded
@@ -29,11 +29,14 @@ class _Redirected(Exception):
 
 
 class Recorder:
+    """The proxy's recording side. It queues events, so no call waits for them to be stored."""
+
     def __init__(self, settings: Settings, bases: Mapping[str, URL]) -> None:
         self._settings = settings
         self._proxies = {base.host: _proxy_for(base) for base in bases.values()}
 
     async def start(self, caller: Caller, said: Mapping[str, Any]) -> dict[str, Any]:
+        """Records a run's start with its input, and gives its id."""
         given = recording.encode(said["input"], self._settings) if "input" in said else None
         started = replace(
             caller.started, seq=incoming.STARTED_BY_AGENT, input=given.data if given else None
@@ -42,10 +45,12 @@ class Recorder:
         return {"run_id": caller.run_id, "input": said.get("input")}
 
     async def end(self, caller: Caller, ended: RunEnded) -> dict[str, Any]:
+        """Records a run's outcome, which closes it."""
         self._runs.end(caller.run_id, caller.started, ended)
         return {"run_id": caller.run_id}
 
-    async def call(self, request: web.Request, asked: Asked) -> web.StreamResponse:
+    async def call(self, request: web.Request, asked: ProxiedCall) -> web.StreamResponse:
+        """Forwards and records one call. A call that names no run is a run of its own."""
         caller, exchange = asked.caller, Exchange(asked, self._settings)
         response = web.StreamResponse(headers={incoming.RUN_ID: caller.run_id})
         run, seq = self._runs.begin(caller.run_id, caller.started, len(asked.body))
@@ -53,10 +58,10 @@ class Recorder:
             async with hangups.watched(request):
                 await self._forward(request, asked, exchange, response)
         except hangups.HungUp:
-            exchange.left()
+            exchange.client_hung_up()
         except asyncio.CancelledError:
             if hangups.is_gone(request):
-                exchange.left()
+                exchange.client_hung_up()
             else:
                 exchange.fail("GatewayStopped", "the gateway stopped during the call")
             raise
@@ -73,7 +78,11 @@ class Recorder:
         return response
 
     async def _forward(
-        self, request: web.Request, asked: Asked, exchange: Exchange, response: web.StreamResponse
+        self,
+        request: web.Request,
+        asked: ProxiedCall,
+        exchange: Exchange,
+        response: web.StreamResponse,
     ) -> None:
         async with self._client.request(
             asked.method,
@@ -108,10 +117,10 @@ class Recorder:
     @cached_property
     def _runs(self) -> OpenRuns:
         runs = OpenRuns(self._settings)
-        self._keeper = asyncio.create_task(self._keep(runs))
+        self._sweeper = asyncio.create_task(self._sweep_forever(runs))
         return runs
 
-    async def _keep(self, runs: OpenRuns) -> None:
+    async def _sweep_forever(self, runs: OpenRuns) -> None:
         """Until the loop's end cancels it."""
         try:
             while True:

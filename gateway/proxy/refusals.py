@@ -6,13 +6,14 @@ from runreel.schemas.events import Error
 
 
 class Refusal(Exception):
-    """Asking again would not help."""
+    """The proxy turns a request away, and asking again would not help."""
 
     def __init__(self, status: int, message: str, kind: str = "refused") -> None:
         super().__init__(message)
         self.status, self.kind = status, kind
 
     def response(self) -> web.Response:
+        """The error as JSON, with the header that tells SDKs not to retry."""
         response = _error(self.status, self.kind, str(self))
         response.headers["x-should-retry"] = "false"
         return response

@@ -16,6 +16,8 @@ from runreel.settings import Settings
 
 
 class Replay:
+    """Matches an agent's calls to one run's steps, and judges the result. Not thread-safe."""
+
     def __init__(self, run: Trajectory, settings: Settings) -> None:
         self.run, self._settings = run, settings
         self.over = False
@@ -26,7 +28,7 @@ class Replay:
         self._matcher = Matcher(calls, Redactor(settings))
 
     def answer(self, call: Call) -> RecordedStep | None:
-        """None once there is an obstacle or a divergence, which stick."""
+        """The step that answers the call. None from the first obstacle or divergence on."""
         if self.obstacle or self.divergence:
             return None
         try:
@@ -37,18 +39,20 @@ class Replay:
             self.obstacle = f"a recorded request cannot be rebuilt: {error}"
         return None
 
-    def outwaited(self, step: RecordedStep) -> None:
+    def waited_too_long(self, step: RecordedStep) -> None:
+        """Notes a divergence: the agent went on waiting where the recorded one hung up."""
         reason = "the recorded caller hung up on this call, and this one went on waiting"
         late = Divergence(step.number, f"{step.kind} {step.name}", None, reason)
         self.divergence = self.divergence or late
 
     def end(self, ended: RunEnded) -> None:
-        """An end with neither output nor error says nothing of the outcome, and replaces none."""
+        """Ends the replay. An end with neither output nor error leaves the outcome as it was."""
         self.over = True
         if ended.output is not None or ended.error:
             self._ended = ended
 
     def report(self) -> dict[str, Any]:
+        """The verdict so far, as `/proxy/-/verdict` gives it."""
         run, unused = self.run, self._matcher.unused()
         compared = bool(self._ended and run.ended and not (self.divergence or self.obstacle))
         recorded = run.ended or RunEnded(source="proxy", seq=2)

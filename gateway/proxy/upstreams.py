@@ -21,6 +21,7 @@ _MOST_ENCODINGS = 4
 
 
 def checked(upstreams: Mapping[str, str]) -> dict[str, URL]:
+    """Each upstream's address by its name. Raises RunreelError if either is unusable."""
     bases = {}
     for name, address in upstreams.items():
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name, re.ASCII):
@@ -40,7 +41,7 @@ def checked(upstreams: Mapping[str, str]) -> dict[str, URL]:
 
 
 def target(bases: Mapping[str, URL], raw_path: str, raw_query: str) -> URL:
-    """The host and the start of the path come from the settings alone."""
+    """The URL that a call goes to. Its host and the start of its path come from `bases` alone."""
     name, slash, rest = raw_path.removeprefix("/proxy/").partition("/")
     if (base := bases.get(name)) is None:
         known = f"the setting upstreams has {', '.join(bases) or 'none'}"
@@ -60,7 +61,10 @@ def target(bases: Mapping[str, URL], raw_path: str, raw_query: str) -> URL:
 
 
 def forwarded(headers: Iterable[tuple[str, str]], token: str | None) -> Headers:
-    """A provider never sees the gateway's token. Its answer is asked for plain, to be redacted."""
+    """The headers for the upstream, less the gateway's token.
+
+    They ask for an answer that is not compressed, so that it can be redacted.
+    """
     kept = [
         (name, value)
         for name, value in end_to_end(headers)
@@ -70,6 +74,7 @@ def forwarded(headers: Iterable[tuple[str, str]], token: str | None) -> Headers:
 
 
 def end_to_end(headers: Iterable[tuple[str, str]]) -> Headers:
+    """The headers less those that belong to one connection."""
     headers = list(headers)
     listed = ",".join(value for name, value in headers if name.lower() == "connection")
     own = {name.strip() for name in listed.lower().split(",")}

@@ -8,9 +8,10 @@ _SQUARE = bytes.maketrans(b"{}", b"[]")
 
 
 def ends_within(text: str, start: int, end: int) -> bool:
-    """For a value that opens at `start`. Parsing it could take twenty times its size in memory.
+    """Whether the value that opens at `start` closes before `end`.
 
-    True too for what is not worth following, which the parser refuses at once.
+    Parsing it could take twenty times its size in memory. True too for what is not worth following,
+    which the parser refuses at once.
     """
     if text[start] not in "[{":
         return True

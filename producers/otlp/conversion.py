@@ -40,6 +40,7 @@ def runs(spans: Iterable[Span], service: str | None = None) -> dict[str, list[Ev
 
 
 def events(spans: Iterable[Span], service: str | None = None) -> Iterator[tuple[str, Event]]:
+    """Each span's step with its trace's id, after one start for each resource of that trace."""
     sent: set[tuple[str, str]] = set()
     last: Attributes | None = None
     starts: dict[str | None, RunStarted] = {}  # of the last resource, by caller

@@ -9,6 +9,7 @@ from runreel.schemas.events import Event, Silence
 
 
 def recognises(record: Any) -> bool:
+    """Whether the record holds spans, in any of these shapes."""
     if not isinstance(record, dict):
         return False
     return bool(from_flat.recognises(record) or _request(record) or from_jaeger.recognises(record))
@@ -27,7 +28,7 @@ def events(record: Any, service: str | None = None) -> Iterator[tuple[str, list[
 
 
 def closed(spans: Iterable[Span], service: str | None = None) -> Iterator[tuple[str, list[Event]]]:
-    """A saved trace is over, so it does not wait for silence, even if it has no root."""
+    """Each trace's id and events, marked as over, so that it is stored even with no root."""
     for trace_id, found in conversion.runs(spans, service).items():
         yield trace_id, [*found, Silence()]
 

@@ -11,12 +11,13 @@ _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 
 
 def recognises(record: dict[str, Any]) -> bool:
+    """Whether it has a trace id and a span id, at its top or under `context`."""
     ids = record["context"] if isinstance(record.get("context"), dict) else record
     return "trace_id" in ids and "span_id" in ids
 
 
 def span(raw: dict[str, Any]) -> Span:
-    """Raises BadSpan."""
+    """The span that the record describes. Raises BadSpan."""
     ids, status, scope = _table(raw, "context") or raw, _table(raw, "status"), _table(raw, "scope")
     resource = _table(raw, "resource")
     return Span(

@@ -85,7 +85,7 @@ def _span(raw: dict[str, Any], resource: Attributes, scope: Attributes, trimmed:
 
 
 def id_bytes(written: str) -> bytes:
-    """OTLP says hex. Protobuf's own JSON writers give base64, which for an id ends in "="."""
+    """An id from hex, or from the base64 of protobuf's JSON writers, which ends in "="."""
     try:
         return _base64(written) if written.endswith("=") else bytes.fromhex(written)
     except ValueError:
@@ -93,7 +93,7 @@ def id_bytes(written: str) -> bytes:
 
 
 def integer(value: Any) -> int:
-    """Bare or quoted. Absent is 0, as in protobuf."""
+    """A whole number, bare or quoted. Absent is 0, as in protobuf. Raises BadSpan."""
     if value is None or type(value) is int:
         number = value or 0
     elif isinstance(value, str | float) and _NUMBER.fullmatch(str(value)):
@@ -106,13 +106,14 @@ def integer(value: Any) -> int:
 
 
 def microseconds(nanoseconds: Any) -> int | None:
+    """A time since 1970, from nanoseconds. None for 0, which means that it was not set."""
     if (number := integer(nanoseconds)) < 0:
         raise BadSpan(f"the time {number} is before 1970")
     return number // 1000 or None
 
 
 def enum(value: Any, names: tuple[str, ...]) -> int:
-    """By number, or by name with any prefix. One from a later OTLP is the default."""
+    """An enum's number, from that or its name with any prefix. An unknown one is 0."""
     if not isinstance(value, str) or value.isdigit():
         return number if 0 <= (number := integer(value)) < len(names) else 0
     name = re.split(r"[_.]", value.upper())[-1]
@@ -120,12 +121,14 @@ def enum(value: Any, names: tuple[str, ...]) -> int:
 
 
 def text(holder: dict[str, Any], key: str) -> str:
+    """A field that must be text, or "" if it is absent. Raises BadSpan."""
     if not isinstance(value := holder.get(key), str | None):
         raise BadSpan(f"{key} is not text")
     return value or ""
 
 
 def items(holder: dict[str, Any], *keys: str) -> list[Any]:
+    """The first of these fields that is set, which must be a list. Raises BadSpan."""
     key = next((key for key in keys if holder.get(key) is not None), None)
     if key and not isinstance(holder[key], list):
         raise BadSpan(f"{key} is not a list")
@@ -133,12 +136,14 @@ def items(holder: dict[str, Any], *keys: str) -> list[Any]:
 
 
 def attributes(holder: dict[str, Any], key: str = "attributes", depth: int = 0) -> Attributes:
+    """OTLP's list of keys and values as a dict. Raises BadSpan."""
     return {
         text(pair, "key"): any_value(pair.get("value"), depth) for pair in _objects(holder, key)
     }
 
 
 def any_value(raw: Any, depth: int = 0) -> Any:
+    """The plain value in one of OTLP's typed wrappers. None if it is empty. Raises BadSpan."""
     if depth > MAX_DEPTH:
         raise BadSpan(f"an attribute is nested more than {MAX_DEPTH} deep")
     for form, value in _fields(raw, "an attribute's value").items():

@@ -34,6 +34,7 @@ _PROVIDERS = ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.syst
 
 
 def role(attributes: Attributes) -> Role:
+    """The role that the span declares, or else the one that its attributes suggest."""
     for key, roles in _DECLARED.items():
         if isinstance(said := attributes.get(key), str) and said.lower() in roles:
             return roles[said.lower()]
@@ -46,14 +47,16 @@ def role(attributes: Attributes) -> Role:
 
 
 def model(attributes: Attributes) -> str | None:
+    """The model's name, preferring the one that answered. None if the span names none."""
     return text(attributes, *_MODEL_NAMES)
 
 
 def tool(attributes: Attributes) -> str | None:
+    """The tool's name. None if the span names none."""
     return text(attributes, *_TOOL_NAMES)
 
 
 def text(attributes: Attributes, *keys: str) -> str | None:
-    """The first of these attributes that holds any."""
+    """The first of these attributes that holds any text."""
     found = map(attributes.get, keys)
     return next((value for value in found if value and isinstance(value, str)), None)

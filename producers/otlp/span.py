@@ -16,6 +16,8 @@ class BadSpan(ValueError):
 
 @dataclass(frozen=True, kw_only=True)
 class Span:
+    """A span with its resource and scope. Ids are in hex, and an unknown time is None."""
+
     trace_id: str
     span_id: str
     parent_id: str | None = None
@@ -41,6 +43,7 @@ class Span:
 
 
 def hex_id(raw: bytes, size: int, what: str) -> str:
+    """An id in hex. Raises BadSpan, which calls it `what`, unless it is `size` bytes and not 0."""
     if len(raw) != size:
         raise BadSpan(f"its {what} has {len(raw)} bytes, not {size}")
     if not any(raw):
@@ -49,9 +52,11 @@ def hex_id(raw: bytes, size: int, what: str) -> str:
 
 
 def parent_id(raw: bytes) -> str | None:
+    """A parent's id in hex. None if it is empty or all zeros, as a root's is."""
     return hex_id(raw, 8, "parent's id") if any(raw) else None
 
 
 def scope_of(name: str, version: str, attributes: Attributes) -> Attributes:
+    """A span's `scope`, without the parts that are empty."""
     parts = {"name": name, "version": version, "attributes": attributes}
     return {key: part for key, part in parts.items() if part}

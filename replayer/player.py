@@ -25,6 +25,7 @@ from runreel.replayer.sealing.allowances import Allowances
 from runreel.replayer.sealing.guard import Guard
 from runreel.replayer.virtual_clock import VirtualClock
 from runreel.schemas import values
+from runreel.schemas.capture_kinds import captured_in
 from runreel.schemas.crossings import Crossing
 from runreel.schemas.deltas import BrokenDelta
 from runreel.schemas.events import Ending, Error, RunEnded, Step
@@ -54,6 +55,7 @@ class Replay:
     ) -> None:
         assert run.started and run.ended
         self.run, self._settings, self._load = run, settings, load
+        self.captured = captured_in(run.started)
         self.entry = entry
         """The function that stands for the recorded one."""
         self.has_other_input = False

@@ -1,8 +1,10 @@
 """Says which module captures which library. Outside a run each patch passes straight through."""
 
 import threading
+from collections.abc import Collection
 
 from runreel.producers.patching.imports import failed, when_imported
+from runreel.schemas.capture_kinds import KINDS
 
 # Library module -> our module that patches it. Neither is imported before the program needs it.
 _LANES = {
@@ -43,16 +45,55 @@ _CHANCE = {
     "asyncio": "lanes.task_races",
     "concurrent.futures": "lanes.thread_races",
 }
+
+# The kinds that `skip_capture` can turn off. Each patch asks `scope.capturing(kind)`.
+_FILES: dict[str, str] = {}
+
+_FRAMEWORKS: dict[str, str] = {}
+
+_PROCESSES: dict[str, str] = {}
+
+_STATE: dict[str, str] = {}
+
+_STORES: dict[str, str] = {}
+
+_STREAMS: dict[str, str] = {}
+
+_URLLIB: dict[str, str] = {}
+
+_VARIABLES: dict[str, str] = {}
+
+_GROUPS = {
+    "lanes": _LANES,
+    "calls": _CALLS,
+    "chance": _CHANCE,
+    "files": _FILES,
+    "frameworks": _FRAMEWORKS,
+    "processes": _PROCESSES,
+    "state": _STATE,
+    "stores": _STORES,
+    "streams": _STREAMS,
+    "urllib": _URLLIB,
+    "variables": _VARIABLES,
+}
 _installed: set[str] = set()
 _installing = threading.RLock()
 
 
-def install(chance: bool = True) -> None:
-    """Capture calls and frameworks' tools, and with `chance` the clock, randomness and races."""
+def install(chance: bool = True, skipped: Collection[str] = ()) -> None:
+    """Capture calls, each kind that is not `skipped`, and with `chance` the clock and races."""
     follow_lanes()
     _install("calls")
     if chance:
         _install("chance")
+    for kind in KINDS:
+        if kind not in skipped:
+            _install(kind)
+
+
+def captured_kinds(skipped: Collection[str]) -> frozenset[str]:
+    """The kinds of capture that are in place, less those that the settings turn off."""
+    return frozenset(_installed.intersection(KINDS).difference(skipped))
 
 
 def captures_calls() -> bool:
@@ -81,5 +122,5 @@ def _install(group: str) -> None:
 
 
 def _patch(group: str) -> None:
-    for library, patcher in {"lanes": _LANES, "calls": _CALLS, "chance": _CHANCE}[group].items():
+    for library, patcher in _GROUPS[group].items():
         when_imported(library, f"runreel.producers.capture.{patcher}")

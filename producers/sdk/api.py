@@ -27,7 +27,7 @@ def init(service: str | None = None, version: str | None = None, **settings: Any
         scope = active()
         if not (scope and scope.player):
             process.configure({"service": service, "version": version, **settings})
-        libraries.install(chance=process.settings().capture_chance)
+        libraries.install(process.settings().capture_chance, process.settings().skip_capture)
         if process.settings().watch:
             watched_libraries.install()
     except Exception as error:

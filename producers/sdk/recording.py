@@ -20,6 +20,7 @@ from runreel.producers.sdk.calls import Call, Opening
 from runreel.producers.sdk.lanes import Lane
 from runreel.producers.shutdown import open_runs
 from runreel.schemas import values
+from runreel.schemas.capture_kinds import CAPTURED
 from runreel.schemas.crossings import Crossing
 from runreel.schemas.events import (
     SHUTDOWN,
@@ -141,6 +142,8 @@ class Recording:
         self.unfinished: set[str] = set()
         """The lanes that have not run to their end."""
         self.attributes: dict[str, str] = {}
+        self.captured = libraries.captured_kinds(settings.skip_capture)
+        """The kinds of capture that are on for this run."""
         is_watched = settings.watch and watched_libraries.is_installed()
         self.package = opening.entry.package
         self.uncaptured = Uncaptured(opening.entry, outbox.fault, is_watched)
@@ -158,6 +161,7 @@ class Recording:
             conversation_id=opening.conversation,
             inexact=opening.call.inexact and f"its input: {opening.call.inexact}",
             attributes={"entry": "block" if opening.block else "function"}
+            | ({CAPTURED: ",".join(sorted(self.captured))} if self.captured else {})
             | ({} if libraries.captures_calls() else {"http": "not captured"}),
         )
         self._handling = id(sys.exception())  # a run may be part of the clean-up after one

@@ -19,6 +19,7 @@ from runreel.producers.sdk import links
 from runreel.producers.sdk.calls import Call, Opening
 from runreel.producers.sdk.lanes import Lane
 from runreel.producers.sdk.recording import Recording
+from runreel.schemas.capture_kinds import CaptureKind
 from runreel.schemas.events import Error, Step
 
 if TYPE_CHECKING:
@@ -128,6 +129,10 @@ class Player(Protocol):
     @property
     def run(self) -> "Trajectory":
         """The recorded run."""
+
+    @property
+    def captured(self) -> frozenset[str]:
+        """The kinds of capture that were on when it was recorded."""
 
     @property
     def ended_us(self) -> int:
@@ -318,6 +323,13 @@ def observed() -> Scope | None:
     """The active scope, unless it is inside a tool, where nothing needs to be repeatable."""
     scope = active()
     return scope if scope and scope.parent_seq is None else None
+
+
+def capturing(kind: CaptureKind) -> Scope | None:
+    """The observed scope, if its run records calls of this kind or was recorded with them."""
+    scope = observed()
+    owner = scope and (scope.recording or scope.player)
+    return scope if owner and kind in owner.captured else None
 
 
 @contextmanager

@@ -111,7 +111,7 @@ def intercept(
     if scope.recording:
         return function, StepListener(scope.recording.begin(call, scope), scope)
     assert scope.player
-    return _Answer(scope.player, call, scope, outcomes.shape_of(function), near or function), None
+    return Answer(scope.player, call, scope, outcomes.shape_of(function), near or function), None
 
 
 def _tool_call(name: str, arguments: object) -> Call:
@@ -233,7 +233,7 @@ class StepListener(outcomes.GeneratorListener):
         return encoded.data
 
 
-class _Answer:
+class Answer:
     """Stands in for a function, and gives what it gave when it was recorded."""
 
     def __init__(self, player: Player, call: Call, scope: Scope, shape: str, near: object) -> None:

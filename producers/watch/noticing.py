@@ -60,11 +60,17 @@ def is_replay() -> bool:
 
 
 def noticed(original: Function, describe: Describe) -> Function:
-    """Wrap a function so that each call inside a run is reported before it is made."""
+    """Wrap a function so that each call inside a run is reported before it is made.
+
+    Capture marks its own wrappers with `is_captured`, a function that says whether the present
+    call will be a step. So it does not matter which of the two wrapped the entry point first.
+    """
     scope = current.get
+    inner = original.__call__ if issubclass(type(original), stand_ins.StandIn) else original  # type: ignore[operator]
+    is_captured = getattr(inner, "is_captured", bool)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if scope() is not None or replays:
+        if (scope() is not None or replays) and not is_captured():
             notice(describe, args, kwargs)
         return original(*args, **kwargs)
 

@@ -15,6 +15,7 @@ from runreel.producers.sdk import process
 from runreel.producers.sdk.calls import Call, Opening
 from runreel.producers.sdk.recording import Recording
 from runreel.producers.sdk.scope import Scope
+from runreel.schemas.capture_kinds import captured_in
 from runreel.schemas.events import Event, RunEnded, RunStarted, Step
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.settings import Settings
@@ -41,6 +42,7 @@ class ForkLog:
         self._recalled: list[list[Any]] = []
         opening = Opening(Call("tool", "", None), {}, None, block=False, entry=entry)
         self.recording = Recording(self, opening, parent_run_id)
+        self.recording.captured = captured_in(origin.started)
 
     def put(self, run_id: str, event: Event) -> None:
         """Keep a live event in memory, and tell `on_step` if it is a step."""

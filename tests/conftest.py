@@ -8,6 +8,7 @@ from hypothesis import settings as hypothesis_settings
 from runreel import settings
 from runreel.infra.stack import Stack
 from runreel.producers.sdk import process
+from runreel.schemas.capture_kinds import KINDS
 from tests.kit.model_server import ModelServer
 from tests.kit.pipeline import Pipeline
 
@@ -59,6 +60,13 @@ def home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     process.configure({})
     yield tmp_path / "home"
+    process.configure({})
+
+
+@pytest.fixture
+def nothing_else_captured(home, monkeypatch):
+    """Runs record their model and tools only, which leaves all else to the watch and the seal."""
+    monkeypatch.setenv("RUNREEL_SKIP_CAPTURE", ",".join(KINDS))
     process.configure({})
 
 

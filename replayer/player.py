@@ -12,6 +12,7 @@ from runreel.producers.origins.stack import origin
 from runreel.producers.redaction import credentials, event_redaction
 from runreel.producers.redaction.redactor import Redactor
 from runreel.producers.sdk import process
+from runreel.producers.sdk.agent_calls import is_opening
 from runreel.producers.sdk.calls import Call, Opening
 from runreel.producers.sdk.recording import Recording
 from runreel.producers.sdk.runs import RunListener
@@ -187,7 +188,8 @@ class Replay:
         name, started = opening.call.name, self.run.started
         children = {s.name for s in self._matcher.steps if "child_run_id" in s.event.attributes}
         same_name = started is not None and started.agent == name
-        if not self.entered and (same_name or not (name in children or self._matcher.used)):
+        has_begun = any(not is_opening(step.event) for step in self._matcher.used.values())
+        if not self.entered and (same_name or not (name in children or has_begun)):
             self.entered, self.entry = True, opening.entry
             if started and started.input and not opening.block:
                 self.has_other_input = not verdicts.is_among(started.input, [opening.call.request])

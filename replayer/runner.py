@@ -2,17 +2,19 @@
 
 import asyncio
 import contextvars
+import copy
 import inspect
 import itertools
 import os
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, aclosing, closing, contextmanager, nullcontext
+from contextlib import ExitStack, aclosing, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from runreel.errors import RunreelError
+from runreel.producers.capture.state import methods
 from runreel.producers.origins import code
 from runreel.producers.patching import libraries
 from runreel.producers.sdk import outcomes
@@ -73,9 +75,12 @@ def play(replay: Replay, agent: Function, settings: Limits) -> Played:
     virtual_clock.install()
     began = time.perf_counter()
     output = exception = None
-    with _replaying(replay):
+    with methods.borrowing() as borrowed, _replaying(replay):
         try:
             output = contextvars.copy_context().run(_execute, replay, agent, settings)
+            if borrowed:  # the output may be part of an object that is about to be put back
+                with suppress(Exception):
+                    output = copy.deepcopy(output)
         except agents.Mismatch as error:
             replay.mark_unreplayable(str(error))
         except ReplayStopped:
@@ -151,9 +156,12 @@ def _forget(replay: Replay) -> None:
 def _execute(replay: Replay, agent: Function, settings: Limits) -> Any:
     started, ended = replay.run.started, replay.run.ended
     assert started and ended
+    current.set(None)
+    agent = agents.bound(agent, methods.recorded(replay.scope).get("arguments", {}))
+    if (thing := agents.object_of(agent)) is not None:
+        methods.restore(thing, replay.scope)
     recorded = replay.value(started.input, inspect.unwrap(agent))
     args, kwargs = agents.arguments(agent, recorded, started.attributes.get("entry") == "block")
-    current.set(None)
     result = outcomes.followed(outcome_listener(replay, settings), agent, args, kwargs)
     # A generator whose reader left early is read just as far again.
     most = len(values.plain(ended.output)) if ended.ending == "cut_short" and ended.output else None

@@ -53,7 +53,9 @@ _FRAMEWORKS: dict[str, str] = {}
 
 _PROCESSES: dict[str, str] = {}
 
-_STATE: dict[str, str] = {}
+_STATE: dict[str, str] = {
+    "builtins": "state.methods",
+}
 
 _STORES: dict[str, str] = {}
 

@@ -190,8 +190,9 @@ class Arguments:
             self._signature = None
         parameters = self._signature.parameters if self._signature else {}
         first = next(iter(parameters), "")
-        self._ignored = {ignore} if isinstance(ignore, str) else set(ignore)
-        self._ignored |= {first} & {"self", "cls"}
+        self.ignored = frozenset([ignore] if isinstance(ignore, str) else ignore)
+        """The names that the user asked to leave out."""
+        self._left_out = self.ignored | ({first} & {"self", "cls"})
         # Other defaults are sentinels and shared resources, which say nothing about the call.
         self._defaults = {
             name: parameter.default
@@ -201,8 +202,8 @@ class Arguments:
 
     def of(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
-    ) -> tuple[dict[str, Any], list[Any]]:
-        """The arguments to record, by name, and those that are ignored."""
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arguments to record and those that are left out, each by name."""
         try:
             if self._signature is None:
                 raise TypeError
@@ -210,5 +211,5 @@ class Arguments:
         except TypeError:  # the call itself will raise the same, and that is recorded
             named = {"*": list(args), **kwargs} if args else dict(kwargs)
         named |= {name: value for name, value in self._defaults.items() if name not in named}
-        ignored = [named.pop(name) for name in list(named) if name in self._ignored]
+        ignored = {name: named.pop(name) for name in list(named) if name in self._left_out}
         return named, ignored

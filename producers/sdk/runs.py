@@ -9,6 +9,7 @@ from runreel.producers.context import unrecorded
 from runreel.producers.origins import code
 from runreel.producers.patching import libraries
 from runreel.producers.sdk import links, outcomes, process
+from runreel.producers.sdk.agent_calls import AgentCall
 from runreel.producers.sdk.calls import Call, Opening
 from runreel.producers.sdk.decorators import decorated
 from runreel.producers.sdk.outcomes import Function
@@ -48,7 +49,8 @@ def agent(
         function: The agent. Its arguments are the run's input, and its result is the output.
         name: The run's agent name. By default the function's.
         tags: Stored with each run, as text.
-        ignore: Names of arguments to leave out of the input, such as a connection.
+        ignore: Names of arguments to leave out of the input, such as a connection. "self" or
+            "self.name" leaves a method's object, or one attribute, out of the recorded state.
     """
     if function is None:
         return lambda function: agent(function, name=name, tags=tags, ignore=ignore)  # type: ignore[call-overload]
@@ -77,8 +79,12 @@ class _Agent:
             code.hash_loaded_modules(self._entry)
 
     def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Function, Listener]:
-        linked, input = links.links_for(None, None, self._tags), self._arguments.of(args, kwargs)[0]
-        return self._function, _open(self._name, input, linked, self._entry, block=False)
+        named, left_out = self._arguments.of(args, kwargs)
+        call = AgentCall(self._function, self._entry, named, left_out, self._arguments.ignored)
+        call.prepare()
+        linked = links.links_for(None, None, self._tags)
+        listener = _open(self._name, call.input, linked, self._entry, block=False)
+        return self._function, call.opened(listener)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A function that is pickled by value must not take all of its module's globals along."""

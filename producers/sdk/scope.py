@@ -173,6 +173,9 @@ class Player(Protocol):
     def timeout_changed(self, old: float | None, new: float | None, matters: bool) -> None:
         """Report a changed timeout, and stop if it `matters` to what the recording shows."""
 
+    def mark_unreplayable(self, reason: str) -> None:
+        """Make the verdict `unreplayable`, unless the replay has stopped. Does not raise."""
+
     def stray(self, name: str) -> NoReturn:
         """Stop, because a tool was called from a thread that belongs to no run."""
 

@@ -67,7 +67,7 @@ class _Tool:
         named, ignored = self._arguments.of(args, kwargs)
         called, listener = intercept(_tool_call(self._name, named), scope, self._function)
         if listener and ignored:
-            numbers = map(listener.step.recording.number_of, ignored)
+            numbers = map(listener.step.recording.number_of, ignored.values())
             listener.step.attributes["objects"] = ",".join(map(str, numbers))
         return called, listener
 

@@ -12,30 +12,26 @@ from runreel.infra import broker, maven
 from runreel.infra.processes import Processes
 from runreel.locks import locked
 from tests.kit.commands import eventually, unused_address
+from tests.kit.servers.started import Server
 
 VERSION = "2.3.1.Final"
 
 
-class Apicurio:
+class Apicurio(Server):
     def __init__(self, folder):
         self._folder, self._processes = folder, Processes(folder)
         self._address = unused_address()
         self.url = f"http://{self._address}/apis/ccompat/v6"
 
-    def __enter__(self):
+    def start(self):
         host, port = self._address.split(":")
         options = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Dregistry.enable.sentry=false"]
         options += [f"-Dquarkus.http.host={host}", f"-Dquarkus.http.port={port}"]
         command = [broker.java(), *options, "-jar", str(_jar())]
         self._processes.start("registry", command, self._folder, {"PATH": os.defpath})
-        try:
-            eventually(lambda: "Listening on" in self._processes.log("registry").read_text(), True)
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
+        eventually(lambda: "Listening on" in self._processes.log("registry").read_text(), True)
 
-    def __exit__(self, *_):
+    def stop(self):
         self._processes.stop(["registry"], patience=0)
 
 

@@ -14,11 +14,12 @@ from runreel.infra.processes import Processes
 from runreel.locks import locked
 from tests.kit.commands import eventually
 from tests.kit.servers.secured import listening
+from tests.kit.servers.started import Server
 
 BUCKET, KEY, SECRET = "warehouse", "key-of-rest", "secret-of-rest"
 
 
-class RestCatalog:
+class RestCatalog(Server):
     def __init__(self, folder):
         self._folder, self._processes = folder, Processes(folder)
         free = filter(stack._free, random.sample(stack._PORT_RANGE, 100))
@@ -26,20 +27,15 @@ class RestCatalog:
         self.uri = f"http://127.0.0.1:{self._ports['iceberg']}"
         self.endpoint = f"http://127.0.0.1:{self._ports['s3']}"
 
-    def __enter__(self):
+    def start(self):
         cache = settings.load().cache
         with locked(cache / "fetch.lock"):
             weed = s3.fetch(cache, print)
         command = s3.command(weed, self._folder, self._ports, KEY, SECRET)
         self._processes.start("s3", command, self._folder, {"PATH": os.defpath} | s3.ENVIRONMENT)
-        try:
-            eventually(lambda: listening(self._ports["iceberg"]) and self._made_bucket(), True)
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
+        eventually(lambda: listening(self._ports["iceberg"]) and self._made_bucket(), True)
 
-    def __exit__(self, *_):
+    def stop(self):
         self._processes.stop(["s3"], patience=0)
         s3.remove_sockets(self._ports)
 

@@ -16,6 +16,7 @@ from runreel.infra.processes import Processes
 from runreel.kafka import clients
 from runreel.locks import locked
 from tests.kit.commands import eventually
+from tests.kit.servers.started import Server
 
 USER, PASSWORD, KEY_PASSWORD = "fleet", "p@ss=w0rd,of-kafka", "phrase-of-the-key"
 _MODULE = "org.apache.kafka.common.security"
@@ -59,7 +60,7 @@ class Certificates:
         self.server = saved("server.pem", plain_key + server.cert_chain_pems[0].bytes())
 
 
-class SecuredKafka:
+class SecuredKafka(Server):
     """`address` demands SASL over TLS, and `mutual_address` a client's certificate."""
 
     def __init__(self, folder):
@@ -87,22 +88,17 @@ class SecuredKafka:
             "ssl.key.password": KEY_PASSWORD,
         }
 
-    def __enter__(self):
+    def start(self):
         cache = settings.load().cache
         with locked(cache / "fetch.lock"):
             jars = broker.fetch(cache, print)
         command = broker.command(jars, self._folder, self._ports, self._overrides())
         self._processes.start("kafka", command, self._folder, os.environ)
-        try:
-            eventually(lambda: self._lets_in("PLAIN") or not self._processes.find("kafka"), True)
-            assert self._processes.find("kafka"), self._processes.log("kafka").read_text()[-3000:]
-            self._add_scram_user()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
+        eventually(lambda: self._lets_in("PLAIN") or not self._processes.find("kafka"), True)
+        assert self._processes.find("kafka"), self._processes.log("kafka").read_text()[-3000:]
+        self._add_scram_user()
 
-    def __exit__(self, *_):
+    def stop(self):
         self._processes.stop(["kafka"], patience=0)
 
     def _settings(self, mechanism):

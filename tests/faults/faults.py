@@ -3,6 +3,7 @@
 A lane's faults come one after another, and the lanes run at once.
 """
 
+import re
 import resource
 import signal
 import time
@@ -11,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import psutil
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaException, TopicPartition
 
 from runreel.kafka import clients
 from runreel.producers.delivery.packing import Packer
@@ -123,6 +124,16 @@ def some_messages(world, topic, chance, count):
 def duplicate(world, chance):
     for topic in ("events", "runs"):
         send(world, topic, some_messages(world, topic, chance, 200))
+
+
+def duplicate_stored(world, chance):
+    """All of the runs topic again, once some of it is certainly in the tables."""
+    journal = Path("commits.jsonl")
+    eventually(lambda: bool(re.search(r'\["runs", \d+, \{"', journal.read_text())), True, 300)
+    with closing(world.consumer("reader")) as consumer:
+        consumer.assign([TopicPartition(p.topic, p.partition, 0) for p in world.partitions("runs")])
+        messages = consumer.consume(sum(world.offsets("runs")), 60)
+    send(world, "runs", [(message.key(), message.value()) for message in messages])
 
 
 def corrupt(world, chance):

@@ -13,13 +13,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.faults import checker
-from tests.faults.faults import LANES
+from tests.faults.faults import LANES, duplicate_stored
 from tests.faults.world import World
 from tests.kit.commands import eventually
 
 pytestmark = pytest.mark.servers
 SEED = int(os.environ.get("FAULT_SEED", "1"))
 KINDS = {kind: fault for lane in LANES.values() for kind, fault in lane.items()}
+KINDS["duplicate what is stored"] = duplicate_stored
 
 
 def trial(home, lanes, runs, rate, gap=0, broken=""):
@@ -68,11 +69,14 @@ def test_nor_over_a_hundred_thousand_runs_and_two_hundred_faults_of_every_kind(h
     assert trial(home, lanes, runs=100_000, rate=110, gap=16) == {}
 
 
+def test_the_harness_notices_a_merge_that_ignores_stored_rows(home):
+    assert "twice" in trial(home, [["duplicate what is stored"]], runs=20, rate=10, broken="merge")
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("safeguard", "faults", "finding"),
     [
-        ("merge", ["duplicate"] * 3, "twice"),
         ("sink offsets", ["wake a stale sink"] * 2, "offset went back"),
         ("stream offsets", ["kill stream"] * 3, "lost"),
     ],

@@ -130,7 +130,6 @@ def test_the_committed_offset_waits_for_an_open_run_which_survives_a_kill(pipeli
     eventually(lambda: sorted(pipeline.committed().values()), [3, 5])
 
 
-@pytest.mark.long
 def test_kills_and_rebalances_in_mid_flow_store_every_run_exactly_once(pipeline):
     stop, sent = threading.Event(), []
 

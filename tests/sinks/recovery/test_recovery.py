@@ -88,7 +88,6 @@ def test_late_ends_correct_their_flags_and_dead_letters_are_sent_again_once(pipe
     assert "payments" not in clients.topics(pipeline.settings)
 
 
-@pytest.mark.long
 @pytest.mark.servers
 def test_rebuild_gives_the_sinks_rows_and_keeps_erased_runs_out(pipeline, monkeypatch):
     def rebuild(*options):

@@ -17,6 +17,7 @@ _OLDEST_JAVA = 17
 
 
 def fetch(cache: Path, say: Callable[[str], None]) -> Path:
+    """The folder of Kafka's jars, which are downloaded the first time."""
     jars = cache / f"kafka-{VERSION}"
     if not jars.exists():
         from runreel.infra import maven

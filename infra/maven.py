@@ -24,6 +24,8 @@ from runreel.errors import RunreelError, first_line
 
 @dataclass(frozen=True)
 class MavenSettings:
+    """What the user's settings.xml says about reaching Maven Central."""
+
     local_repository: Path
     mirror: str | None = None
     credentials: tuple[str, str] | None = field(default=None, repr=False)

@@ -13,10 +13,13 @@ from runreel.locks import locked
 
 
 class Processes:
+    """Named processes, each with a log, a lock and a record of its id in one folder."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def log(self, name: str) -> Path:
+        """The file that its output is appended to."""
         return self._folder / f"{name}.log"
 
     def start(self, name: str, command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:

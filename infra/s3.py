@@ -17,6 +17,7 @@ GRPC_OFFSET = 10_000  # each port has a twin this much higher
 
 
 def fetch(cache: Path, say: Callable[[str], None]) -> Path:
+    """The `weed` program, which is downloaded the first time."""
     prefix = cache / f"seaweedfs-{VERSION}"
     if not prefix.exists():
         say(f"fetching SeaweedFS {VERSION} from conda-forge (80 MB, once)")
@@ -27,6 +28,7 @@ def fetch(cache: Path, say: Callable[[str], None]) -> Path:
 
 
 def command(weed: Path, folder: Path, ports: Mapping[str, int], key: str, secret: str) -> list[str]:
+    """The command line to run in `folder`, where this writes the server's credentials."""
     (folder / "data").mkdir(parents=True, exist_ok=True)
     identity = {
         "name": "runreel",

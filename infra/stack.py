@@ -18,7 +18,7 @@ from runreel.infra import broker, s3
 from runreel.infra.processes import Processes
 from runreel.kafka import clients
 from runreel.locks import locked
-from runreel.settings import Settings, on_stack
+from runreel.settings import KafkaSettings, Settings, on_stack
 from runreel.sinks.iceberg.lake import Lake
 
 PARTS = ("kafka", "s3", "stream", "sink")
@@ -27,12 +27,15 @@ _PORT_RANGE = range(11_000, 22_000)  # with their twins, below the kernel's ephe
 
 
 class Stack:
+    """The local Kafka, S3 server, stream job and sink. `say` gets lines of progress."""
+
     def __init__(self, settings: Settings, say: Callable[[str], None] = lambda _: None) -> None:
         self._settings, self._say = settings, say
         self._folder = settings.stack_folder
         self.processes = Processes(self._folder)
 
     def running(self) -> list[str]:
+        """The names of the parts whose processes are alive."""
         return [name for name in PARTS if self.processes.find(name)]
 
     def up(self, parts: Iterable[str] = PARTS) -> Settings:
@@ -130,7 +133,8 @@ class Stack:
         """The jobs get these settings, wherever they came from, and find the stack themselves."""
         settings = self._settings
         env = {k: v for k, v in os.environ.items() if not k.startswith("RUNREEL_")}
-        if any(settings.for_service(name).rules for name in (None, *settings.services)):
+        rules = [settings.for_service(name).rules for name in (None, *settings.services)]
+        if any(rules) or settings.stream_agents:
             env["PYTHONPATH"] = os.pathsep.join([str(Path.cwd()), env.get("PYTHONPATH", "")])
         found = {"kafka", "on_stack", "redact_function"}
         own = json.loads((self._folder / "addresses.json").read_text())["catalog"]
@@ -194,7 +198,7 @@ def _size(processes: Processes, name: str) -> int:
     return log.stat().st_size if log.exists() else 0
 
 
-def _has_topics(settings: Settings) -> bool:
+def _has_topics(settings: KafkaSettings) -> bool:
     try:
         clients.ensure_topics(settings)
     except RunreelError:

@@ -8,12 +8,14 @@ from runreel.infra.processes import Processes
 from runreel.infra.stack import PARTS
 from runreel.kafka import clients
 from runreel.producers.delivery import spool
-from runreel.settings import Settings
+from runreel.settings import DeliverySettings, KafkaSettings, Settings
 from runreel.sinks.iceberg.lake import Lake
 
 
 @dataclass(frozen=True)
 class Part:
+    """One line of `runreel status`."""
+
     name: str
     ok: bool
     detail: str
@@ -22,6 +24,7 @@ class Part:
 
 
 def report(settings: Settings) -> list[Part]:
+    """The servers, the lags, the spool and the tables. What is unreachable is not `ok`."""
     waiting = spool.spooled_bytes(spool.folder_of(settings))
     pipeline = _pipeline(settings)
     reachable = any(part.name == "kafka" and part.ok for part in pipeline)
@@ -33,7 +36,7 @@ def report(settings: Settings) -> list[Part]:
     ]
 
 
-def _pipeline(settings: Settings) -> list[Part]:
+def _pipeline(settings: DeliverySettings) -> list[Part]:
     if not settings.kafka:
         return [Part("mode", True, "embedded: no Kafka is set and the local stack is down")]
     if not settings.on_stack:
@@ -54,7 +57,7 @@ def _pipeline(settings: Settings) -> list[Part]:
     return parts
 
 
-def _lags(settings: Settings) -> list[Part]:
+def _lags(settings: KafkaSettings) -> list[Part]:
     """Never a fault: an agent's credentials may not read groups. `doctor` judges the figures."""
     try:
         lags = lag.read(settings)

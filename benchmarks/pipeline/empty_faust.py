@@ -28,6 +28,7 @@ app = faust.App(
 
 @app.agent(app.topic(topic), name="nothing")
 async def nothing(stream: faust.StreamT[bytes]) -> None:
+    """Count the messages, and exit at the last."""
     seen, began = 0, 0.0
     async for _ in stream:
         seen, began = seen + 1, began or time.process_time()

@@ -26,6 +26,7 @@ _WARM_UP = 40
 
 
 def measure(bench: Bench) -> Iterator[Result]:
+    """Throughput beside its peers, then with twice the workers, then latency."""
     runs = traffic.runs(bench.conversations, bench.scaled(1500))
     events = sum(map(len, runs))
     rates: dict[str, list[float]] = {}

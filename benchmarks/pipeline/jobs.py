@@ -20,7 +20,7 @@ from runreel.warehouse.reader import Warehouse
 
 @contextmanager
 def running(settings: Settings, names: Sequence[str]) -> Iterator[list[psutil.Process]]:
-    """Once each has been given partitions of its own."""
+    """Start these jobs, and yield them once each has been given partitions of its own."""
     settings.home.mkdir(parents=True, exist_ok=True)
     clients.ensure_topics(settings)
     logs = [settings.home / f"{name}-{number}.log" for number, name in enumerate(names)]
@@ -45,10 +45,12 @@ def running(settings: Settings, names: Sequence[str]) -> Iterator[list[psutil.Pr
 
 
 def send(settings: Settings, messages: Messages) -> None:
+    """Put these on the events topic. Returns once the broker has them."""
     clients.send(clients.new_producer(settings), settings.topic("events"), messages)
 
 
 def wait(done: Callable[[], bool], what: str, seconds: float = 900) -> None:
+    """Poll until `done`, or end the benchmark, naming `what` it waited for."""
     deadline = time.monotonic() + seconds
     while not done():
         if time.monotonic() > deadline:
@@ -57,6 +59,7 @@ def wait(done: Callable[[], bool], what: str, seconds: float = 900) -> None:
 
 
 def wait_for_rows(settings: Settings, name: str, count: int) -> None:
+    """Until the table's snapshot counts that many rows. It reads no data file."""
     lake = Lake(settings)
 
     def stored() -> int:
@@ -67,17 +70,19 @@ def wait_for_rows(settings: Settings, name: str, count: int) -> None:
 
 
 def wait_for_runs(settings: Settings, run_ids: Sequence[str]) -> None:
+    """Until a query finds every one of them."""
     warehouse = Warehouse(settings)
     wait(lambda: len(warehouse.known(run_ids)) == len(run_ids), "the last runs")
 
 
 def cpu_seconds(process: psutil.Process) -> float:
+    """User and system time so far, without its children."""
     return sum(process.cpu_times()[:2])
 
 
 @contextmanager
 def reader(settings: Settings, topic: str) -> Iterator[Consumer]:
-    """Of the whole topic, from its start."""
+    """A consumer of the whole topic, from its start."""
     properties = {"group.id": "benchmark", "enable.auto.commit": False, "fetch.wait.max.ms": 10}
     with closing(Consumer(clients.client_properties(settings, properties))) as consumer:
         numbers = range(settings.partitions)

@@ -17,6 +17,7 @@ _OPEN_EVENTS = 5
 
 
 def measure(bench: Bench) -> Iterator[Result]:
+    """Starts real jobs, and reads their memory from outside."""
     runs = traffic.runs(bench.conversations, bench.scaled(1000))
     count = bench.scaled(50_000)
     with bench.servers() as settings, jobs.running(settings, ["stream", "sink"]) as both:

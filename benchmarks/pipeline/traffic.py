@@ -30,6 +30,7 @@ _HTTP = Http(
 
 
 def runs(conversations: list[Conversation], count: int) -> list[list[Event]]:
+    """The events of `count` runs, as the SDK would record these conversations."""
     chosen = itertools.islice(workload.endless(conversations), count)
     return [list(_events(each)) for each in chosen]
 

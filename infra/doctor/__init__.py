@@ -16,6 +16,7 @@ from runreel.settings import Settings
 
 
 def examine(seconds: float) -> list[Finding]:
+    """Every finding. A check that takes over `seconds` is reported as a fault."""
     faults: list[str] = []
     settings = configuration.load(on_fault=faults.append)
     found = [

@@ -17,7 +17,7 @@ from runreel.errors import RunreelError
 from runreel.infra import lag
 from runreel.infra.doctor.findings import Finding, fault, ok, size, span, warning
 from runreel.kafka import clients
-from runreel.settings import Settings
+from runreel.settings import KafkaSettings, Settings
 from runreel.sinks.recovery import dead_letters
 
 _LARGE_LAG = 10_000
@@ -27,12 +27,15 @@ _ENVELOPE_BYTES = 4096  # a message's key, and the headers of its record and bat
 
 @dataclass(frozen=True)
 class Topic:
+    """A topic as the broker describes it. `replicas` is its partitions' fewest."""
+
     name: str
     replicas: int
     config: Mapping[str, str]
 
 
 def examine(settings: Settings, timeout: float) -> Iterator[Finding]:
+    """Ask the broker, and stop at the first fault that hides the rest. Nothing without Kafka."""
     if not settings.kafka:
         return
     try:
@@ -61,7 +64,7 @@ def examine(settings: Settings, timeout: float) -> Iterator[Finding]:
     try:
         yield from map(of_lag, lag.read(settings, timeout))
         with clients.explained(settings):
-            dead = sum(map(len, lag.held(admin, settings.topic("dead"), timeout).values()))
+            dead = sum(map(len, lag.held(admin, cluster, settings.topic("dead"), timeout).values()))
     except RunreelError as error:
         yield warning("lag", str(error), "allow this user to describe the groups and topics")
         return
@@ -71,7 +74,7 @@ def examine(settings: Settings, timeout: float) -> Iterator[Finding]:
     yield warning("dead", detail, "`runreel dead` gives each cause") if dead else ok("dead", detail)
 
 
-def of_security(settings: Settings) -> Iterator[Finding]:
+def of_security(settings: KafkaSettings) -> Iterator[Finding]:
     """The stream job has another Kafka client, which knows fewer ways to log in."""
     # Once imported, Faust has replaced its module with one that `find_spec` rejects.
     if not settings.kafka_properties or not ("faust" in sys.modules or find_spec("faust")):
@@ -100,6 +103,7 @@ def _described(
 
 
 def of_topics(topics: list[Topic], settings: Settings) -> list[Finding]:
+    """What in the topics' settings could lose runs or end them early."""
     found = [finding for topic in topics for finding in _of_topic(topic, settings)]
     single = [topic.name for topic in topics if topic.replicas < 2]
     if single and not settings.on_stack:
@@ -141,6 +145,7 @@ def _of_topic(topic: Topic, settings: Settings) -> Iterator[Finding]:
 
 
 def of_lag(found: lag.Lag) -> Finding:
+    """Whether a job runs, keeps up, and has lost nothing to retention."""
     job = found.job
     detail = f"workers: {found.members}; {found.messages:,} messages behind on {found.topic}"
     if found.expired:

@@ -10,7 +10,7 @@ from pathlib import Path
 from runreel.errors import first_line
 from runreel.infra.doctor.findings import Finding, fault, ok, size, span, warning
 from runreel.producers.delivery import spool
-from runreel.settings import MIB, Settings
+from runreel.settings import MIB, DeliverySettings
 
 _LATE_SECONDS = 60
 _NEARLY_FULL = 0.9
@@ -27,7 +27,8 @@ def try_folder(folder: Path) -> Path:
     return nearest
 
 
-def of_home(settings: Settings) -> Iterator[Finding]:
+def of_home(settings: DeliverySettings) -> Iterator[Finding]:
+    """Whether the home folder can be written, and has room for a full spool."""
     try:
         free = shutil.disk_usage(try_folder(settings.home)).free
     except OSError as error:
@@ -43,7 +44,8 @@ def of_home(settings: Settings) -> Iterator[Finding]:
         yield ok("home", detail)
 
 
-def of_spool(settings: Settings, now: float) -> Iterator[Finding]:
+def of_spool(settings: DeliverySettings, now: float) -> Iterator[Finding]:
+    """What waits in the spool, what cannot leave it, and what was set aside."""
     own = spool.folder_of(settings)
     yield _backlog(settings, now)
     if stuck := [path for path in spool.segment_paths(own) if _is_stuck(path)]:
@@ -67,7 +69,7 @@ def of_spool(settings: Settings, now: float) -> Iterator[Finding]:
         )
 
 
-def _backlog(settings: Settings, now: float) -> Finding:
+def _backlog(settings: DeliverySettings, now: float) -> Finding:
     folder = spool.folder_of(settings)
     waiting, since = _waiting(folder)
     if not waiting:

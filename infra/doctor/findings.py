@@ -6,6 +6,8 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of `runreel doctor`. `advice` says what to do, and is None when all is well."""
+
     check: str
     level: Literal["ok", "warning", "fault"]
     detail: str
@@ -13,6 +15,7 @@ class Finding:
 
 
 def ok(check: str, detail: str) -> Finding:
+    """Nothing needs doing."""
     return Finding(check, "ok", detail)
 
 
@@ -27,6 +30,7 @@ def fault(check: str, detail: str, advice: str) -> Finding:
 
 
 def size(count: int) -> str:
+    """Bytes for a person to read, such as `1.5 MiB`."""
     for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if count >> shift:
             return f"{count / (1 << shift):,.1f} {unit}"
@@ -34,6 +38,7 @@ def size(count: int) -> str:
 
 
 def span(seconds: float) -> str:
+    """A duration for a person to read, such as `3 hours`."""
     for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:,.0f} {unit}"

@@ -1,22 +1,14 @@
 """Checks the settings, the variables, the installed packages and the user's rules."""
 
-import difflib
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import fields
 from importlib import metadata
 
 from runreel import references
 from runreel.errors import RunreelError
 from runreel.infra.doctor.findings import Finding, fault, ok, warning
-from runreel.producers.sdk.scope import REPLAYING
-from runreel.settings import Settings
+from runreel.settings import RuleSettings, Settings, unread_variables
 
-_VARIABLES = (
-    "RUNREEL_CONFIG",
-    *(f"RUNREEL_{each.name.upper()}" for each in fields(Settings) if each.name != "on_stack"),
-)
-_PASSED_ON = ("RUNREEL_KAFKA_", "RUNREEL_CATALOG_")
 _OF_THE_PIPELINE = re.compile(
     r"""(?!runreel\b)(?P<name>[\w.-]+)(\[.*\])?(==(?P<pin>[\w.]+))?"""
     r""".*; *extra == ["'](all|replay)["']"""
@@ -24,6 +16,7 @@ _OF_THE_PIPELINE = re.compile(
 
 
 def of_settings(settings: Settings, faults: list[str]) -> Iterator[Finding]:
+    """The `faults` that loading reported, and settings that contradict each other."""
     # A misspelt variable that costs no payloads is only a warning, which `of_variables` gives.
     faults = [each for each in faults if not each.endswith("meant?); it is ignored")]
     found = [fault("settings", each, "correct it") for each in faults]
@@ -39,24 +32,16 @@ def of_settings(settings: Settings, faults: list[str]) -> Iterator[Finding]:
 
 
 def of_variables(environment: Mapping[str, str]) -> Iterator[Finding]:
-    """Loading ignores a variable that it does not know, so a slip there is silent."""
+    """Every RUNREEL_* variable that is ignored. Loading warns only of the near misses."""
     found = []
-    for name in sorted(environment):
-        ours = name.upper().startswith("RUNREEL_")
-        if not ours or (name.startswith("RUNREEL_") and _is_read(name.upper())):
-            continue
-        endings = [each.removeprefix("RUNREEL_") for each in _VARIABLES]
-        near = difflib.get_close_matches(name.upper().removeprefix("RUNREEL_"), endings, 1)
-        advice = f"did you mean RUNREEL_{near[0]}?" if near else "see docs/settings.md"
+    for name, meant in unread_variables(environment):
+        advice = f"did you mean RUNREEL_{meant.upper()}?" if meant else "see docs/settings.md"
         found.append(warning("variables", f"{name} is not a setting, and is ignored", advice))
     yield from found or [ok("variables", "every RUNREEL_* variable is a setting")]
 
 
-def _is_read(variable: str) -> bool:
-    return variable in (*_VARIABLES, REPLAYING) or variable.startswith(_PASSED_ON)
-
-
 def of_packages() -> Iterator[Finding]:
+    """Whether the pipeline's packages are installed, at their pinned versions."""
     try:
         declared = metadata.requires("runreel") or []
     except metadata.PackageNotFoundError:
@@ -87,7 +72,8 @@ def _version(name: str) -> str | None:
         return None
 
 
-def of_rules(settings: Settings) -> Iterator[Finding]:
+def of_rules(settings: RuleSettings) -> Iterator[Finding]:
+    """Whether each of the user's rules imports. That runs their modules."""
     services = (None, *settings.services)
     rules = dict.fromkeys(rule for name in services for rule in settings.for_service(name).rules)
     found = []

@@ -25,6 +25,7 @@ _MANY = 200
 
 
 def examine(settings: Settings) -> Iterator[Finding]:
+    """Try the storage and the catalog, and count the tables' small files."""
     lake = Lake(settings)
     stored = _of_storage(lake)
     if stored:

@@ -56,6 +56,7 @@ __all__ = [
     "fingerprint",
     "load",
     "on_stack",
+    "unread_variables",
 ]
 
 EMBEDDED = "embedded"
@@ -79,7 +80,9 @@ def load(*, on_fault: Callable[[str], None] | None = None, **arguments: Any) -> 
 
     given = [(name, value, f"the argument {name}") for name, value in arguments.items()]
     values: dict[str, Any] = {}
-    for variable, meant in _misspelt_variables():
+    for variable, meant in unread_variables(os.environ):
+        if meant is None:  # it may be the user's own
+            continue
         message = f"{variable} is not a setting (is RUNREEL_{meant.upper()} meant?)"
         if on_fault:
             fault(message, _is_for_hiding(meant))
@@ -155,20 +158,21 @@ class Refusal:
     reason: str
 
     def __call__(self, text: str) -> str:
+        """Always raises UnreadableSettings."""
         raise UnreadableSettings(self.reason)
 
 
-def _misspelt_variables() -> Iterator[tuple[str, str]]:
-    """Each with the setting that it comes near. Any other name may be the user's own."""
-    for variable, value in os.environ.items():
+def unread_variables(environment: Mapping[str, str]) -> Iterator[tuple[str, str | None]]:
+    """Each RUNREEL_* variable that nothing reads, and the setting that it nearly names, if any."""
+    for variable, value in sorted(environment.items()):
         name = variable.upper().removeprefix("RUNREEL_").lower()
         if not (value and variable.upper().startswith("RUNREEL_")):
             continue
         is_read = variable.startswith("RUNREEL_") and (
             name in (*TYPES, "config", "replaying") or name.startswith(("kafka_", "catalog_"))
         )
-        if not is_read and (meant := _nearest(name)):
-            yield variable, meant
+        if not is_read:
+            yield variable, _nearest(name)
 
 
 def _nearest(name: str) -> str | None:

@@ -1,1 +1,1 @@
-"""Groups events into runs and flags them. Only app.py does I/O."""
+"""Groups events into runs, flags them and raises alerts. `app.py` is the job's entry point."""

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from runreel.schemas.events import Event, Heartbeat, Label, RunEnded, RunStarted, Silence, Step
 from runreel.schemas.messages import Batch
 from runreel.schemas.trajectory import has_all_steps
-from runreel.settings import Settings
+from runreel.settings import AssemblySettings, Limits
 
 _STRAGGLER_SECONDS = 5.0
 _LAST_SECOND = 253_402_300_000  # a topic that is not ours may carry its producers' own times
@@ -37,7 +37,7 @@ class Piece:
 class _OpenRun:
     heard_at: float
     heard_offset: int
-    """Of its latest sign of life. A restart must read that, or it would never find it silent."""
+    """Where it was last heard from. A restart must read that, or would never find it silent."""
     offset: int = 0
     held_since: float = 0.0
     size: int = 0
@@ -50,23 +50,26 @@ class _OpenRun:
 
 
 class Assembler:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    """Holds open runs' events, without repeats, and lets them go as `Piece`s."""
+
+    def __init__(self, settings: AssemblySettings, max_steps: int = Limits.max_steps) -> None:
+        self._settings, self._max_steps = settings, max_steps
         self._open: OrderedDict[str, _OpenRun] = OrderedDict()  # least recently heard first
         self._holding: OrderedDict[str, _OpenRun] = OrderedDict()  # longest held first
         self._traces: OrderedDict[str, _OpenRun] = OrderedDict()  # those with no end marker
         self._ending: OrderedDict[str, float] = OrderedDict()
-        self._latest, self._shuffled = 0.0, False
+        self._latest, self._out_of_order = 0.0, False
         self.held_bytes = 0
 
     @property
     def open_runs(self) -> int:
+        """How many runs have begun and not left for good."""
         return len(self._open)
 
     def surplus(self, batch: Batch) -> list[Event]:
         """The steps that would take its run past max_steps."""
         run = self._open.get(batch.run_id)
-        room = self._settings.max_steps - (run.step_count if run else 0)
+        room = self._max_steps - (run.step_count if run else 0)
         if len(batch.events) <= room:
             return []
         steps = {(e.source, e.seq): e for e in reversed(batch.events) if isinstance(e, Step)}
@@ -74,7 +77,8 @@ class Assembler:
         return list(new[max(room, 0) :])
 
     def add(self, batch: Batch, offset: int, size: int, now: float) -> list[Piece]:
-        self._shuffled |= now < self._latest  # each spool segment has its own span of time
+        """Take a batch that uses `size` bytes of memory. Returns the run, if that completes it."""
+        self._out_of_order |= now < self._latest  # each spool segment has its own span of time
         self._latest = max(self._latest, now)
         run_id = batch.run_id
         run = self._open.get(run_id)
@@ -121,9 +125,9 @@ class Assembler:
         settings, pieces = self._settings, list[Piece]()
         while self._ending and now - next(iter(self._ending.values())) >= _STRAGGLER_SECONDS:
             pieces += self._close(next(iter(self._ending)))
-        if self._shuffled:
+        if self._out_of_order:
             self._open, self._traces = _by_time(self._open), _by_time(self._traces)
-            self._shuffled = False
+            self._out_of_order = False
         pieces += self._silent(self._traces, now - settings.trace_seconds, offset)
         if judge_silence:
             pieces += self._silent(self._open, now - settings.abandon_seconds, offset)
@@ -142,6 +146,7 @@ class Assembler:
         return pieces
 
     def oldest_offset(self) -> int | None:
+        """Where a restart must begin to rebuild every open run. None if no run is open."""
         held = [run.offset for run in self._holding.values()]
         return min(held + [run.heard_offset for run in self._open.values()], default=None)
 

@@ -4,7 +4,7 @@ from prometheus_client import Counter, Gauge
 
 from runreel.monitoring import DEAD_LETTERS
 from runreel.schemas.events import RunEnded, RunStarted, Silence
-from runreel.schemas.messages import Alert, Assembled, DeadLetter, Message
+from runreel.schemas.messages import Alert, Assembled, DeadLetter
 
 LAG = Gauge("runreel_stream_lag_messages", "Messages of the events topic not read", ["partition"])
 MESSAGES = Counter("runreel_stream_messages", "Messages read from the events topic")
@@ -13,12 +13,15 @@ HELD_BYTES = Gauge("runreel_held_bytes", "Events held for open runs")
 RUNS = Counter("runreel_runs", "Runs that ended or fell silent", ["service", "outcome"])
 FLAGS = Counter("runreel_flags", "Flags raised", ["service", "rule", "severity"])
 DROPPED = Counter("runreel_dropped", "What agents say that they dropped", ["service", "what"])
+AGENT_ERRORS = Counter("runreel_agent_errors", "Times that a Faust agent raised", ["agent"])
+AGENT_STUCK = Gauge("runreel_agent_stuck", "1 while messages wait and it takes none", ["agent"])
+AGENT_SKIPS = Counter("runreel_agent_skips", "Messages that agents could not be given", ["topic"])
 
 _MOST_SERVICES = 200  # producers choose the names, and each is a series for ever
 _services: set[str] = set()
 
 
-def count(message: Message) -> None:
+def count(message: object) -> None:
     """Count a message that the job sends."""
     if isinstance(message, DeadLetter):
         DEAD_LETTERS.labels(message.topic).inc()

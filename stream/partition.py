@@ -9,8 +9,8 @@ from runreel.schemas.events import Heartbeat, Step
 from runreel.schemas.messages import Alert, Batch, DeadLetter, Message
 from runreel.settings import MIB, Settings
 from runreel.stream import derive
-from runreel.stream.alerts.failure_rates import Spikes
-from runreel.stream.alerts.live_alerts import Lookout
+from runreel.stream.alerts.live_alerts import LiveAlerts
+from runreel.stream.alerts.outcomes import OutcomeBatcher, Outcomes
 from runreel.stream.assembler import Assembler, Piece
 
 _TICK_SECONDS = 0.25
@@ -20,36 +20,43 @@ _MAX_OUTAGE_GAP = 0.25  # of abandon_seconds: a longer jump in time may have bee
 
 @dataclass(frozen=True)
 class Outgoing:
-    """Until it is `delivered`, the partition's safe offset stays at or before `offset`."""
+    """A message to send. Until it is `delivered`, the safe offset stays at or before `offset`."""
 
     topic: str
     key: bytes | None
     values: list[bytes]
     offset: int
-    message: Message
+    message: Message | Outcomes
     """What `values` encode."""
 
 
 class Partition:
-    def __init__(self, number: int, settings: Settings, spikes: Spikes | None = None) -> None:
-        """A worker's partitions share `spikes`."""
+    """Turns one partition's messages into runs, alerts and dead letters, and knows what to commit.
+
+    Every method that returns `Outgoing`s leaves it to the caller to send them.
+    """
+
+    def __init__(
+        self, number: int, settings: Settings, outcomes: OutcomeBatcher | None = None
+    ) -> None:
+        """With `outcomes`, it also puts out how each run ended, for the failure rates."""
         self._number, self._settings = number, settings
-        self._lookout, self._spikes = Lookout(settings), spikes or Spikes(settings)
+        self._live_alerts, self._outcomes = LiveAlerts(settings), outcomes
         self._joiner = chunks.Joiner()
         # A step's request and its response may each be as large as a payload.
         self._largest = 2 * settings.max_payload_bytes + settings.max_message_bytes + MIB
         share = settings.max_buffer_bytes // settings.partitions
         self._chunk_room = max(self._largest * 9 // 8, share)
-        self._spans: deque[tuple[int, int, float]] = deque()  # of joined messages: offsets, time
-        self.assembler = Assembler(settings)
+        self._joined: deque[tuple[int, int, float]] = deque()  # of joined messages: offsets, time
+        self.assembler = Assembler(settings, settings.max_steps)
         self._undelivered: Counter[int] = Counter()
         self._now = self._patient_until = self._ticked_at = 0.0
         self.next_offset: int | None = None
 
     def add(self, key: bytes | None, value: bytes | None, offset: int, at: float) -> list[Outgoing]:
-        """`at` is the broker's append time, so a backlog abandons nothing.
+        """Take the next message. Whatever it holds, it ends in a run or in a dead letter.
 
-        Whatever the message holds, it ends in a run or in a dead letter.
+        `at` is the broker's append time, so a backlog abandons nothing.
         """
         self.next_offset = offset + 1
         self._advance(at)
@@ -59,12 +66,12 @@ class Partition:
             if whole := self._joiner.add(key, value or b"", offset, self._now, self._largest):
                 value, began = whole
                 if began < offset:
-                    self._spans.append((began, offset, self._now))
+                    self._joined.append((began, offset, self._now))
                 out = self._take(key, value, began)
         except chunks.Mismatch as error:
             out = self._dead_chunks(str(error), error.partial)
         except codec.Undecodable as error:
-            out = [self._dead(str(error), key, value, began)]
+            out = [self._dead_letter(str(error), key, value, began)]
         room = self._chunk_room
         for lost in self._joiner.give_up(-math.inf, room) if self._joiner.held_bytes else ():
             cause = f"unfinished messages fill the {room:,} bytes that max_buffer_bytes allows"
@@ -72,19 +79,23 @@ class Partition:
         return out + self.tick(at) if self._now - self._ticked_at >= _TICK_SECONDS else out
 
     def tick(self, now: float) -> list[Outgoing]:
-        """Call it with the wall clock only while the partition is known to be read to its end."""
+        """What is due by now. Give the wall clock only if the partition is read to its end."""
         self._advance(now)
         self._ticked_at = self._now
         judge = self._now >= self._patient_until
         out = self._publish(self.assembler.expire(self._now, self.next_offset or 0, judge))
-        out += [self._alert(each, self.next_offset or 0) for each in self._lookout.look(self._now)]
+        out += [
+            self._alert(each, self.next_offset or 0) for each in self._live_alerts.due(self._now)
+        ]
+        if self._outcomes and self._outcomes.is_due(self._now):
+            out += self.send_outcomes()
         before = self._now - self._settings.abandon_seconds if judge else -math.inf
         for lost in self._joiner.give_up(before):
             cause = f"only {len(lost.parts)} of a message's {lost.count} chunks came"
             out += self._dead_chunks(cause, lost)
         # Or chunked messages that always overlap would hold the offset for ever.
-        while self._spans and self._now - self._spans[0][2] > 2 * self._settings.fragment_seconds:
-            self._spans.popleft()
+        while self._joined and self._now - self._joined[0][2] > 2 * self._settings.fragment_seconds:
+            self._joined.popleft()
         return out
 
     def finish(self, now: float) -> list[Outgoing]:
@@ -93,20 +104,30 @@ class Partition:
         return self.tick(now) + self.shed(0)
 
     def shed(self, keep_bytes: int) -> list[Outgoing]:
+        """Let open runs leave as fragments, until no more than `keep_bytes` are held."""
         return self._publish(self.assembler.shed(keep_bytes))
 
+    def send_outcomes(self) -> list[Outgoing]:
+        """The outcomes that are waiting for their batch to fill."""
+        if not self._outcomes or (offset := self._outcomes.offset) is None:
+            return []
+        topic, batches = self._settings.topic("outcomes"), self._outcomes.take()
+        self._undelivered[offset] += len(batches)
+        return [Outgoing(topic, b.service.encode(), [b.encode()], offset, b) for b in batches]
+
     def delivered(self, outgoing: Outgoing) -> None:
+        """Note that the broker has confirmed it, which lets the safe offset move past it."""
         self._undelivered[outgoing.offset] -= 1
         if not self._undelivered[outgoing.offset]:
             del self._undelivered[outgoing.offset]
 
     def safe_offset(self) -> int | None:
-        """Where a restart must begin to lose nothing."""
+        """Where a restart must begin to lose nothing. None before the first message."""
         held = [self.next_offset, self.assembler.oldest_offset(), *self._undelivered]
-        held += self._joiner.held_offsets()
+        held += [*self._joiner.held_offsets(), self._outcomes.offset if self._outcomes else None]
         safe = min((offset for offset in held if offset is not None), default=None)
         # A restart in the middle of a chunked message would report its start as lost.
-        for first, last, _ in reversed(self._spans):
+        for first, last, _ in reversed(self._joined):
             if safe is None or last < safe:
                 break
             safe = min(safe, first)
@@ -117,12 +138,14 @@ class Partition:
         self._check_requests(batch)
         if surplus := self.assembler.surplus(batch):
             cause = f"its run has more than max_steps ({self._settings.max_steps:,}) steps"
-            out.append(self._dead(cause, key, codec.encode(Batch(batch.run_id, surplus)), offset))
+            out.append(
+                self._dead_letter(cause, key, codec.encode(Batch(batch.run_id, surplus)), offset)
+            )
             refused = {(step.source, step.seq) for step in surplus}
             kept = [e for e in batch.events if (e.source, e.seq) not in refused]
             batch = Batch(batch.run_id, kept or [Heartbeat()])  # it must stay open, and counted
         size = 2 * len(value) + _EVENT_BYTES * len(batch.events)  # each keeps its bytes too
-        self._lookout.add(batch, size, self._now)
+        self._live_alerts.add(batch, size, self._now)
         pieces = self.assembler.add(batch, offset, size, self._now)
         return out + self._publish(pieces) if pieces else out
 
@@ -148,19 +171,21 @@ class Partition:
             alerts = [
                 Alert(run.run_id, run.service, version, flag)
                 for flag in run.flags.values()
-                if not run.forked_from and self._lookout.is_news(run.run_id, flag)
+                if not run.forked_from and self._live_alerts.is_first(run.run_id, flag)
             ]
-            spike = self._spikes.add(run, self._now)
-            out += [self._alert(alert, piece.offset) for alert in (*alerts, spike) if alert]
+            out += [self._alert(alert, piece.offset) for alert in alerts]
+            if self._outcomes:
+                self._outcomes.add(run, piece.offset, self._now)
+                out += self.send_outcomes() if self._outcomes.is_due(self._now) else []
             if run.fell_silent:
-                self._lookout.forget(run.run_id)
+                self._live_alerts.forget(run.run_id)
         return out
 
     def _alert(self, alert: Alert, offset: int) -> Outgoing:
         key = (alert.run_id or alert.service or "")[: codec.MAX_RUN_ID].encode()
         return self._outgoing("flags", key, alert, offset)
 
-    def _dead(
+    def _dead_letter(
         self,
         cause: str,
         key: bytes | None,
@@ -174,8 +199,11 @@ class Partition:
         )
 
     def _dead_chunks(self, cause: str, lost: chunks.Partial) -> list[Outgoing]:
-        """A letter for each, so that they can be sent again and joined."""
-        return [self._dead(cause, lost.key, value, at, lost.offset) for at, value in lost.values()]
+        """A dead letter for each chunk, so that they can be sent again and joined."""
+        return [
+            self._dead_letter(cause, lost.key, value, at, lost.offset)
+            for at, value in lost.values()
+        ]
 
     def _outgoing(self, topic: str, key: bytes | None, message: Message, offset: int) -> Outgoing:
         self._undelivered[offset] += 1

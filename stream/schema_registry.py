@@ -12,7 +12,10 @@ _RETRY_SECONDS = 1.0
 
 
 async def plain(registry: Registry, value: bytes, wanted: Callable[[], bool]) -> bytes | None:
-    """Waits out an outage. None once the message is no longer `wanted`, as after a rebalance."""
+    """The value without Confluent's framing. Waits out an outage of the registry.
+
+    None once the message is no longer `wanted`, as after a rebalance.
+    """
     if not registry.must_look_up(value):
         with suppress(RegistryDown):  # an unknown id fell due again just now
             return registry.plain(value)
@@ -31,6 +34,7 @@ async def plain(registry: Registry, value: bytes, wanted: Callable[[], bool]) ->
 
 
 async def framed(registry: Registry, topic: str, value: bytes) -> bytes:
+    """The value in Confluent's framing, or as it is if no registry gives its schema an id."""
     if registry.must_register(topic, value):
         return await asyncio.to_thread(registry.framed, topic, value)
     return registry.framed(topic, value)

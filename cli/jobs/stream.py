@@ -14,7 +14,7 @@ def register(commands: Commands) -> None:
 def stream(options: Options) -> None:
     """Run the stream job, which groups events into runs and flags them."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until Faust takes it over
-    from runreel.stream import app
+    with job():
+        from runreel.stream.app import app
 
-    with job() as settings:
-        app.run(settings)
+        app.run()

@@ -38,17 +38,20 @@ class Health:
         self._reached_at = dict.fromkeys(needs, float("-inf"))
 
     def turned(self) -> None:
+        """Note that the job's main loop has come round again."""
         self._turned_at = self._clock()
 
     def reached(self, need: str) -> None:
+        """Note that one of its `needs`, such as Kafka, has just answered."""
         self._reached_at[need] = self._clock()
 
     def not_live(self) -> str | None:
-        """An outage is no reason to restart the job, so only a stuck loop counts."""
+        """Why the job should be restarted, or None. Only a stuck loop counts, not an outage."""
         idle = self._clock() - self._turned_at
         return f"the loop has not turned for {idle:.0f} s" if idle > _STUCK_SECONDS else None
 
     def not_ready(self) -> str | None:
+        """Why the job cannot do its work now, or None."""
         for need, at in self._reached_at.items():
             if self._clock() - at > _OUT_OF_TOUCH_SECONDS:
                 return f"has not reached {need} in the last {_OUT_OF_TOUCH_SECONDS:.0f} s"
@@ -142,6 +145,7 @@ class _Repeats(logging.Filter):
 
 
 def log_to_stderr(log_format: str) -> None:
+    """Set up the process's logging, as `text` or `json` lines."""
     handler = logging.StreamHandler()
     text = _TextLines("%(asctime)s %(levelname)s %(name)s: %(message)s")
     handler.setFormatter(_JsonLines() if log_format == "json" else text)

@@ -1,4 +1,4 @@
-"""Imports a function that the user names."""
+"""Imports a function or module that the user names."""
 
 import importlib
 import sys
@@ -23,15 +23,24 @@ def load(reference: str) -> Callable[..., Any]:
     module_name, _, name = reference.rpartition(":")
     if not module_name or not name:
         raise RunreelError(f"{reference!r} must be written as module:function")
+    found = _find(reference, module_name, name.split("."))
+    if not callable(found):
+        raise Unloadable(f"{reference} is not a function")
+    return found  # type: ignore[no-any-return]
+
+
+def load_module(reference: str) -> None:
+    """Import `package.module` or `path/to/file.py`. Raises Unloadable if that fails."""
+    _find(reference, reference, [])
+
+
+def _find(reference: str, module_name: str, attributes: list[str]) -> Any:
     folder = Path.cwd()
     if module_name.endswith(".py"):
         folder, module_name = Path(module_name).absolute().parent, Path(module_name).stem
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
     try:
-        found = reduce(getattr, name.split("."), importlib.import_module(module_name))
+        return reduce(getattr, attributes, importlib.import_module(module_name))
     except (Exception, SystemExit) as error:
         raise Unloadable(f"cannot load {reference}: {type(error).__name__}: {error}") from error
-    if not callable(found):
-        raise Unloadable(f"{reference} is not a function")
-    return found

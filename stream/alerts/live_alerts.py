@@ -17,7 +17,7 @@ _CALLS_A_TOOL = re.compile(rb"tool|function")  # in any provider's reply that do
 
 
 @dataclass
-class _Watched:
+class _OpenRun:
     events: list[Event] = field(default_factory=list)
     size: int = 0
     heard_us: int | None = None
@@ -37,7 +37,7 @@ class _Watched:
             self.calls += bool(_CALLS_A_TOOL.search(event.response or b""))
 
     def may_be_flagged(self) -> bool:
-        """Most runs have no budget and no repeats, and so need not be read."""
+        """Whether it is worth reading. Most runs have no budget and no repeats."""
         if (settings := self.settings) is None:  # its service, and so its thresholds, are unknown
             return False
         budgets = (settings.budget_tokens, settings.budget_usd, settings.budget_seconds)
@@ -48,25 +48,29 @@ class _Watched:
         )
 
 
-class Lookout:
-    """It keeps a run's events after the assembler has let go of them, within a bound of its own."""
+class LiveAlerts:
+    """Applies the loop and budget rules to open runs, and remembers which alerts were raised.
+
+    It keeps a run's events after the assembler has let go of them, within a bound of its own.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._runs: OrderedDict[str, _Watched] = OrderedDict()  # least recently heard first
+        self._runs: OrderedDict[str, _OpenRun] = OrderedDict()  # least recently heard first
         self._due: dict[str, float] = {}
-        self._told: OrderedDict[tuple[str, str, str], None] = OrderedDict()
+        self._raised: OrderedDict[tuple[str, str, str], None] = OrderedDict()
         self._size = 0
         self._looked_at = 0.0
 
     def add(self, batch: Batch, size: int, now: float) -> None:
+        """Take a batch that uses `size` bytes of memory. A run's end stops the watch on it."""
         run_id, events = batch.run_id, batch.events
         if any(isinstance(event, RunEnded) for event in events):
             self.forget(run_id)
             return
         if run_id not in self._runs and not any(isinstance(e, RunStarted | Step) for e in events):
             return
-        run = self._runs.get(run_id) or self._runs.setdefault(run_id, _Watched())
+        run = self._runs.get(run_id) or self._runs.setdefault(run_id, _OpenRun())
         self._runs.move_to_end(run_id)
         for event in events:
             if isinstance(event, Heartbeat):
@@ -84,11 +88,12 @@ class Lookout:
             self.forget(next(iter(self._runs)))
 
     def forget(self, run_id: str) -> None:
+        """Stop watching the run, and free its events."""
         self._due.pop(run_id, None)
         if run := self._runs.pop(run_id, None):
             self._size -= run.size
 
-    def look(self, now: float) -> list[Alert]:
+    def due(self, now: float) -> list[Alert]:
         """What is newly wrong with the runs that have moved since they were last looked at."""
         if now - self._looked_at < 0.5:
             return []
@@ -102,7 +107,7 @@ class Lookout:
                 self.forget(run_id)
         return alerts
 
-    def _alerts(self, run_id: str, watched: _Watched) -> list[Alert]:
+    def _alerts(self, run_id: str, watched: _OpenRun) -> list[Alert]:
         run = derive.trajectory(run_id, watched.events)
         assert run.started
         settings = self._settings.for_service(run.service)
@@ -111,15 +116,15 @@ class Lookout:
         return [
             Alert(run_id, run.service, run.started.version, flag)
             for flag in rules.graded(found, settings).values()
-            if self.is_news(run_id, flag)
+            if self.is_first(run_id, flag)
         ]
 
-    def is_news(self, run_id: str, flag: Flag) -> bool:
+    def is_first(self, run_id: str, flag: Flag) -> bool:
         """True the first time that it is asked about a run's flag."""
         key = run_id, flag.rule, flag.severity
-        if key in self._told:
+        if key in self._raised:
             return False
-        self._told[key] = None
-        if len(self._told) > _REMEMBERED_ALERTS:
-            self._told.popitem(last=False)
+        self._raised[key] = None
+        if len(self._raised) > _REMEMBERED_ALERTS:
+            self._raised.popitem(last=False)
         return True

@@ -1,20 +1,16 @@
-"""Carries alerts from the flags topic to the user's webhook, apart from the job's own work."""
+"""The Faust agent that posts alerts from the flags topic to the user's webhook."""
 
+import asyncio
 import json
 import logging
-import threading
 import time
 from typing import Any
 
 import requests
-from confluent_kafka import Consumer, KafkaException
 
-from runreel.errors import first_line
-from runreel.kafka import clients
-from runreel.kafka.registry import Registry, RegistryDown
-from runreel.schemas import codec
 from runreel.schemas.messages import Alert
-from runreel.settings import Settings
+from runreel.settings import AlertSettings
+from runreel.stream.typed_topics import TypedApp
 
 log = logging.getLogger("runreel.webhook")
 _STALE_SECONDS = 3600.0
@@ -22,41 +18,28 @@ _TIMEOUT_SECONDS = 10.0
 _LONGEST_PAUSE = 30.0
 
 
-def carry(settings: Settings, stop: threading.Event) -> None:
-    """Until `stop` is set. An alert's offset is committed once it is delivered or given up."""
-    group = {
-        "group.id": settings.topic("webhook"),
-        "auto.offset.reset": "earliest",
-        "enable.auto.offset.store": False,
-        "auto.commit.interval.ms": 1000,
-        "session.timeout.ms": 10_000,
-        "max.poll.interval.ms": int(2000 * _STALE_SECONDS),
-    }
-    consumer = Consumer(clients.client_properties(settings, group))
-    consumer.subscribe([settings.topic("flags")])
-    registry = Registry(settings.schema_registry)
-    with requests.Session() as session:
-        while not stop.is_set():
-            try:
-                message = consumer.poll(0.5)
-                if message is None or message.error():
-                    continue
-                if _handle(message, settings, session, registry, stop):
-                    consumer.store_offsets(message)
-            except KafkaException as error:
-                log.warning("Kafka: %s", first_line(error))
-                stop.wait(1)
-    consumer.close()
+def add_to(app: TypedApp, settings: AlertSettings) -> None:
+    """Add the agent. An alert's offset is committed once it is delivered or given up."""
+
+    @app.agent(app.flags, name="webhook")
+    async def webhook(stream: Any) -> None:
+        """Posts alerts to the webhook."""
+        with requests.Session() as session:
+            async for event in stream.events():
+                if wanted(event.value, settings):
+                    stale_at = event.message.timestamp + _STALE_SECONDS
+                    await _deliver(session, settings.webhook or "", event.value, stale_at)
 
 
-def wanted(alert: Alert, settings: Settings) -> bool:
+def wanted(alert: Alert, settings: AlertSettings) -> bool:
+    """Whether the webhook takes this alert: one of `webhook_rules`, or with none any failure."""
     if settings.webhook_rules:
         return alert.flag.rule in settings.webhook_rules
     return alert.flag.severity == "failure"
 
 
 def payload(alert: Alert) -> dict[str, Any]:
-    """`text` is for chat tools, which would turn <…> and @name into links and mentions."""
+    """The body to post. `text` is for chat tools, which act on <…> and @name."""
     place = f"{alert.service}, run {alert.run_id}" if alert.run_id else alert.service
     text = f"{alert.flag.rule} in {place}: {alert.flag.evidence}"
     escapes = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@\u200b", "\n": " "}
@@ -69,38 +52,18 @@ def payload(alert: Alert) -> dict[str, Any]:
     }
 
 
-def _handle(
-    message: Any,
-    settings: Settings,
-    session: requests.Session,
-    registry: Registry,
-    stop: threading.Event,
-) -> bool:
-    """False if the job stopped first."""
-    value = None
-    while value is None:
-        try:
-            value = registry.plain(message.value() or b"")
-        except RegistryDown as error:
-            log.warning("%s; trying again", error)
-            if stop.wait(2):
-                return False
-    try:
-        alert = codec.decode(value, Alert)
-    except codec.Undecodable as error:
-        log.warning("skipping offset %d of the flags topic: %s", message.offset(), error)
-        return True
-    pause, stale_at = 0.5, message.timestamp()[1] / 1000 + _STALE_SECONDS
-    while wanted(alert, settings) and time.time() < stale_at:
-        fault, lasting = _post(session, settings.webhook or "", payload(alert))
+async def _deliver(session: requests.Session, url: str, alert: Alert, stale_at: float) -> None:
+    """Returns once the webhook has taken the alert or refused it for good, or it is stale."""
+    pause = 0.5
+    while time.time() < stale_at:
+        fault, lasting = await asyncio.to_thread(_post, session, url, payload(alert))
         if fault:
             log.warning("the webhook %s; %s", fault, "giving up" if lasting else "trying again")
         if fault is None or lasting:
-            break
-        if stop.wait(pause):
-            return False
+            return
+        await asyncio.sleep(pause)
         pause = min(pause * 2, _LONGEST_PAUSE)
-    return True
+    log.warning("an alert of %s is over an hour old, and is not posted", alert.flag.rule)
 
 
 def _post(session: requests.Session, url: str, body: dict[str, Any]) -> tuple[str | None, bool]:

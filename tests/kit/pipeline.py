@@ -41,13 +41,14 @@ class Pipeline:
             job.wait()
             print(f"--- {job.log}\n{job.log.read_text()[-3000:]}")
 
-    def start(self, *commands, **variables):
+    def start(self, *commands, program=("runreel",), **variables):
+        """Returns the processes, once each has been given its partitions."""
         started = []
         for command in commands:
             log = Path(f"{command}-{len(self.jobs)}.log").absolute()
             with log.open("w") as file:
                 job = subprocess.Popen(
-                    [sys.executable, "-m", "runreel", command],
+                    [sys.executable, "-m", *program, command],
                     stdout=file,
                     stderr=file,
                     env=os.environ | variables,
@@ -69,7 +70,7 @@ class Pipeline:
 
     def read(self, topic):
         """Every message that the topic holds now."""
-        consumer = self._consumer("reader")
+        consumer = self.consumer("reader")
         partitions = self._partitions(topic)
         count = sum(consumer.get_watermark_offsets(each, 10)[1] for each in partitions)
         consumer.assign([TopicPartition(each.topic, each.partition, 0) for each in partitions])
@@ -77,18 +78,17 @@ class Pipeline:
         consumer.close()
         return messages
 
-    def committed(self):
-        """The stream job's offsets, by partition."""
-        consumer = self._consumer("stream")
-        offsets = consumer.committed(self._partitions("events"), 10)
+    def committed(self, group="stream", topic="events"):
+        """The group's offsets, by partition."""
+        consumer = self.consumer(group)
+        offsets = consumer.committed(self._partitions(topic), 10)
         consumer.close()
         return {each.partition: each.offset for each in offsets if each.offset >= 0}
 
     def _partitions(self, topic):
-        return [
-            TopicPartition(self.settings.topic(topic), n) for n in range(self.settings.partitions)
-        ]
+        count, _ = clients.layout(self.settings, topic)
+        return [TopicPartition(self.settings.topic(topic), n) for n in range(count)]
 
-    def _consumer(self, group):
+    def consumer(self, group):
         properties = {"group.id": self.settings.topic(group), "enable.auto.commit": False}
         return Consumer(clients.client_properties(self.settings, properties))

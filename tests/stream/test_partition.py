@@ -12,8 +12,8 @@ from tests.kit.runs import ended, started, step, whole
 class Log:
     """Feeds a partition, and delivers whatever comes out."""
 
-    def __init__(self, **settings):
-        self.partition = Partition(0, Settings(**settings))
+    def __init__(self, outcomes=None, **settings):
+        self.partition = Partition(0, Settings(**settings), outcomes)
         self.offset, self.now, self.out = 0, 1000.0, []
 
     def add(self, run_id, *events):

@@ -10,7 +10,7 @@ from faust.auth import SASLCredentials, SSLCredentials
 
 from runreel.errors import RunreelError, first_line
 from runreel.kafka import security
-from runreel.settings import Settings
+from runreel.settings import KafkaSettings
 
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 _TRANSLATED = {
@@ -34,8 +34,8 @@ _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": 
 _NAME_CHECKS = {"https": True, "none": False}
 
 
-def faust_options(settings: Settings) -> dict[str, Any]:
-    """Raises RunreelError for a security property that Faust could not honour."""
+def faust_options(settings: KafkaSettings) -> dict[str, Any]:
+    """Options for `faust.App`. Raises RunreelError for a property that Faust cannot honour."""
     given = settings.kafka_properties
     layers = security.layers(given)
     if unknown := sorted(set(filter(security.is_security, given)) - _TRANSLATED):

@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,11 +13,11 @@ from runreel.errors import RunreelError
 from runreel.kafka import security
 from runreel.kafka.mask_secrets import without_secrets
 from runreel.kafka.registry import Registry
-from runreel.settings import Settings
+from runreel.settings import KafkaSettings
 
 TOPICS = ("events", "runs", "flags", "dead")
 TIMEOUT_SECONDS = 5.0
-_GLANCE_SECONDS = 0.5  # a refusal has usually come by then, and need not wait for the timeout
+_FIRST_TRY_SECONDS = 0.5  # a refusal has usually come by then, and need not wait for the timeout
 
 log = logging.getLogger("runreel")
 # librdkafka reports every failed attempt to connect. Our own messages say it once.
@@ -24,7 +25,10 @@ _library_log = logging.getLogger("runreel.librdkafka")
 _library_log.setLevel(logging.CRITICAL)
 
 
-def client_properties(settings: Settings, defaults: dict[str, Any] | None = None) -> dict[str, Any]:
+def client_properties(
+    settings: KafkaSettings, defaults: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """librdkafka's properties: ours, then `defaults`, then the user's, which win."""
     if not settings.kafka:
         raise RunreelError("no Kafka is set: run `runreel up`, or set RUNREEL_KAFKA to its brokers")
     security.layers(settings.kafka_properties)
@@ -41,7 +45,8 @@ def client_properties(settings: Settings, defaults: dict[str, Any] | None = None
 
 
 @contextmanager
-def explained(settings: Settings) -> Iterator[None]:
+def explained(settings: KafkaSettings) -> Iterator[None]:
+    """Turn a KafkaException into a RunreelError that names the broker and holds no secret."""
     try:
         yield
     except KafkaException as error:
@@ -56,12 +61,12 @@ def explained(settings: Settings) -> Iterator[None]:
         raise RunreelError(f"Kafka at {settings.kafka}: {said}") from None
 
 
-def _refusal(settings: Settings, error: KafkaError) -> str | None:
+def _refusal(settings: KafkaSettings, error: KafkaError) -> str | None:
     cause = security.refusal(error.str())
     return cause and f"Kafka at {settings.kafka} {cause}"
 
 
-def _log_refusals(settings: Settings) -> Callable[[KafkaError], None]:
+def _log_refusals(settings: KafkaSettings) -> Callable[[KafkaError], None]:
     """A refused client keeps trying and at last reports a timeout, so the cause is said here."""
     said = set()
 
@@ -73,13 +78,14 @@ def _log_refusals(settings: Settings) -> Callable[[KafkaError], None]:
     return report
 
 
-class _Framing(Producer):
+class _FramingProducer(Producer):
     """A producer whose messages `send` gives Confluent's framing."""
 
     registry: Registry
 
 
-def new_producer(settings: Settings) -> Producer:
+def new_producer(settings: KafkaSettings) -> Producer:
+    """An idempotent producer for `send`. It does not reach the broker yet."""
     defaults = {
         "partitioner": "murmur2_random",  # as in Java and Faust; librdkafka's default differs
         "enable.idempotence": True,
@@ -91,7 +97,7 @@ def new_producer(settings: Settings) -> Producer:
     with explained(settings):
         if not settings.schema_registry:
             return Producer(client_properties(settings, defaults))
-        producer = _Framing(client_properties(settings, defaults))
+        producer = _FramingProducer(client_properties(settings, defaults))
         producer.registry = Registry(settings.schema_registry)
         return producer
 
@@ -104,7 +110,7 @@ def send(producer: Producer, topic: str, messages: Iterable[tuple[bytes | None, 
         if error:
             errors.append(error)
 
-    if isinstance(producer, _Framing):
+    if isinstance(producer, _FramingProducer):
         messages = [(key, producer.registry.framed(topic, value)) for key, value in messages]
     for key, value in messages:
         producer.produce(topic, value, key, on_delivery=report)
@@ -113,14 +119,14 @@ def send(producer: Producer, topic: str, messages: Iterable[tuple[bytes | None, 
         raise KafkaException(errors[0])
 
 
-def topics(settings: Settings) -> set[str]:
-    """Raises RunreelError if the broker cannot be reached, or refuses this client."""
+def topics(settings: KafkaSettings) -> set[str]:
+    """The topics' names. Raises RunreelError if the broker is not reached, or refuses us."""
     from confluent_kafka.admin import AdminClient
 
     errors: list[KafkaError] = []
     with explained(settings):
         admin = AdminClient(client_properties(settings, {"error_cb": errors.append}))
-        for seconds in (_GLANCE_SECONDS, TIMEOUT_SECONDS - _GLANCE_SECONDS):
+        for seconds in (_FIRST_TRY_SECONDS, TIMEOUT_SECONDS - _FIRST_TRY_SECONDS):
             try:
                 return set(admin.list_topics(timeout=seconds).topics)
             except KafkaException as error:
@@ -138,21 +144,57 @@ def topics(settings: Settings) -> set[str]:
         raise failure
 
 
-def ensure_topics(settings: Settings) -> None:
+def ensure_topics(settings: KafkaSettings) -> None:
     """Create the topics that are missing. Raises RunreelError if the broker cannot be reached."""
+    config = {"message.timestamp.type": "LogAppendTime"}  # silence is judged by it
+    _create(settings, dict.fromkeys(map(settings.topic, TOPICS), config), settings.partitions)
+
+
+def ensure_internal_topics(
+    settings: KafkaSettings, configs: Mapping[str, dict[str, str]], replicas: int
+) -> None:
+    """Create those of these topics that are missing, with one partition each."""
+    _create(settings, configs, 1, replicas)
+
+
+def layout(settings: KafkaSettings, topic: str) -> tuple[int, int]:
+    """How many partitions a topic such as `runs` has, and how many replicas of each."""
+    from confluent_kafka.admin import AdminClient
+
+    name, deadline = settings.topic(topic), time.monotonic() + 2 * TIMEOUT_SECONDS
+    with explained(settings):
+        admin = AdminClient(client_properties(settings))
+        while time.monotonic() < deadline:  # a new topic takes a moment to reach every broker
+            if found := admin.list_topics(name, TIMEOUT_SECONDS).topics[name].partitions:
+                return len(found), len(found[0].replicas)
+            time.sleep(0.1)
+    raise RunreelError(f"Kafka at {settings.kafka} does not describe the topic {name}")
+
+
+def _create(
+    settings: KafkaSettings,
+    configs: Mapping[str, dict[str, str]],
+    partitions: int,
+    replicas: int = -1,
+) -> None:
+    """With `replicas` at -1, the broker's default decides."""
     from confluent_kafka.admin import AdminClient
     from confluent_kafka.cimpl import NewTopic
 
-    missing = set(map(settings.topic, TOPICS)) - topics(settings)
+    missing = configs.keys() - topics(settings)
     if not missing:
         return
-    config = {"message.timestamp.type": "LogAppendTime"}  # silence is judged by it
     with explained(settings):
         admin = AdminClient(client_properties(settings))
-        wanted = [NewTopic(topic, settings.partitions, config=config) for topic in missing]
+        wanted = [NewTopic(name, partitions, replicas, config=configs[name]) for name in missing]
         for creation in admin.create_topics(wanted).values():
             try:
                 creation.result()
             except KafkaException as error:
+                if error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                    raise RunreelError(
+                        f"this Kafka user may not create {', '.join(sorted(missing))}; "
+                        "docs/deploying.md lists the topics and their ACLs"
+                    ) from None
                 if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise

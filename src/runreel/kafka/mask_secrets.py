@@ -9,6 +9,7 @@ _IN_URI = (re.compile(r"://[^:/]*:(.+)@"), re.compile(r"password=([^&\s]+)"))
 
 
 def without_secrets(text: str, properties: Mapping[str, str]) -> str:
+    """The text with `***` for each password, token and key among the properties."""
     secrets = set()
     for name, value in properties.items():
         if _SECRET_NAME.search(name):

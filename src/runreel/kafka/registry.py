@@ -30,7 +30,7 @@ class RegistryDown(RunreelError):
 
 
 class Registry:
-    """With no address it changes nothing."""
+    """Frames and unframes values, and caches the ids. With no address it changes nothing."""
 
     def __init__(self, address: str | None) -> None:
         url = urlsplit(address or "")
@@ -49,7 +49,7 @@ class Registry:
         return subject not in self._ids and _is_due(self._refused.get(subject))
 
     def framed(self, topic: str, value: bytes) -> bytes:
-        """Never raises: with no id to be had the value stays as it is, which runreel also reads."""
+        """In Confluent's framing. Never raises: with no id to be had, the value stays as it is."""
         if not (self._url and (schema := confluent.registrable(value))):
             return value
         subject = schema.subject(topic)

@@ -29,6 +29,7 @@ _CAUSES = {
 
 
 def is_security(name: str) -> bool:
+    """Whether this librdkafka property concerns TLS or SASL."""
     return name == "security.protocol" or _layer_of(name) is not None
 
 

@@ -54,7 +54,7 @@ class KafkaSettings:
     """Whether Kafka and S3 are those of `runreel up`. Found out, never set."""
 
     def topic(self, name: str) -> str:
-        """The full name of the topic `events`, `runs`, `flags` or `dead`."""
+        """The full name of a topic, such as `events`, or of a consumer group."""
         return f"{self.topic_prefix}.{name}"
 
 
@@ -179,13 +179,14 @@ class RuleSettings(ByService, Folders):
 
 @dataclass(frozen=True, kw_only=True)
 class AlertSettings(ByService):
-    """When a failure rate raises an alert, and where alerts go."""
+    """When a failure rate raises an alert, where alerts go, and the user's own Faust agents."""
 
     spike_seconds: float = 300.0
     spike_ratio: float = 2.0
     spike_failures: int = 5
     webhook: str | None = field(default=None, repr=False)
     webhook_rules: tuple[str, ...] = ()
+    stream_agents: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

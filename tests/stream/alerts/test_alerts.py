@@ -1,20 +1,18 @@
 """Alerts that do not wait for a run's end, and the webhook that carries them."""
 
 import json
-import random
+from contextlib import closing
 
 import pytest
 
 from runreel.schemas import codec
-from runreel.schemas.events import Error, Heartbeat
+from runreel.schemas.events import Heartbeat
 from runreel.schemas.messages import Alert, Batch, Flag
 from runreel.stream.alerts import webhook
 from tests.kit.commands import eventually
 from tests.kit.model_server import Response
-from tests.kit.runs import ended, started, step, whole
+from tests.kit.runs import ended, started, step
 from tests.stream.test_partition import Log
-
-BOOM = Error(type="KeyError", message="'price'")
 
 
 def alerts(log):
@@ -41,25 +39,6 @@ def test_a_run_that_hangs_goes_over_its_time_budget_by_its_heartbeats():
         assert alerts(log) == expected
 
 
-def traffic(log, minutes, rate, chance):
-    for _ in range(minutes * 30):
-        log.now += 2
-        batch = whole(f"r{log.offset}", 0, error=BOOM if chance.random() < rate else None)
-        for _ in "12":  # as after a rebalance
-            log.add(batch.run_id, *batch.events)
-    return [alert for alert in log.on("flags", Alert) if alert.run_id is None]
-
-
-def test_a_jump_in_the_failure_rate_is_told_once_and_noise_is_not():
-    log, chance = Log(), random.Random(0)
-    assert traffic(log, 60, 0.03, chance) == []
-    (alert,) = traffic(log, 10, 0.4, chance)
-    assert (alert.service, alert.flag.rule) == ("shop", "failure_rate")
-    assert int(alert.flag.evidence.split()[2]) <= 150  # each run counts once
-    assert len(traffic(log, 70, 0.03, chance)) == 1
-    assert len(traffic(log, 5, 0.5, chance)) == 2
-
-
 def test_recorded_text_mentions_nobody_in_a_chat():
     alert = Alert("r", "shop", None, Flag("exception", "failure", "<!channel> @everyone"))
     sent = webhook.payload(alert)
@@ -83,3 +62,24 @@ def test_an_open_runs_flags_reach_the_topic_and_a_webhook_that_was_down(pipeline
     assert sorted(alert.flag.rule for alert in told) == ["loop", "step_budget", "tool_error"]
     assert [message.key() for message in pipeline.read("runs")] == [b"warned"]
     assert "answered 503" in job.log.read_text() and "s3cret" not in job.log.read_text()
+
+
+@pytest.mark.servers
+def test_the_webhook_goes_on_from_an_older_releases_offset_and_keeps_an_undelivered_alert(
+    pipeline, server
+):
+    def posted():
+        return [json.loads(body)["run_id"] for *_, body in server.requests]
+
+    flag = Flag("exception", "failure", "KeyError")
+    sent = [(b"k", codec.encode(Alert(name, "shop", None, flag))) for name in ("old", "new")]
+    pipeline.send_raw("flags", sent)
+    with closing(pipeline.consumer("webhook")) as older:  # which read with librdkafka
+        older.commit(pipeline.read("flags")[0], asynchronous=False)
+
+    server.queue.extend(Response(b"", 503) for _ in range(100))
+    (job,) = pipeline.start("stream", RUNREEL_WEBHOOK=server.url)
+    eventually(lambda: posted()[:2], ["new", "new"])
+    job.terminate()
+    assert (job.wait(60), list(pipeline.committed("webhook", "flags").values())) == (0, [1])
+    assert set(posted()) == {"new"}

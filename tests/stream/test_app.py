@@ -9,12 +9,14 @@ from pathlib import Path
 
 import psutil
 import pytest
+import requests
 
 from runreel.schemas import chunks, codec
 from runreel.schemas.events import Error
 from runreel.schemas.messages import Assembled, Batch
 from tests.kit.commands import eventually, runreel_process, script, spawn, unused_address
 from tests.kit.runs import ended, started, step, whole
+from tests.kit.servers.apicurio import Apicurio
 from tests.stream.test_operating import measured
 from tests.test_docs import blocks
 
@@ -127,3 +129,19 @@ def test_faulty_agents_are_named_and_the_events_flow_on(pipeline):
     assert re.search(r"event loop is blocked in hangs \(.*faulty.py:\d+", log)
     job.terminate()
     assert (job.wait(60), pipeline.committed("agents", "flags")) == (0, {})
+
+
+@pytest.mark.long
+@pytest.mark.servers
+def test_agents_read_confluents_framing(pipeline, manuals_example, tmp_path):
+    large = step(1, "refund", {"amount": 900}, response=random.Random(1).randbytes(1_000_000))
+    with Apicurio(tmp_path) as registry:
+        for kind in ("Trajectory", "Chunk", "Alert"):  # a new JVM's first answers are slow
+            schema = {"schema": codec.schemas()[kind]}
+            requests.post(f"{registry.url}/subjects/warm-{kind}/versions", json=schema, timeout=60)
+        requests.get(f"{registry.url}/schemas/ids/1", timeout=60)
+        (job,) = pipeline.start("stream", RUNREEL_SCHEMA_REGISTRY=registry.url)
+        pipeline.send(Batch("large", [started(), large, ended(1, error=BOOM)]))
+        for said in ("run large refunded 900", "shop crashed with KeyError"):
+            eventually(lambda s=said: s in job.log.read_text(), True)
+    assert [m.value()[0] for topic in ("runs", "flags") for m in pipeline.read(topic)] == [0] * 3

@@ -13,12 +13,15 @@ _PRELUDE = struct.Struct(">III")  # AWS: total size, size of the headers, CRC of
 
 
 class Frame(NamedTuple):
+    """One event of a stream: its bytes as they came, and the JSON in them."""
+
     raw: bytes
     payload: bytes
     header: bytes = b""
     binary: bool = False
 
     def holding(self, payload: bytes) -> bytes:
+        """The bytes of this frame with another payload."""
         if not self.binary:
             return self.header + b"data: " + payload + b"\n\n"
         sizes = struct.pack(

@@ -6,9 +6,14 @@ from typing import Any
 
 from runreel.schemas.events import Usage
 
+ANY_TOOL = "*"
+"""Among the offered tools, stands for built-in ones whose names the request does not give."""
+
 
 @dataclass(frozen=True)
 class ToolCall:
+    """A model's request that a tool be run."""
+
     name: str
     arguments: str
     """As the model wrote them, which need not be valid JSON."""
@@ -16,6 +21,8 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class ChatMessage:
+    """One message as text. An image or a file in it is only named."""
+
     role: str
     text: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
@@ -23,6 +30,8 @@ class ChatMessage:
 
 @dataclass(frozen=True)
 class Reading:
+    """What was read out of one step's bytes. A field that does not apply is None or empty."""
+
     input: str | None = None
     """Text of what the step added. A prompt leaves out what earlier steps show."""
     output: str | None = None
@@ -40,3 +49,9 @@ class Reading:
     """The provider marked the reply as a refusal, or filtered it."""
     offered: Mapping[str, Any] | None = field(default=None, repr=False)
     """With tool calls: the JSON Schema, or None, of each tool that the request declared."""
+    embedding: bool = False
+    """The model was asked for vectors, so the step is no turn of a conversation."""
+    unmetered: bool = False
+    """A model call that may be billed for tokens which nothing in the run counts."""
+    is_total: bool = False
+    """Its usage is that of all the run's model calls, since a transcript gave no more."""

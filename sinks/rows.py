@@ -58,6 +58,7 @@ def to_rows(run: Trajectory, prices: Mapping[str, str] | None = None) -> tuple[R
 
 
 def events_of(run_row: Row | None, step_rows: Iterable[Row]) -> list[Event]:
+    """The events that these rows hold. The steps' must have been restored from abridging."""
     encoded = [*(run_row["events"] if run_row else ()), *(row["event"] for row in step_rows)]
     return [codec.decode_event(event) for event in encoded]
 
@@ -68,6 +69,7 @@ def lost_steps(run_row: Row, step_rows: Sized) -> bool:
 
 
 def flags_of(run_row: Row) -> list[Flag]:
+    """The flags as they were stored, whatever today's rules would find."""
     return [Flag(**flag) for flag in run_row["flag_details"]]
 
 

@@ -8,10 +8,10 @@ from runreel.errors import RunreelError
 from runreel.schemas.deltas import BrokenDelta
 from runreel.schemas.events import Event, Kind, Step
 from runreel.schemas.messages import Flag
-from runreel.schemas.providers import dialect_of
+from runreel.schemas.providers import provider_of
 from runreel.schemas.readings import Reading
 from runreel.schemas.trajectory import RecordedStep, Requests, Trajectory, in_order
-from runreel.settings import Settings
+from runreel.settings import RuleSettings
 from runreel.stream import rules
 from runreel.stream.detector import scoring
 from runreel.stream.rules import evidence, outcomes, own
@@ -26,7 +26,7 @@ UNJUDGED = "unjudged"
 def trajectory(
     run_id: str, events: Iterable[Event], flags: Iterable[Flag] = (), score: float | None = None
 ) -> Trajectory:
-    """The events may be repeated and in any order."""
+    """The run that these events make, with the given flags. They may repeat, in any order."""
     ordered = in_order(events)
     sent = [event for event in ordered if isinstance(event, Step)]
     if any(step.format == traces.FORMAT for step in sent):
@@ -40,8 +40,8 @@ def trajectory(
     return Trajectory(run_id, ordered, steps, {flag.rule: flag for flag in flags}, score)
 
 
-def flagged(run: Trajectory, settings: Settings) -> Trajectory:
-    """Raises RunreelError if one of the user's rules cannot be imported."""
+def flagged(run: Trajectory, settings: RuleSettings) -> Trajectory:
+    """The run with its flags and score. Raises RunreelError if a user's rule cannot be loaded."""
     settings = settings.for_service(run.service)
     found = [rule(run, settings) for rule in rules.RULES]
     score, suspicion = scoring.judge(run, settings) if run.complete else (None, None)
@@ -52,7 +52,7 @@ def flagged(run: Trajectory, settings: Settings) -> Trajectory:
     return replace(run, flags=rules.graded([*found, *theirs, suspicion], settings))
 
 
-def judged(run_id: str, events: Iterable[Event], settings: Settings) -> Trajectory:
+def judged(run_id: str, events: Iterable[Event], settings: RuleSettings) -> Trajectory:
     """The flagged run, or else the `unjudged` one: one run must not stop all those behind it."""
     events = list(events)
     try:
@@ -64,7 +64,7 @@ def judged(run_id: str, events: Iterable[Event], settings: Settings) -> Trajecto
 
 
 def unjudged(
-    run_id: str, events: Iterable[Event], error: Exception, settings: Settings
+    run_id: str, events: Iterable[Event], error: Exception, settings: RuleSettings
 ) -> Trajectory:
     """Every event, and how the run ended, without a look into any step's content."""
     log.error("runreel: run %s is kept unjudged; this is a bug in runreel", run_id, exc_info=error)
@@ -91,4 +91,4 @@ def _kind(step: Step, requests: Requests) -> Kind:
         except BrokenDelta:
             return b""
 
-    return "model" if step.kind == "http" and dialect_of(step, request) else step.kind
+    return "model" if step.kind == "http" and provider_of(step, request) else step.kind

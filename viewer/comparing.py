@@ -8,7 +8,7 @@ from typing import Any
 
 from runreel.replayer.matching import diffs
 from runreel.schemas.events import clean
-from runreel.schemas.providers.calls import parse
+from runreel.schemas.providers.fast_json import parse
 from runreel.viewer.drawing import Data, Drawing
 
 _EXACT_STEPS = 400  # aligning more, with no shortcut, takes the cube of their number

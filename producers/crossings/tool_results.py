@@ -12,13 +12,17 @@ named. Nor is a tool whose result is an error, since a framework's refusal looks
 import json
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from runreel.schemas import framing
+from runreel.schemas import providers
 from runreel.schemas.events import Step
+from runreel.schemas.providers import messages
+from runreel.schemas.providers.messages import Message
+from runreel.schemas.providers.provider import Provider, pick
+from runreel.schemas.readings import ANY_TOOL
 
 _MOST_REPLIES = 16
 _MOST_STEPS = 64  # that a reply waits through
@@ -28,19 +32,6 @@ _LONGEST_NAME = 200
 _MOST_UNFINISHED = 1000
 _EXCERPT = 4096  # bytes of a tool step's arguments and result
 
-# Each starts with a letter, since a search stops at every first character, and quotes are many.
-_NAMES = re.compile(rb'name":\s*"([^"]{1,%d})"' % _LONGEST_NAME)
-# The Responses API repeats the tools on offer. A call that is laid out otherwise gives b"".
-_CALL_NAMES = re.compile(rb'call_id":\s*"[^"]*"(?:,\s*"name":\s*"([^"]{1,%d})")?' % _LONGEST_NAME)
-_MODEL_PATH = re.compile(
-    r"(/chat/completions|/responses|/messages|/converse(-stream)?"
-    r"|:(generateContent|streamGenerateContent|rawPredict|streamRawPredict))$"
-)
-_ANY_RESULT = re.compile(
-    rb'"(role":\s*"(tool|function)|tool_?[rR]esult|function_?[rR]esponse|\w+_call_output)"'
-)
-_BUILT_IN = ("apply_patch_call", "computer_call", "local_shell_call", "shell_call")
-"""Tools that the Responses API defines and the client runs."""
 _NOT_RUN = re.compile(
     "|".join(
         [
@@ -65,7 +56,7 @@ class _Call(NamedTuple):
     id: str | None
     name: str
     arguments: Any
-    """Parsed, or None if they are not JSON or come in later pieces of a stream."""
+    """Parsed, or None if they are not JSON."""
 
 
 class _Result(NamedTuple):
@@ -85,9 +76,15 @@ class _Cover(NamedTuple):
     response: bytes
 
 
+class _Prompt(NamedTuple):
+    step: Step
+    provider: Provider
+
+
 @dataclass
 class _Reply:
     step: Step
+    provider: Provider
     names: set[bytes]
     """Found without parsing, so some may be no tool's."""
     missing: set[bytes]
@@ -95,7 +92,7 @@ class _Reply:
     waited: int = 0
     covered: set[bytes] = field(default_factory=set)
     covers: list[_Cover] = field(default_factory=list)
-    prompts: list[Step] = field(default_factory=list)
+    prompts: list[_Prompt] = field(default_factory=list)
     calls: list[_Call] | None = None
 
 
@@ -122,8 +119,8 @@ class UnrecordedTools:
             if step.parent_seq is None:
                 if step.http is None:
                     self._tool(step)
-                elif step.http.method == "POST" and (pattern := _names_pattern(step.http.url)):
-                    self._model(step, pattern)
+                elif step.http.method == "POST" and (provider := _provider_at(step.http.url)):
+                    self._model(step, provider)
             return self._judge() if self._replies else []
         except Exception:  # a body in a shape of its own
             self._replies.clear()
@@ -159,16 +156,16 @@ class UnrecordedTools:
         for reply in self._replies:
             _offer(reply, cover, step.request or b"")
 
-    def _model(self, step: Step, pattern: re.Pattern[bytes]) -> None:
+    def _model(self, step: Step, provider: Provider) -> None:
         size = len(step.request or b"") + len(step.response or b"")
         for reply in self._replies:
             if step.seq > reply.step.seq and (step.started_us or 0) >= (reply.step.ended_us or 0):
-                reply.prompts.append(step)
+                reply.prompts.append(_Prompt(step, provider))
                 reply.size += size
                 reply.waited += 1
-        names = set(pattern.findall(step.response or b""))
+        names = set(provider.tool_names.findall(step.response or b""))
         if (missing := names - self._settled) and max(len(names), len(self._settled)) < _MOST_NAMES:
-            reply = _Reply(step, names, missing, size)
+            reply = _Reply(step, provider, names, missing, size)
             for cover in self._early:
                 if cover.name.encode() not in names:
                     _offer(reply, cover, cover.request)
@@ -194,35 +191,36 @@ class UnrecordedTools:
     def _unrecorded(self, reply: _Reply) -> list[str] | None:
         """None while the reply still waits for a prompt with its results."""
         while reply.prompts:
-            prompt = reply.prompts[0]
+            later = reply.prompts[0]
+            prompt = later.step
             if any(reply.step.seq < seq < prompt.seq for seq in self._unfinished):
                 return None
             if reply.calls is None:
-                reply.calls = _asked_for(reply.step)
+                reply.calls = _asked_for(reply)
             known = self._settled | reply.covered
             calls = [call for call in reply.calls if call.name.encode() not in known]
             if not calls:
                 return []
-            if results := _answers(calls, reply.step, prompt):
+            if results := _answers(calls, reply, later):
                 covers = [cover for cover in reply.covers if cover.seq < prompt.seq]
-                offered = _offered(json.loads(reply.step.request or b"{}"))
+                offered = _offered(reply)
                 ran = [result for result in results if _was_run(result, offered)]
                 names = [name for name in _uncovered(ran, covers) if name.encode() not in known]
                 for name in names:
                     self._settle(name.encode())
                 return names
             del reply.prompts[0]
-            if _may_be_sub_agent(prompt.request or b"", calls):
+            if _may_be_sub_agent(later, calls):
                 bodies = prompt.request or b"", prompt.response or b""
                 reply.covers.append(_Cover(prompt.seq, "", *bodies))
         return None
 
 
 @lru_cache(256)
-def _names_pattern(url: str) -> re.Pattern[bytes] | None:
-    """What finds the tools' names in a reply from this address. None if it is not a model's."""
-    path = _MODEL_PATH.search(url.partition("?")[0])
-    return path and (_CALL_NAMES if path[0] == "/responses" else _NAMES)
+def _provider_at(url: str) -> Provider | None:
+    """None unless the address is that of a model which can ask for tools."""
+    provider = providers.provider_at(url)
+    return None if provider is None or provider.embeds else provider
 
 
 def _offer(reply: _Reply, cover: _Cover, request: bytes) -> None:
@@ -240,10 +238,11 @@ def _offer(reply: _Reply, cover: _Cover, request: bytes) -> None:
         reply.missing.clear()
 
 
-def _may_be_sub_agent(prompt: bytes, calls: list[_Call]) -> bool:
+def _may_be_sub_agent(later: _Prompt, calls: list[_Call]) -> bool:
     """False for the next turn of another conversation with the same tools."""
+    prompt = later.step.request or b""
     same_tools = all(json.dumps(call.name).encode() in prompt for call in calls)
-    return not (same_tools and _ANY_RESULT.search(prompt))
+    return not (same_tools and _results(*later))
 
 
 def _uncovered(results: list[_Result], covers: list[_Cover]) -> list[str]:
@@ -287,7 +286,7 @@ def _leaves(tree: Any) -> Iterator[object]:
 
 def _was_run(result: _Result, offered: dict[str, list[str]]) -> bool:
     """False for what a framework or the agent's loop says in a tool's place."""
-    if result.failed or (offered and result.name not in offered):
+    if result.failed or (offered and offered.keys().isdisjoint((result.name, ANY_TOOL))):
         return False
     given = result.arguments if isinstance(result.arguments, dict) else {}
     if any(name not in given for name in offered.get(result.name or "", ())):
@@ -295,47 +294,30 @@ def _was_run(result: _Result, offered: dict[str, list[str]]) -> bool:
     return not (_NOT_RUN.search(result.text[:300]) or _NOT_RUN.search(result.text[-100:]))
 
 
-def _offered(request: Any) -> dict[str, list[str]]:
-    """The tools that a prompt declares, each with the arguments that it requires."""
-    found: dict[str, list[str]] = {}
-    trees = [request.get(key) for key in ("tools", "functions", "toolConfig")]
-    while trees:
-        tree = trees.pop()
-        if isinstance(tree, list):
-            trees += tree
-        elif isinstance(tree, dict) and "name" in tree and "tools" not in tree:
-            schemas: Iterator[dict[str, Any]] = (
-                each.get("json", each)
-                for key, each in tree.items()
-                if isinstance(each, dict) and key.startswith(("parameters", "input"))
-            )
-            found[tree["name"]] = next(schemas, {}).get("required") or []
-        elif isinstance(tree, dict):
-            if f"{tree.get('type')}_call".replace("_use_preview", "") in _BUILT_IN:
-                found[tree["type"].removesuffix("_use_preview")] = []
-            trees += tree.values()
-    return found
+def _offered(reply: _Reply) -> dict[str, list[str]]:
+    """The tools that the reply's prompt declared, each with the arguments that it requires."""
+    declared = messages.declared_tools(
+        reply.provider.tools(json.loads(reply.step.request or b"{}"))
+    )
+    schemas = messages.schemas_by_name(declared)
+    return {name: pick(schema, "required") or [] for name, schema in schemas.items()}
 
 
-def _asked_for(step: Step) -> list[_Call]:
+def _asked_for(reply: _Reply) -> list[_Call]:
     """The reply's calls, less those that the provider ran and answered in it."""
-    body = step.response or b""
-    frames = framing.frames(body, step.http)
-    payloads = [body] if frames is None else [frame.payload for frame in frames]
-    parts = [part for payload in payloads for part in _parts(_parsed(payload))]
+    read = reply.provider.read_reply(providers.bodies(reply.step, _parsed), reply.step.http)
+    parts = list(_parts(read.messages))
     answered = {part.id for part in parts if isinstance(part, _Result) and part.id}
-    calls = [part for part in parts if isinstance(part, _Call) and part.id not in answered]
-    latest = {call.id or at: call for at, call in enumerate(calls)}  # a stream may repeat one
-    return list(latest.values())
+    return [part for part in parts if isinstance(part, _Call) and part.id not in answered]
 
 
-def _answers(calls: list[_Call], asking: Step, later: Step) -> list[_Result]:
+def _answers(calls: list[_Call], asking: _Reply, later: _Prompt) -> list[_Result]:
     """The results of these calls that the later prompt has, and the asking one did not."""
-    prompt = later.request or b""
+    prompt = later.step.request or b""
     if not any(json.dumps(call.id or call.name).encode() in prompt for call in calls):
         return []
-    results = _results(prompt)
-    for old in _results(asking.request or b"") if results else ():
+    results = _results(*later)
+    for old in _results(asking.step, asking.provider) if results else ():
         if old in results:
             results.remove(old)
     return [
@@ -350,19 +332,19 @@ def _is_answer(result: _Result, call: _Call) -> bool:
     """Ids alone are not enough: Gemini has none, and some servers number theirs from 0."""
     if call.arguments and result.arguments and call.arguments != result.arguments:
         return False
-    if call.id and result.id:  # a stream's first piece may have only the start of the name
-        return call.id == result.id and (result.name or call.name).startswith(call.name)
+    if call.id and result.id:
+        return call.id == result.id and result.name in (None, call.name)
     return call.name == result.name
 
 
-def _results(prompt: bytes) -> list[_Result]:
+def _results(step: Step, provider: Provider) -> list[_Result]:
     """A prompt's results, each with the name and arguments of its call if that is there too."""
-    request = _parsed(prompt)
+    request = _parsed(step.request)
     if not isinstance(request, dict):
         return []
     results: list[_Result] = []
     waiting: list[_Call] = []
-    for part in _parts([request.get(key) for key in ("messages", "input", "contents")]):
+    for part in _parts(provider.prompt(request)):
         if isinstance(part, _Call):
             waiting.append(part)
             continue
@@ -375,72 +357,24 @@ def _results(prompt: bytes) -> list[_Result]:
     return results
 
 
-def _parts(tree: Any) -> Iterator[_Call | _Result]:
-    """The calls and results anywhere in a reply or in messages, in order."""
-    if isinstance(tree, list):
-        for each in tree:
-            yield from _parts(each)
-    elif isinstance(tree, dict):
-        if part := _openai(tree) or _anthropic(tree) or _gemini(tree) or _bedrock(tree):
-            yield part
-        elif not str(tree.get("type")).endswith(("tool_use", "tool_result", "_call")):
-            yield from _parts([each for key, each in tree.items() if key != "tools"])
+def _parts(sent: Iterable[Any]) -> Iterator[_Call | _Result]:
+    """The calls and results in a provider's messages, in order."""
+    for message in (each for raw in sent for each in messages.to_chat(raw, as_sent=True) or ()):
+        if message["role"] == "tool":
+            yield _result(message)
+        for call in message.get("tool_calls", ()):
+            function = call["function"]
+            yield _Call(call["id"], function["name"], _parsed(function.get("arguments")))
 
 
-def _openai(node: dict[str, Any]) -> _Call | _Result | None:
-    kind = str(node.get("type") or "function")
-    if node.get("role") in ("tool", "function") and "parts" not in node:
-        return _Result(node.get("tool_call_id"), node.get("name"), _text(node.get("content")))
-    if kind.endswith("_call_output"):
-        return _Result(node.get("call_id"), None, _text(node.get("output")))
-    if kind in _BUILT_IN:
-        return _Call(node.get("call_id"), kind.removesuffix("_call"), None)
-    if kind in ("function_call", "custom_tool_call"):
-        return _Call(node.get("call_id"), node["name"], _parsed(node.get("arguments")))
-    function = node.get(kind) if kind in ("function", "custom") else None
-    function = function or node.get("function_call")
-    if isinstance(function, dict) and function.get("name") and "args" not in function:
-        return _Call(node.get("id"), function["name"], _parsed(function.get("arguments")))
-    return None
-
-
-def _anthropic(node: dict[str, Any]) -> _Call | _Result | None:
-    if node.get("type") == "tool_use":
-        return _Call(node.get("id"), node["name"], node.get("input"))
-    if node.get("type") == "tool_result":
-        failed = bool(node.get("is_error"))
-        return _Result(node.get("tool_use_id"), None, _text(node.get("content")), failed)
-    return None
-
-
-def _gemini(node: dict[str, Any]) -> _Call | _Result | None:
-    call = node.get("functionCall") or node.get("function_call")
-    if isinstance(call, dict) and call.get("name"):
-        return _Call(call.get("id"), call["name"], call.get("args"))
-    if result := node.get("functionResponse") or node.get("function_response"):
-        response = result.get("response") or {}
-        failed = bool(response.get("error"))
-        # It must be an object, so clients wrap a tool's own value under a key of their choice.
-        value = next(iter(response.values())) if len(response) == 1 else response
-        return _Result(result.get("id"), result.get("name"), _text(value), failed)
-    return None
-
-
-def _bedrock(node: dict[str, Any]) -> _Call | _Result | None:
-    if (use := node.get("toolUse")) and "name" in use and use.get("type") != "server_tool_use":
-        return _Call(use.get("toolUseId"), use["name"], use.get("input"))
-    if isinstance(result := node.get("toolResult"), dict):
-        failed = result.get("status") == "error"
-        return _Result(result.get("toolUseId"), None, _text(result.get("content")), failed)
-    return None
-
-
-def _text(content: Any) -> str:
-    if isinstance(content, list):
-        return "\n".join(map(_text, content))
-    if isinstance(content, dict) and content.keys() & {"text", "json"}:
-        return _text(content.get("text", content.get("json")))
-    return content if isinstance(content, str) else json.dumps(content)
+def _result(message: Message) -> _Result:
+    content = message["content"]
+    failed = bool(message.get("is_error") or pick(content, "error"))
+    # Where it must be an object, clients wrap a tool's own value under a key of their choice.
+    if isinstance(content, dict) and len(content) == 1:
+        [content] = content.values()
+    text = messages.content_text(content)
+    return _Result(message.get("tool_call_id"), message.get("name"), text, failed)
 
 
 def _parsed(text: Any) -> Any:

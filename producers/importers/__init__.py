@@ -23,7 +23,7 @@ from runreel.producers.importers.formats import (
     tau_bench,
 )
 from runreel.producers.importers.gathering import Gathered, Gatherer
-from runreel.producers.importers.transcript import check_length, to_events
+from runreel.producers.importers.transcript import to_events
 from runreel.schemas.messages import Batch
 from runreel.schemas.run_files import run_file
 from runreel.settings import Settings
@@ -41,6 +41,7 @@ _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, OverflowError,
 
 
 def read(path: str, settings: Settings) -> Iterator[Batch | Fault]:
+    """As `read_all`, for one file or folder."""
     return read_all([path], settings)
 
 
@@ -122,7 +123,6 @@ def _whole(record: Any, settings: Settings) -> list[Batch]:
         return atif.runs(record, settings)
     if isinstance(record, dict) and "messages" in record:
         record = record | {"messages": unwrapped(record["messages"])}  # a table keeps them as text
-        check_length(record["messages"], settings)
     for reader in _TRANSCRIPTS:
         if reader.recognises(record):
             return [to_events(reader.transcript(record), settings)]

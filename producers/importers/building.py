@@ -2,16 +2,17 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any
 
 from runreel.producers.importers.fields import BadRecord, text
 from runreel.producers.redaction.redactor import Redactor
 from runreel.producers.sdk.recording import encode
-from runreel.schemas.events import Error, Event, Label, RunEnded, RunStarted, Step, as_text
+from runreel.schemas.events import Error, Event, Label, RunEnded, RunStarted, Step, Usage, as_text
 from runreel.schemas.messages import Batch
-from runreel.settings import Settings
+from runreel.schemas.providers import usage
+from runreel.settings import Limits, Settings
 
 SOURCE = "import"
 _LAST_SEQ = (1 << 31) - 1
@@ -38,9 +39,8 @@ class Outline:
 def batch(
     run_id: str, format: str, outline: Outline, steps: Sequence[Step], settings: Settings
 ) -> Batch:
-    """No event's identity depends on how many steps there are, so a longer copy merges in."""
-    if len(steps) > settings.max_steps:
-        raise BadRecord(f"it has more than max_steps ({settings.max_steps:,}) steps")
+    """All of a run's events. No identity depends on their number, so a longer copy merges in."""
+    check_length(steps, "steps", settings)
     tags, labels = tables(outline)
     counts = Counter(step.source for step in steps)
     events: list[Event] = [
@@ -72,6 +72,20 @@ def batch(
     return Batch(run_id, events)
 
 
+def check_length(items: Sized, noun: str, limits: Limits) -> None:
+    """Raises BadRecord if a run has more of these than `max_steps`."""
+    if len(items) > limits.max_steps:
+        raise BadRecord(f"it has more than max_steps ({limits.max_steps:,}) {noun}")
+
+
+def usage_fields(used: Usage | None, attributes: Mapping[str, str] | None = None) -> dict[str, Any]:
+    """A step's `usage`, and its `attributes` with whatever else decides its price."""
+    return {
+        "usage": used and usage.without_items(used),
+        "attributes": {**(attributes or {}), **usage.as_attributes(used)},
+    }
+
+
 def tables(outline: Outline) -> tuple[dict[str, str], dict[str, str]]:
     """The tags and the labels, as they are stored."""
     tags = {as_text(k): text(v) or "" for k, v in sorted(outline.tags.items()) if v is not None}
@@ -79,6 +93,7 @@ def tables(outline: Outline) -> tuple[dict[str, str], dict[str, str]]:
 
 
 def redacted(trees: Sequence[Any], settings: Settings) -> list[Any]:
+    """The values with secrets hidden. Raises BadRecord if the user's redaction raises."""
     redactor = Redactor(settings)
     try:  # twice, so that what a path hides is hidden earlier on too
         for _ in range(1 + redactor.learns):
@@ -89,6 +104,7 @@ def redacted(trees: Sequence[Any], settings: Settings) -> list[Any]:
 
 
 def payload(value: Any, settings: Settings) -> bytes | None:
+    """The value as a step stores it. Raises BadRecord if it passes a limit."""
     if value is None:
         return None
     data, problem = encode(value, settings)
@@ -104,5 +120,6 @@ def reply(message: Mapping[str, Any], model: str | None, finish_reason: str | No
 
 
 def dump(value: object) -> bytes:
+    """Compact JSON, which keeps a lone surrogate."""
     written = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     return written.encode(errors="backslashreplace")  # which is also JSON's escape for a surrogate

@@ -14,9 +14,9 @@ from runreel.producers.sdk.recording import encode
 from runreel.schemas.deltas import DeltaWriter
 from runreel.schemas.events import Error, Step, Usage, as_text
 from runreel.schemas.messages import Batch
+from runreel.schemas.providers.messages import ROLES
+from runreel.schemas.providers.usage import without_items
 from runreel.settings import Settings
-
-ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +40,8 @@ class Note:
 
 @dataclass(frozen=True)
 class Transcript:
+    """A conversation as a format's reader hands it over."""
+
     format: str
     messages: Any
     tags: Mapping[str, object] = field(default_factory=dict)
@@ -58,7 +60,7 @@ _NOTHING = Note()
 
 
 def to_events(transcript: Transcript, settings: Settings) -> Batch:
-    """The same transcript and service always give the same run id and events."""
+    """The run's events. The same transcript and service always give the same, id and all."""
     messages, notes = _checked(transcript.messages, settings), _with_totals(transcript)
     outline = replace(transcript.outline, tags=transcript.tags, labels=transcript.labels)
     run_id = transcript.own_id
@@ -66,7 +68,7 @@ def to_events(transcript: Transcript, settings: Settings) -> Batch:
         content: list[object] = [settings.service, messages, *building.tables(outline)]
         content += [transcript.request]
         if notes or transcript.outline != Outline():
-            content += [{index: vars(note) for index, note in notes.items()}]
+            content += [{index: _identifying(note) for index, note in notes.items()}]
             content += [vars(transcript.outline)]
         written = json.dumps(content, sort_keys=True, default=repr)
         run_id = content_run_id(hashlib.sha256(written.encode()).digest())
@@ -86,13 +88,16 @@ def to_events(transcript: Transcript, settings: Settings) -> Batch:
         started_us=min(times, default=None),
         ended_us=max(times, default=None),
     )
-    steps = list(_steps(messages, notes, request, settings))
+    counted = any(note.usage for note in transcript.notes.values())
+    steps = list(_steps(messages, notes, request, counted, settings))
     return building.batch(run_id, transcript.format, outline, steps, settings)
 
 
-def check_length(messages: Any, settings: Settings) -> None:
-    if isinstance(messages, list) and len(messages) > settings.max_steps:
-        raise BadRecord(f"it has more than max_steps ({settings.max_steps:,}) messages")
+def _identifying(note: Note) -> dict[str, Any]:
+    """What a run's id hashes of a note. It must not change, or a file would be imported twice."""
+    used = note.usage and without_items(note.usage)
+    used = used and replace(used, cache_write_tokens=used.cache_write_tokens or None)
+    return vars(note) | {"usage": used}
 
 
 def _said(role: str, among: Sequence[Any]) -> Any:
@@ -112,7 +117,7 @@ def _with_totals(transcript: Transcript) -> dict[int, Note]:
 def _checked(messages: Any, settings: Settings) -> list[dict[str, Any]]:
     if not isinstance(messages, list) or not messages:
         raise BadRecord("the conversation must be a list of at least one message")
-    check_length(messages, settings)
+    building.check_length(messages, "messages", settings)
     if problem := encode(messages, settings).inexact:
         raise BadRecord(problem)
     for number, message in enumerate(messages, 1):
@@ -129,12 +134,15 @@ def _steps(
     messages: list[dict[str, Any]],
     notes: Mapping[int, Note],
     request: Mapping[str, object],
+    counted: bool,
     settings: Settings,
 ) -> Iterator[Step]:
     deltas = DeltaWriter()
     opening = dump({**request, "messages": []})[:-2]
     history = bytearray()
     unanswered: list[dict[str, Any]] = []
+    # Tells a reply that lacks its count from those that a total on the last reply covers.
+    unknown = Usage() if counted else None
     seq = 0
     for index, message in enumerate(messages):
         role, written, note = message["role"], dump(message), notes.get(index, _NOTHING)
@@ -147,7 +155,10 @@ def _steps(
         if not (note.context or role in ("system", "developer")):
             seq += 1
             shared: dict[str, Any] = {"source": building.SOURCE, "seq": seq}
-            shared |= {"started_us": note.at_us, "usage": note.usage, "error": note.error}
+            shared |= {"started_us": note.at_us, "error": note.error}
+            shared |= building.usage_fields(
+                note.usage or (unknown if role == "assistant" else None)
+            )
             if role == "assistant":
                 step = Step(
                     kind="model",

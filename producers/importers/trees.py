@@ -19,6 +19,8 @@ _SOURCE_LENGTH = 100
 
 @dataclass(frozen=True, kw_only=True)
 class Node:
+    """One call of a trace, as a tracing product kept it."""
+
     id: str
     parent: str | None
     kind: Kind
@@ -37,7 +39,7 @@ class Node:
 def to_events(
     format: str, trace_id: str, nodes: Sequence[Node], outline: Outline, settings: Settings
 ) -> Batch:
-    """The root supplies whatever the outline lacks. Each node is its own source."""
+    """The trace as one run. The root supplies whatever the outline lacks."""
     nodes = sorted(_counted_once(nodes), key=lambda node: (node.started_us or 0, node.id))
     roots = [node for node in nodes if node.parent is None]
     if len(roots) == 1:
@@ -105,6 +107,5 @@ def _step(node: Node, whole: str | None, settings: Settings) -> Step:
         request=request,
         response=response,
         error=node.error,
-        usage=node.usage,
-        attributes=node.attributes,
+        **building.usage_fields(node.usage, node.attributes),
     )

@@ -1,58 +1,57 @@
-"""Reads token counts under the names that providers and frameworks give them. Pure."""
+"""Checks a file's token counts and costs, and has the providers' reader count them. Pure."""
 
+import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from runreel.producers.importers.fields import BadRecord, first, table
 from runreel.schemas.events import Usage
+from runreel.schemas.providers import usage
+from runreel.schemas.providers.provider import Reply
 
-_ABSURD = 1 << 40
+_COUNT = re.compile(r"(input|output|prompt|completion|reasoning|cache\w*?)_?tokens", re.IGNORECASE)
 
 
 def read(counts: Any, cost: Any = None) -> Usage | None:
-    """Input includes cached tokens, though Anthropic counts them apart."""
-    counts = table(counts)
-    into = first(counts, "prompt_tokens_details", "input_tokens_details", "input_token_details")
-    out = first(
-        counts, "completion_tokens_details", "output_tokens_details", "output_token_details"
-    )
-    plain = count(counts, "input_tokens", "prompt_tokens", "promptTokens")
-    cached = count(counts, "cache_read_input_tokens")
-    written = count(counts, "cache_creation_input_tokens")
-    if "prompt_tokens" not in counts:  # LiteLLM keeps Anthropic's names, and has added them in
-        plain = total(plain, cached, written)
-    if cached is None:
-        cached = count({**counts, **table(into)}, "cached_tokens", "cache_read")
-    usage = Usage(
-        input_tokens=plain,
-        output_tokens=count(counts, "output_tokens", "completion_tokens", "completionTokens"),
-        cache_read_tokens=cached,
-        cache_write_tokens=written or count(table(into), "cache_creation", "cache_write_tokens"),
-        reasoning_tokens=count({**counts, **table(out)}, "reasoning_tokens", "reasoning"),
-        cost_usd=dollars(cost),
-    )
-    return None if usage == Usage() else usage
+    """The usage under any provider's names, or None. Raises BadRecord for a bad number."""
+    return usage.read(_checked(table(counts)), dollars(cost))
+
+
+def of_reply(reply: Reply, cost: Any = None) -> Usage | None:
+    """What a provider's whole reply used, or None. Raises BadRecord for a bad number."""
+    found = usage.of_reply(replace(reply, counts=_checked(table(reply.counts))))
+    return found and replace(found, cost_usd=dollars(cost))
+
+
+def _checked(counts: dict[str, Any]) -> dict[str, Any]:
+    """A table may keep a number as text, and an object as JSON."""
+    checked = {name: count(counts, name) for name in counts if _COUNT.fullmatch(name)}
+    details = {name: table(counts[name]) for name in counts if name.endswith("_details")}
+    return counts | checked | {name: _checked(each) for name, each in details.items()}
 
 
 def count(counts: Any, *names: str) -> int | None:
+    """The first of these counts that is there. Raises BadRecord unless it is a whole number."""
     if (value := first(counts, *names)) is None:
         return None
     with suppress(TypeError, ValueError, OverflowError):
-        if (number := float(value)).is_integer() and 0 <= number < _ABSURD:
+        if (number := float(value)).is_integer() and 0 <= number < usage.TOO_MANY:
             return int(number)
     raise BadRecord(f"a token count must be a whole number, not {value!r:.60}")
 
 
 def dollars(value: Any) -> float | None:
-    """Tools write 0 for a price that they do not know."""
+    """A cost, or None for 0: tools write that for a price that they do not know."""
     with suppress(TypeError, ValueError, OverflowError):
         if not value or (number := float(value)) == 0 or number != number:
             return None
-        if 0 < number < _ABSURD:
+        if 0 < number < usage.TOO_MANY:
             return number
     raise BadRecord(f"a cost must be a number of dollars, not {value!r:.60}")
 
 
 def total(*counts: int | None) -> int | None:
+    """The sum of the counts that are known, or None if none is."""
     known = [number for number in counts if number is not None]
     return sum(known) if known else None

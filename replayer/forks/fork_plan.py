@@ -63,7 +63,8 @@ class ForkPlan:
         """Whether the fork is to be live at this step, even though the recording answers it."""
         if self.from_step is not None:
             return step.number >= self.from_step
-        return bool(self.model) and not self.results and step.kind == "model"
+        swaps_model = bool(self.model) and not self.results
+        return swaps_model and step.kind == "model" and not step.reading.embedding
 
     def edited(self, step: RecordedStep) -> Step:
         """Give the step's event, with the user's result in place of its own if one is set."""

@@ -21,8 +21,9 @@ from runreel.replayer.sealing import kernel
 from runreel.schemas import values
 from runreel.schemas.deltas import BrokenDelta
 from runreel.schemas.events import Ending, Error, RunEnded, Step
-from runreel.schemas.providers import bedrock, dialect_of
-from runreel.schemas.providers.calls import model_in_url, parse
+from runreel.schemas.providers import chat_provider_of, path_of
+from runreel.schemas.providers.fast_json import parse
+from runreel.schemas.providers.provider import Provider
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.settings import Settings
 from runreel.stream import derive
@@ -77,9 +78,9 @@ class Fork(Replay):
                 http=call.http,
                 request=call.request,
             )
-            dialect = dialect_of(asked, lambda: call.request or b"")
-            step = None if dialect and self.clock.live else self._match(call, scope)
-            may_go = dialect or self._plan.permits(call.name)
+            provider = chat_provider_of(asked, lambda: call.request or b"")
+            step = None if provider and self.clock.live else self._match(call, scope)
+            may_go = provider or self._plan.permits(call.name)
             if step and (step.number in self._plan.results or not (may_go and self.clock.live)):
                 self._play(call, step, scope)
                 return None
@@ -88,16 +89,16 @@ class Fork(Replay):
                 self._stop(call, f"it was not recorded, and may run only with {flag}")
             if self._shared.calls >= (most := self._plan.max_calls or MAX_CALLS):
                 self._stop(call, f"the fork has made its {most} live calls (--max-calls)")
-            if dialect is bedrock and self._plan.model:
+            if provider and provider.signed and self._plan.model:
                 self._stop(call, "a signed request cannot be sent to another model")
-            if dialect:
-                self._reserve_cost(call, asked)
+            if provider:
+                self._reserve_cost(call, asked, provider)
             self._shared.calls += 1
             if call.http:
                 self.guard.model_is_live = True
             elif kernel.in_force:
                 kernel.in_force.count_live_tools(+1)
-            return call._replace(model=self._plan.model if dialect else None)
+            return call._replace(model=self._plan.model if provider else None)
 
     def recall(self, scope: Scope, what: str, caller: str, near: float | None = None) -> Any:
         """Take a recorded note and log it. Once the fork is live there are none."""
@@ -161,10 +162,11 @@ class Fork(Replay):
                 self._shared.shift_us = ids.now_us() - self.clock.now_us
                 self.clock.go_live()
 
-    def _reserve_cost(self, call: Call, asked: Step) -> None:
+    def _reserve_cost(self, call: Call, asked: Step, provider: Provider) -> None:
         budget = self._shared.budget
         named = body.get("model") if isinstance(body := parse(call.request), dict) else None
-        model = str(self._plan.model or named or model_in_url(asked, "/models?/([^/:]+)"))
+        in_url = asked.http and provider.model_in(path_of(asked.http.url))
+        model = str(self._plan.model or named or in_url)
         estimate = budget.estimate(asked, model)
         if estimate is None and self._plan.max_calls is None:
             reason = (
@@ -181,7 +183,11 @@ class Fork(Replay):
             if kernel.in_force and is_tool and step.parent_seq is None:
                 kernel.in_force.count_live_tools(-1)
             owed = self._estimates
-            if owed and step.parent_seq is None and dialect_of(step, lambda: step.request or b""):
+            if (
+                owed
+                and step.parent_seq is None
+                and chat_provider_of(step, lambda: step.request or b"")
+            ):
                 self._shared.budget.settle(step, owed.pop(0), self._settings)
 
     def _stop(self, call: Call, reason: str) -> NoReturn:

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from runreel.producers.sdk.calls import Call
 from runreel.schemas import values
-from runreel.schemas.providers.calls import parse
+from runreel.schemas.providers.fast_json import parse
 
 _ID_KEYS = ("id", "call_id", "tool_call_id", "tool_use_id", "toolUseId")
 _MADE_UP = re.compile(r"(call|toolu|tooluse|pyd_ai|lc|adk)[_-][0-9a-f-]{24,}")

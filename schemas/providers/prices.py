@@ -1,111 +1,108 @@
-"""What a model call cost: by the user's own prices, or else by genai-prices' bundled list."""
+"""What a model call cost: by the user's own prices, or else by genai-prices' bundled list.
+
+The list is never updated over the network.
+"""
 
 import datetime as dt
 import time
-from bisect import bisect_left
 from collections.abc import Mapping
 from functools import lru_cache
-from operator import mul
-from typing import Any
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, Any
 
 from runreel.schemas.events import Step, Usage
+from runreel.schemas.providers.provider import SELF_HOSTED
+from runreel.schemas.providers.usage import UNITS, items_of
 
-_tariffs: dict[int, "_Tariff"] = {}
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, Provider
+
+_FEES = {
+    "web_searches": "web_searches_kcount",
+    "storage_searches": "storage_searches_kcount",
+    "code_executions": "code_executions_kcount",
+}
+"""The price that the list must have for each use of a server's tool."""
+_LAST_RESORTS = ("openai", "aws", "google")
+"""Sellers of models, such as those for embeddings, that the list cannot place by name."""
 
 
 def cost_usd(usage: Usage, model: str, step: Step, own: Mapping[str, str]) -> float | None:
-    """None, never zero, if the price or the tokens are unknown."""
+    """The cost of a call at its own time. None, never zero, if any part of it is unknown."""
     if usage.input_tokens is None or usage.output_tokens is None:
         return None
-    read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
-    if f"{model}.input" in own:
-        fresh = max(usage.input_tokens - read - written, 0)
-        tokens = {
-            "input": fresh,
-            "output": usage.output_tokens,
-            "cache_read": read,
-            "cache_write": written,
-        }
-        prices = {kind: float(own.get(f"{model}.{kind}", own[f"{model}.input"])) for kind in tokens}
-        return sum(tokens[kind] * prices[kind] for kind in tokens) / 1e6
-
+    items = items_of(usage)
     # Prices change, even by the hour, and a run costs what it did at its time.
     minute = (step.started_us or time.time_ns() // 1000) // 60_000_000
-    tariff = _tariff(model, step.http.url if step.http else "", minute)
-    if tariff is None or read + written > usage.input_tokens:
+    url = step.http.url.partition("?")[0] if step.http else ""
+    if f"{model}.input" not in own:
+        counts = [(unit, getattr(usage, name)) for name, unit in UNITS.items()]
+        return _listed(model, url, minute, (*counts, *items.items()))
+    fees = tuple((k, v) for k, v in items.items() if type(v) is int and not k.endswith("_tokens"))
+    for_tools = _listed(model, url, minute, fees) if fees else 0
+    return None if for_tools is None else for_tools + _by_own_prices(usage, model, own)
+
+
+def _by_own_prices(usage: Usage, model: str, own: Mapping[str, str]) -> float:
+    read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
+    tokens = {
+        "input": max((usage.input_tokens or 0) - read - written, 0),
+        "output": usage.output_tokens or 0,
+        "cache_read": read,
+        "cache_write": written,
+    }
+    prices = {kind: float(own.get(f"{model}.{kind}", own[f"{model}.input"])) for kind in tokens}
+    return sum(tokens[kind] * prices[kind] for kind in tokens) / 1e6
+
+
+@lru_cache(4096)  # a live rule, the final rules and the row each price the same call
+def _listed(name: str, url: str, minute: int, used: tuple[tuple[str, Any], ...]) -> float | None:
+    import genai_prices
+
+    terms = {term: value for term, value in used if isinstance(value, str)}
+    counts = {unit: count for unit, count in used if count and unit not in terms}
+    if not (found := _listing(name, url, terms.pop("seller", None))):
         return None
-    rates = tariff.rates(usage.input_tokens)
-    counts = (1, usage.input_tokens, usage.output_tokens, read, written)
-    return None if rates is None else sum(map(mul, rates, counts))
-
-
-class _Tariff:
-    """genai-prices takes 150 µs a call. Within a tier a price is linear, so it is asked once."""
-
-    def __init__(self, price: Any) -> None:
-        self._price = price
-        tiers = (tier for each in vars(price).values() for tier in getattr(each, "tiers", ()))
-        self._floors = sorted({0, *(tier.start for tier in tiers)})
-        self._rates: dict[int, tuple[float, ...] | None] = {}
-
-    def rates(self, input_tokens: int) -> tuple[float, ...] | None:
-        """Dollars for the call, and for a token: input, output, read from and written to cache."""
-        first = self._floors[max(bisect_left(self._floors, input_tokens) - 1, 0)] + 1
-        if first not in self._rates:
-            try:
-                base = self._cost(first, 0, 0, 0)
-                moved = [(first + 1, 0, 0, 0), (first, 1, 0, 0), (first, 0, 1, 0), (first, 0, 0, 1)]
-                each = [self._cost(*counts) - base for counts in moved]
-                self._rates[first] = tuple(map(float, (base - first * each[0], *each)))
-            except (LookupError, ValueError):
-                self._rates[first] = None
-        return self._rates[first]
-
-    def _cost(self, given: int, output: int, read: int, written: int) -> Any:
-        from genai_prices import Usage
-
-        usage = Usage(
-            input_tokens=given,
-            output_tokens=output,
-            cache_read_tokens=read,
-            cache_write_tokens=written,
+    seller, model = found
+    if not counts.keys() <= _known_units():
+        return None
+    try:
+        when = dt.datetime.fromtimestamp(minute * 60, dt.UTC)
+        price = model.calc_price(
+            genai_prices.Usage(**counts), seller, genai_request_timestamp=when, price_context=terms
         )
-        return self._price.calc_price(usage)["total_price"]
+    except (ValueError, OverflowError, OSError):  # counts that contradict each other, or no time
+        return None
+    # genai-prices bills a tier or a tool that it has no price for as if it were not there.
+    if terms and price.model_price == model.get_prices(when):
+        return None
+    if any(getattr(price.model_price, _FEES[unit]) is None for unit in counts.keys() & _FEES):
+        return None
+    return float(price.total_price)
+
+
+@lru_cache(1)
+def _known_units() -> frozenset[str]:
+    """The counts that genai-prices can extract, and so knows."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    extractors = [each for seller in get_snapshot().providers for each in seller.extractors or ()]
+    return frozenset([*_FEES, *(rule.dest for each in extractors for rule in each.mappings)])
 
 
 @lru_cache(1024)
-def _tariff(model: str, address: str, minute: int) -> _Tariff | None:
+def _listing(name: str, url: str, seller: str | None) -> "tuple[Provider, ModelInfo] | None":
+    """By the address if it is a seller's. Behind a gateway, by the API or the model's name."""
     import genai_prices
 
-    try:
-        url = urlsplit(address)
-    except ValueError:
-        url = urlsplit("")
-    if not (provider := _provider(model, f"{url.scheme}://{url.netloc}{url.path}")):
+    if seller == SELF_HOSTED:
         return None
-    when = dt.datetime.fromtimestamp(minute * 60, dt.UTC)
-    try:
-        price = genai_prices.calc_price(
-            genai_prices.Usage(), model, provider_id=provider, genai_request_timestamp=when
-        ).model_price
-    except (LookupError, ValueError):
-        return None
-    # By identity, since a price cannot be hashed. Its tariff keeps it alive.
-    return _tariffs.setdefault(id(price), _Tariff(price))
-
-
-@lru_cache(1024)
-def _provider(model: str, url: str) -> str | None:
-    """By the address if it is a provider's. Behind a gateway, by the API or the model's name."""
-    import genai_prices
-
-    hints: list[dict[str, str]] = [{"provider_api_url": url}]
-    hints += [{"provider_id": "aws"}] if "/converse" in url else []
-    for hint in (*hints, {}):
+    hints: list[dict[str, Any]] = [{"provider_api_url": url}]
+    hints += [{"provider_id": seller}] if seller else []
+    hints += [{}, *({"provider_id": each} for each in _LAST_RESORTS)]
+    for hint in hints:
         try:
-            found = genai_prices.calc_price(genai_prices.Usage(input_tokens=1), model, **hint)  # type: ignore[call-overload]
+            found = genai_prices.calc_price(genai_prices.Usage(), name, **hint)
         except (LookupError, ValueError):
             continue
-        return str(found.provider.id)
+        return found.provider, found.model
     return None

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runreel.schemas import values
-from runreel.schemas.providers.calls import parse
+from runreel.schemas.providers.fast_json import parse
 from runreel.schemas.readings import Reading
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.stream.trajectories.readings import MAX_TEXT
@@ -90,12 +90,12 @@ class _Tally:
 
     def take(self, step: RecordedStep) -> None:
         reading = step.reading
-        if step.kind == "model":
+        if step.kind == "model" and not reading.embedding:
             self._model(step, reading)
             return
         if step.kind == "tool":
             self._tool(step, reading)
-        elif step.kind == "http":
+        elif step.event.kind == "http":
             self._found.add("HTTP calls")
             self._found.add("failed HTTP calls", bool(reading.error), step.number)
         elif step.name == "user":

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from runreel.schemas.messages import Flag
 from runreel.schemas.trajectory import Trajectory
-from runreel.settings import Settings
+from runreel.settings import RuleSettings
 from runreel.stream.detector.features import features
 from runreel.stream.detector.weights import Detector, from_json
 
@@ -15,13 +15,14 @@ log = logging.getLogger("runreel.detector")
 _loaded: dict[Path, tuple[Hashable, Detector | None]] = {}
 
 
-def judge(run: Trajectory, settings: Settings) -> tuple[float | None, Flag | None]:
+def judge(run: Trajectory, settings: RuleSettings) -> tuple[float | None, Flag | None]:
     """The run's score, and the `suspect` flag if that is past the threshold."""
     detector = None if run.service is None else _current(path_of(run.service, settings))
     return detector.judge(features(run)) if detector else (None, None)
 
 
-def path_of(service: str, settings: Settings) -> Path:
+def path_of(service: str, settings: RuleSettings) -> Path:
+    """Where the service's detector is stored, whether or not it has one."""
     return settings.detectors_folder / f"{quote(service, safe='', errors='replace')}.json"
 
 

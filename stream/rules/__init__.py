@@ -6,10 +6,10 @@ from typing import Any
 
 from runreel.schemas.messages import Flag
 from runreel.schemas.trajectory import Trajectory
-from runreel.settings import Settings
+from runreel.settings import RuleSettings
 from runreel.stream.rules import budgets, loops, models, outcomes, tool_calls
 
-Rule = Callable[[Trajectory, Settings], Flag | None]
+Rule = Callable[[Trajectory, RuleSettings], Flag | None]
 
 LIVE: tuple[Rule, ...] = (
     loops.loop,
@@ -38,8 +38,8 @@ RULES: tuple[Rule, ...] = (
 """The first that finds a failure names the run's signature."""
 
 
-def graded(flags: Iterable[Flag | None], settings: Settings) -> dict[str, Flag]:
-    """By rule, with the severities that the user chose."""
+def graded(flags: Iterable[Flag | None], settings: RuleSettings) -> dict[str, Flag]:
+    """The flags by rule, with the severities that the user chose."""
     kept: dict[str, Flag] = {}
     for flag in filter(None, flags):
         severity: Any = settings.severities.get(flag.rule, flag.severity)

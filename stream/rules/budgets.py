@@ -5,12 +5,13 @@ from itertools import accumulate
 
 from runreel.schemas.messages import Flag
 from runreel.schemas.trajectory import RecordedStep, Trajectory
-from runreel.settings import Settings
+from runreel.settings import RuleSettings
 from runreel.stream.rules.evidence import flag
-from runreel.stream.trajectories.readings import read_steps
+from runreel.stream.trajectories.readings import read_steps, total
 
 
-def step_budget(run: Trajectory, settings: Settings) -> Flag | None:
+def step_budget(run: Trajectory, settings: RuleSettings) -> Flag | None:
+    """The run made more than `budget_steps` steps."""
     budget = settings.budget_steps
     if budget is None or len(run.steps) <= budget:
         return None
@@ -18,28 +19,34 @@ def step_budget(run: Trajectory, settings: Settings) -> Flag | None:
     return flag("step_budget", True, evidence, run.steps[budget])
 
 
-def token_budget(run: Trajectory, settings: Settings) -> Flag | None:
+def token_budget(run: Trajectory, settings: RuleSettings) -> Flag | None:
+    """The tokens that are known pass `budget_tokens`."""
     if (budget := settings.budget_tokens) is None:
         return None
     usages = [step.reading.usage for step in run.steps]
     tokens = [(u.input_tokens or 0) + (u.output_tokens or 0) if u else 0 for u in usages]
     step = _first_past(run, accumulate(tokens), budget)
-    evidence = f"{sum(tokens)} tokens, over the budget of {budget}"
+    bound = "at least " if any(each.reading.unmetered for each in run.steps) else ""
+    evidence = f"{bound}{sum(tokens)} tokens, over the budget of {budget}"
     return flag("token_budget", True, evidence, step) if step else None
 
 
-def cost_budget(run: Trajectory, settings: Settings) -> Flag | None:
-    """A step with no price counts as free."""
+def cost_budget(run: Trajectory, settings: RuleSettings) -> Flag | None:
+    """The costs that are known pass `budget_usd`, whatever the others may be."""
     if (budget := settings.budget_usd) is None:
         return None
-    costs = [r.usage.cost_usd or 0 if r.usage else 0 for r in read_steps(run, settings.prices)]
+    readings = read_steps(run, settings.prices)
+    costs = [each.usage.cost_usd or 0 if each.usage else 0 for each in readings]
+    bound = "at least " if total(readings, "cost_usd") is None else ""
     step = _first_past(run, accumulate(costs), budget)
-    evidence = f"${sum(costs):.4g}, over the budget of ${budget:.4g}"
+    evidence = f"{bound}${sum(costs):.4g}, over the budget of ${budget:.4g}"
     return flag("cost_budget", True, evidence, step) if step else None
 
 
-def time_budget(run: Trajectory, settings: Settings, heard_us: int | None = None) -> Flag | None:
-    """`heard_us` is the time of the latest heartbeat, by the agent's own clock."""
+def time_budget(
+    run: Trajectory, settings: RuleSettings, heard_us: int | None = None
+) -> Flag | None:
+    """The run outlasted `budget_seconds`. `heard_us` is its latest heartbeat, by its own clock."""
     budget, began = settings.budget_seconds, run.started.at_us if run.started else None
     if budget is None or began is None:
         return None
@@ -53,4 +60,4 @@ def time_budget(run: Trajectory, settings: Settings, heard_us: int | None = None
 
 
 def _first_past(run: Trajectory, totals: Iterable[float], budget: float) -> RecordedStep | None:
-    return next((s for s, total in zip(run.steps, totals, strict=True) if total > budget), None)
+    return next((s for s, used in zip(run.steps, totals, strict=True) if used > budget), None)

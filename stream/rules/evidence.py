@@ -8,6 +8,7 @@ _MAX_EVIDENCE = 500
 
 
 def flag(rule: str, failure: bool, evidence: str, step: RecordedStep | None) -> Flag:
+    """A flag whose evidence is short enough to store, and valid UTF-8."""
     if len(evidence) > _MAX_EVIDENCE:
         evidence = evidence[:_MAX_EVIDENCE] + "…"
     severity = "failure" if failure else "warning"
@@ -15,11 +16,17 @@ def flag(rule: str, failure: bool, evidence: str, step: RecordedStep | None) -> 
 
 
 def model_steps(run: Trajectory) -> list[RecordedStep]:
-    """Without those that the agent stopped waiting for."""
-    return [s for s in run.steps if s.kind == "model" and s.event.ending != "cancelled"]
+    """The model's turns: not those that the agent stopped waiting for, nor good embeddings."""
+    return [
+        step
+        for step in run.steps
+        if step.kind == "model" and step.event.ending != "cancelled"
+        if step.reading.error or not step.reading.embedding
+    ]
 
 
 def broke_off(run: Trajectory) -> bool:
+    """Whether the agent raised, or fell silent before its end."""
     return run.error is not None or (run.fell_silent and not run.complete)
 
 

@@ -9,7 +9,7 @@ from runreel.schemas import values
 from runreel.schemas.deltas import BrokenDelta
 from runreel.schemas.messages import Flag
 from runreel.schemas.trajectory import RecordedStep, Trajectory
-from runreel.settings import Settings
+from runreel.settings import RuleSettings
 from runreel.stream.rules.evidence import flag, model_steps
 from runreel.stream.trajectories.tool_errors import is_pause
 
@@ -30,7 +30,7 @@ class _Streak:
     """How many different exchanges the run had had by the last repeat."""
 
 
-def loop(run: Trajectory, settings: Settings) -> Flag | None:
+def loop(run: Trajectory, settings: RuleSettings) -> Flag | None:
     """The same call gets the same answer again and again, alone or in a cycle with others.
 
     Two things are progress: an answer that changes at last, and something new between repeats.

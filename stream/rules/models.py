@@ -4,7 +4,7 @@ import re
 
 from runreel.schemas.messages import Flag
 from runreel.schemas.trajectory import RecordedStep, Trajectory
-from runreel.settings import Settings
+from runreel.settings import RuleSettings
 from runreel.stream.rules.evidence import broke_off, flag, model_steps, of_last_reply
 
 OUT_OF_ROOM = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
@@ -16,17 +16,17 @@ _DECLINES = re.compile(
 )
 
 
-def model_error(run: Trajectory, settings: Settings) -> Flag | None:
+def model_error(run: Trajectory, settings: RuleSettings) -> Flag | None:
     """A model call failed. It is a failure if it was the last, and the run broke off."""
     return of_last_reply("model_error", run, _errors(run, limited=False), broke_off(run))
 
 
-def rate_limit(run: Trajectory, settings: Settings) -> Flag | None:
+def rate_limit(run: Trajectory, settings: RuleSettings) -> Flag | None:
     """The same, for a provider that asked the agent to slow down."""
     return of_last_reply("rate_limit", run, _errors(run, limited=True), broke_off(run))
 
 
-def truncated(run: Trajectory, settings: Settings) -> Flag | None:
+def truncated(run: Trajectory, settings: RuleSettings) -> Flag | None:
     """A reply was cut off at a token limit."""
     cut = [
         (step, f"the reply was cut off ({step.reading.finish_reason})")
@@ -36,7 +36,7 @@ def truncated(run: Trajectory, settings: Settings) -> Flag | None:
     return of_last_reply("truncated", run, cut, run.complete)
 
 
-def refusal(run: Trajectory, settings: Settings) -> Flag | None:
+def refusal(run: Trajectory, settings: RuleSettings) -> Flag | None:
     """The provider marked a reply as refused. Words alone only warn: declining may be right."""
     steps = model_steps(run)
     marked = [
@@ -52,7 +52,7 @@ def refusal(run: Trajectory, settings: Settings) -> Flag | None:
     return flag("refusal", False, f"the model declined: {worded.reading.answer}", worded)
 
 
-def empty_answer(run: Trajectory, settings: Settings) -> Flag | None:
+def empty_answer(run: Trajectory, settings: RuleSettings) -> Flag | None:
     """A reply has neither words nor tool calls. A failure if the run then returned nothing."""
     empty = [(step, "the model's reply is empty") for step in model_steps(run) if _is_empty(step)]
     output = run.ended.output if run.ended else None
@@ -61,6 +61,7 @@ def empty_answer(run: Trajectory, settings: Settings) -> Flag | None:
 
 
 def is_cut_off(step: RecordedStep) -> bool:
+    """Whether the reply stopped at a token limit."""
     return (step.reading.finish_reason or "").lower() in OUT_OF_ROOM
 
 

@@ -3,14 +3,14 @@
 from runreel.schemas.events import SHUTDOWN
 from runreel.schemas.messages import Flag
 from runreel.schemas.trajectory import RecordedStep, Trajectory
-from runreel.settings import Settings
+from runreel.settings import RuleSettings
 from runreel.stream.rules.evidence import flag
 from runreel.stream.trajectories.tool_errors import is_pause
 
 _INTERRUPTIONS = ("SystemExit", "KeyboardInterrupt", "GreenletExit")
 
 
-def shutdown(run: Trajectory, settings: Settings) -> Flag | None:
+def shutdown(run: Trajectory, settings: RuleSettings) -> Flag | None:
     """The process ended before the run did."""
     cause = _cut_off_by(run)
     if cause is None:
@@ -21,7 +21,7 @@ def shutdown(run: Trajectory, settings: Settings) -> Flag | None:
     return flag("shutdown", True, f"cut off{place}: {cause}", step)
 
 
-def exception(run: Trajectory, settings: Settings) -> Flag | None:
+def exception(run: Trajectory, settings: RuleSettings) -> Flag | None:
     """The agent raised."""
     if run.error is None or is_pause(run.error) or _cut_off_by(run) is not None:
         return None
@@ -29,7 +29,7 @@ def exception(run: Trajectory, settings: Settings) -> Flag | None:
     return flag("exception", True, str(run.error), source)
 
 
-def tool_error(run: Trajectory, settings: Settings) -> Flag | None:
+def tool_error(run: Trajectory, settings: RuleSettings) -> Flag | None:
     """A tool raised, or returned an error. If the agent went on, it is only a warning."""
     errors = [step for step in run.steps if step.kind == "tool" and step.reading.error]
     if _cut_off_by(run) is not None:
@@ -41,7 +41,7 @@ def tool_error(run: Trajectory, settings: Settings) -> Flag | None:
     return flag("tool_error", bool(fatal), f"{step.name}: {step.reading.error}", step)
 
 
-def abandoned(run: Trajectory, settings: Settings) -> Flag | None:
+def abandoned(run: Trajectory, settings: RuleSettings) -> Flag | None:
     """The run fell silent without ending. The tail of a run, seen alone, proves nothing."""
     if not run.fell_silent or run.ended or run.started is None or run.started.open_ended:
         return None
@@ -50,7 +50,7 @@ def abandoned(run: Trajectory, settings: Settings) -> Flag | None:
     return flag("abandoned", True, evidence, last)
 
 
-def partial(run: Trajectory, settings: Settings) -> Flag | None:
+def partial(run: Trajectory, settings: RuleSettings) -> Flag | None:
     """A trace lacks spans, or its sender dropped part of one."""
     lack = run.ended.attributes.get("partial") if run.ended else None
     return flag("partial", False, lack, None) if lack else None

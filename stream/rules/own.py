@@ -9,7 +9,7 @@ from functools import cache
 from runreel import references
 from runreel.schemas.messages import Flag
 from runreel.schemas.trajectory import Trajectory
-from runreel.settings import Settings
+from runreel.settings import RuleSettings
 from runreel.stream.rules.evidence import flag
 
 log = logging.getLogger("runreel")
@@ -17,14 +17,15 @@ _MAX_NAME = 100
 _reported: set[tuple[str, type]] = set()
 
 
-def load_all(settings: Settings) -> None:
+def load_all(settings: RuleSettings) -> None:
     """Raises RunreelError for a rule that cannot be imported, so that a job stops at its start."""
     for service in (None, *settings.services):
         for reference in settings.for_service(service).rules:
             _load(reference)
 
 
-def findings(run: Trajectory, settings: Settings) -> Iterator[Flag]:
+def findings(run: Trajectory, settings: RuleSettings) -> Iterator[Flag]:
+    """What the user's rules find. One that raises is logged once, and finds nothing."""
     for reference in settings.rules:
         rule = _load(reference)
         copy = replace(run, events=list(run.events), steps=list(run.steps), flags=dict(run.flags))

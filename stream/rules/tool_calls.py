@@ -8,26 +8,26 @@ import jsonschema_rs
 
 from runreel.schemas.events import REDACTED
 from runreel.schemas.messages import Flag
-from runreel.schemas.providers.calls import parse
-from runreel.schemas.readings import ToolCall
+from runreel.schemas.providers.fast_json import parse
+from runreel.schemas.readings import ANY_TOOL, ToolCall
 from runreel.schemas.trajectory import Trajectory
-from runreel.settings import Settings
+from runreel.settings import RuleSettings
 from runreel.stream.rules.evidence import broke_off, model_steps, of_last_reply
 from runreel.stream.rules.models import is_cut_off
 
 
-def unknown_tool(run: Trajectory, settings: Settings) -> Flag | None:
+def unknown_tool(run: Trajectory, settings: RuleSettings) -> Flag | None:
     """The model called a tool that it was not offered."""
     found = [
         (step, f"the model called {call.name}, which it was not offered")
         for step in model_steps(run)
         for call in step.reading.tool_calls
-        if step.reading.offered and call.name not in step.reading.offered
+        if step.reading.offered and step.reading.offered.keys().isdisjoint((call.name, ANY_TOOL))
     ]
     return of_last_reply("unknown_tool", run, found, broke_off(run))
 
 
-def bad_arguments(run: Trajectory, settings: Settings) -> Flag | None:
+def bad_arguments(run: Trajectory, settings: RuleSettings) -> Flag | None:
     """A call's arguments are not JSON, or break the tool's schema."""
     found = [
         (step, f"{call.name}: {fault}")

@@ -1,35 +1,15 @@
 """Reads a span's attributes: OpenTelemetry's GenAI conventions, OpenInference and OpenLLMetry."""
 
-from dataclasses import replace
 from typing import Any
 
 from runreel.producers.otlp import roles
 from runreel.producers.otlp.span import Attributes
+from runreel.schemas import providers
 from runreel.schemas.events import Usage
-from runreel.schemas.providers.calls import parse
+from runreel.schemas.providers.fast_json import parse
+from runreel.schemas.providers.usage import of_reply
+from runreel.stream.trajectories import span_usage
 
-_USED, _COUNTED = "gen_ai.usage.", "llm.token_count."
-# Unlike Anthropic's own count, the conventions' input tokens include the cached ones.
-_COUNTS = {
-    "input_tokens": (f"{_USED}input_tokens", f"{_USED}prompt_tokens", f"{_COUNTED}prompt"),
-    "output_tokens": (
-        *(f"{_USED}output_tokens", f"{_USED}completion_tokens", f"{_COUNTED}completion"),
-    ),
-    "cache_read_tokens": (
-        *(f"{_USED}cache_read.input_tokens", f"{_USED}cache_read_input_tokens"),
-        f"{_COUNTED}prompt_details.cache_read",
-    ),
-    "cache_write_tokens": (
-        *(f"{_USED}cache_creation.input_tokens", f"{_USED}cache_creation_input_tokens"),
-        *(f"{_USED}cache_write.input_tokens", f"{_COUNTED}prompt_details.cache_write"),
-    ),
-    "reasoning_tokens": (
-        *(f"{_USED}reasoning.output_tokens", f"{_USED}reasoning_tokens"),
-        *(f"{_COUNTED}completion_details.reasoning", "llm.usage.reasoning_tokens"),
-    ),
-}
-_COSTS = ("llm.cost.total", f"{_USED}cost", "operation.cost")
-_OPERATIONS = ("gen_ai.operation.name", "openinference.span.kind", "llm.request.type")
 _INPUTS = (
     *("gen_ai.tool.call.arguments", "input.value", "traceloop.entity.input"),
     *("gcp.vertex.agent.tool_call_args", "tool_arguments"),
@@ -39,23 +19,16 @@ _OUTPUTS = (
     *("gcp.vertex.agent.tool_response", "tool_response", "final_result"),
 )
 _HIDDEN = "__REDACTED__"  # OpenInference's mark for what it was told not to send
-_MOST = 1 << 40
 
 
-def usage(attributes: Attributes) -> Usage | None:
-    counts: dict[str, Any] = {
-        field: None if (number := _number(attributes, keys)) is None else int(number)
-        for field, keys in _COUNTS.items()
-    }
-    if all(count is None for count in counts.values()):
-        return None
-    found = Usage(**counts, cost_usd=_number(attributes, _COSTS))
-    embeds = (roles.text(attributes, *_OPERATIONS) or "").lower().startswith("embedding")
-    return replace(found, output_tokens=0) if embeds and not found.output_tokens else found
+def usage(attributes: Attributes, is_call: bool) -> Usage | None:
+    """The span's tokens. A model call's output may be the provider's reply, which says more."""
+    reply = providers.reply_in(returned(attributes)) if is_call else None
+    return span_usage.read(attributes, of_reply(reply) if reply else None)
 
 
 def finish_reason(attributes: Attributes) -> str | None:
-    """Of the first choice."""
+    """Why the first choice ended, if an attribute says."""
     for key in (
         "gen_ai.response.finish_reasons",
         "llm.finish_reason",
@@ -73,15 +46,18 @@ def given(attributes: Attributes) -> Any:
 
 
 def returned(attributes: Attributes) -> Any:
+    """A tool's result, or any other span's output. None if it was not sent."""
     return _first(attributes, _OUTPUTS)
 
 
 def conversation(attributes: Attributes) -> str | None:
+    """The id of the conversation or session that the span belongs to."""
     keys = ("gen_ai.conversation.id", "session.id", "traceloop.association.properties.session_id")
     return roles.text(attributes, *keys)
 
 
 def agent(attributes: Attributes) -> str | None:
+    """The name of the agent that the span runs."""
     return roles.text(attributes, "gen_ai.agent.name", "agent.name")
 
 
@@ -94,7 +70,7 @@ def tags(attributes: Attributes) -> dict[str, str]:
 
 
 def structured(value: Any) -> Any:
-    """Few SDKs can send a map as an attribute, so most send its JSON."""
+    """The value, parsed if it is JSON. Few SDKs can send a map as an attribute."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
         parsed = parse(value)
         return value if parsed is None else parsed
@@ -102,16 +78,9 @@ def structured(value: Any) -> Any:
 
 
 def is_sent(value: Any) -> bool:
+    """False for a value that is absent, or that the sender hid."""
     return value is not None and value != _HIDDEN
 
 
 def _first(attributes: Attributes, keys: tuple[str, ...]) -> Any:
     return next(map(structured, filter(is_sent, map(attributes.get, keys))), None)
-
-
-def _number(attributes: Attributes, keys: tuple[str, ...]) -> float | None:
-    for value in map(attributes.get, keys):
-        number: Any = parse(value) if isinstance(value, str) and len(value) < 30 else value
-        if type(number) in (int, float) and 0 <= number < _MOST:
-            return float(number)
-    return None

@@ -5,24 +5,26 @@ These functions may raise on attributes of the wrong shape.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from runreel.producers.otlp.span import Attributes
-from runreel.schemas.providers.calls import as_json
+from runreel.schemas import providers
+from runreel.schemas.providers import messages as chat
+from runreel.schemas.providers.messages import Message
+from runreel.schemas.providers.provider import as_json, pick
 from runreel.stream.spans import conventions
 from runreel.stream.spans.conventions import structured
 
-Message = dict[str, Any]
 _INDEX = re.compile(r"(\d{1,9})\.(.+)", re.ASCII | re.DOTALL)
 _MESSAGE_EVENT = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
 _NUMBERED_PROMPTS = ("llm.input_messages.", "gen_ai.prompt.")
-_PARTS_KEPT_APART = ("reasoning", "thinking")
 
 
 def prompt(attributes: Attributes, events: Sequence[Attributes]) -> list[Message]:
+    """The messages that the model was sent, the system's first."""
     system = structured(attributes.get("gen_ai.system_instructions"))
-    first = list(_messages({"parts": system}, "system")) if system else []
+    first = _messages({"content": system}, "system") if system else []
     whole = attributes.get("gen_ai.input.messages") or attributes.get("gen_ai.prompt")
     found = (
         _listed(whole)
@@ -40,7 +42,7 @@ def prompt(attributes: Attributes, events: Sequence[Attributes]) -> list[Message
 def reply(attributes: Attributes, events: Sequence[Attributes]) -> Message | None:
     """The first choice, with any `finish_reason`. It has no `content` if that was not sent."""
     raw = conventions.returned(attributes)
-    choices = (raw.get("choices") if isinstance(raw, dict) else None) or []
+    choices, kept = pick(raw, "choices") or [], providers.reply_in(raw)
     whole = attributes.get("gen_ai.output.messages") or attributes.get("gen_ai.completion")
     found = (
         _listed(whole)[:1]
@@ -48,37 +50,38 @@ def reply(attributes: Attributes, events: Sequence[Attributes]) -> Message | Non
         or _numbered_messages(attributes, "llm.output_messages.")[: 1 if choices else None]
         or _numbered_messages(attributes, "gen_ai.completion.")[:1]
         or [_choice(_body(event)) for event in events if event["name"] == "gen_ai.choice"][:1]
-        or [_choice(choice) for choice in choices[:1]]
+        or (list(kept.messages) if kept else [])
         or ([] if raw is None else [{"content": as_json(raw)}])
     )
     if not found:
         return None
     parts = [message for each in found for message in _messages(each, "assistant")]
-    reasons = [*found, *choices[:1], *([raw] if isinstance(raw, dict) else [])]
+    parts = [part for part in parts if part["role"] != "tool"]
+    reasons = [pick(each, "finish_reason", "stop_reason") for each in (*found, *choices[:1], raw)]
     joined = {
         "role": "assistant",
-        "tool_calls": [call for part in parts for call in part["tool_calls"]],
-        "finish_reason": next(
-            filter(None, (r.get("finish_reason") or r.get("stop_reason") for r in reasons)), None
-        ),
+        "tool_calls": [call for part in parts for call in part.get("tool_calls", ())],
+        "finish_reason": next(filter(None, reasons), kept and kept.finish_reason),
     }
-    texts = [part["content"] for part in parts if part["content"] is not None]
+    texts = [chat.as_text(part).text for part in parts if part["content"] is not None]
     return joined | ({"content": "\n".join(filter(None, texts))} if texts else {})
 
 
 def tools(attributes: Attributes) -> list[dict[str, Any]]:
+    """The tools that the model was offered."""
+    request = conventions.given(attributes)
+    provider = providers.provider_of_request(request)
     declared = (
         structured(attributes.get("gen_ai.tool.definitions"))
         or [structured(each["tool.json_schema"]) for each in _numbered(attributes, "llm.tools.")]
         or _numbered(attributes, "llm.request.functions.")
+        or (provider.tools(request) if provider else [])
     )
-    named = [tool.get("function") or tool for tool in declared]
-    schemas = [structured(each.get("parameters") or each.get("input_schema")) for each in named]
-    return [
-        {"name": each["name"], "parameters": schema if isinstance(schema, dict) else None}
-        for each, schema in zip(named, schemas, strict=True)
-        if "name" in each
-    ]
+    found = chat.declared_tools(declared)
+    for function in (tool["function"] for tool in found if "function" in tool):
+        schema = structured(function.get("parameters"))
+        function["parameters"] = schema if isinstance(schema, dict) else None
+    return found
 
 
 def lacks_messages(attributes: Attributes) -> bool:
@@ -103,12 +106,15 @@ def _numbered(attributes: Attributes, prefix: str) -> list[dict[str, Any]]:
 def _numbered_messages(attributes: Attributes, prefix: str) -> list[Message]:
     messages = []
     for fields in _numbered(attributes, prefix):
-        fields = _shorn(fields, "message.")
-        parts = [_shorn(part, "message_content.") for part in _numbered(fields, "contents.")]
-        calls = [
-            _shorn(call, "tool_call.", "function.") for call in _numbered(fields, "tool_calls.")
+        fields = _without_prefixes(fields, "message.")
+        parts = [
+            _without_prefixes(part, "message_content.") for part in _numbered(fields, "contents.")
         ]
-        if older := _shorn(
+        calls = [
+            _without_prefixes(call, "tool_call.", "function.")
+            for call in _numbered(fields, "tool_calls.")
+        ]
+        if older := _without_prefixes(
             {k: v for k, v in fields.items() if "function_call" in k}, "function_call."
         ):
             name = older.get("name") or older.get("function_call_name")
@@ -118,7 +124,7 @@ def _numbered_messages(attributes: Attributes, prefix: str) -> list[Message]:
     return messages
 
 
-def _shorn(fields: dict[str, Any], *prefixes: str) -> dict[str, Any]:
+def _without_prefixes(fields: dict[str, Any], *prefixes: str) -> dict[str, Any]:
     for prefix in prefixes:
         fields = {key.removeprefix(prefix): value for key, value in fields.items()}
     return fields
@@ -135,8 +141,9 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _raw_prompt(request: Any) -> list[Any]:
-    messages = request.get("messages") if isinstance(request, dict) else None
-    if isinstance(messages, list) and all(isinstance(each, dict) for each in messages):
+    provider = providers.provider_of_request(request)
+    messages = provider.prompt(request) if provider else None
+    if messages is not None and all(isinstance(each, dict) for each in messages):
         return messages
     return [] if request is None else [{"role": "user", "content": as_json(request)}]
 
@@ -152,39 +159,35 @@ def _choice(choice: dict[str, Any]) -> Message:
     return {"finish_reason": choice.get("finish_reason"), **said}
 
 
-def _messages(raw: Message, role: str) -> Iterator[Message]:
-    """One message, after a message of its own for each tool result in it."""
-    content = raw.get("parts", raw.get("content"))
-    listed = structured(content)
-    # OpenLLMetry writes a list of content parts as JSON, which a text may also be.
-    if isinstance(listed, list) and listed and all(_is_part(part) for part in listed):
+def _messages(raw: Message, role: str) -> list[Message]:
+    """The message as `to_chat` gives it, less what the sender hid. `role` is the default."""
+    key = "parts" if "parts" in raw else "content"
+    content = raw.get(key)
+    # OpenLLMetry writes a list of blocks as JSON, which a text may also be.
+    if isinstance(listed := structured(content), list) and listed and all(map(_is_block, listed)):
         content = listed
-    texts, calls, results = [], [], 0
-    for call in structured(raw.get("tool_calls")) or ():
-        calls.append(_call(call.get("function") or call))
-    parts: list[Any] = content if isinstance(content, list) else [content]
-    for part in filter(conventions.is_sent, parts):
-        form = part.get("type", "text") if isinstance(part, dict) else None
-        if form in ("tool_call", "tool_use"):
-            calls.append(_call(part))
-        elif form in ("tool_call_response", "tool_result"):
-            result = next((part[k] for k in ("response", "result", "content") if k in part), "")
-            results += 1
-            yield {"role": "tool", "content": as_json(result), "tool_calls": []}
-        elif form not in _PARTS_KEPT_APART:
-            text = part.get("content", part.get("text")) if form and "text" in str(form) else None
-            texts.append(as_json(part if form is None else f"[{form}]" if text is None else text))
-    if texts or calls or not results:
-        spoken = "\n".join(texts) if texts or content == [] else None
-        yield {"role": str(raw.get("role") or role), "content": spoken, "tool_calls": calls}
+    if isinstance(content, list):
+        content = list(filter(conventions.is_sent, content))
+    elif not conventions.is_sent(content):
+        content = None
+    known = raw | {"tool_calls": structured(raw.get("tool_calls"))}
+    if key in raw:
+        known |= {"content": content, key: content}
+    found = chat.to_chat(known, as_sent=True) if pick(raw, "role", "type") else None
+    if found is None:
+        found = chat.to_chat(known | {"role": role}, as_sent=True) or []
+    for message in found:
+        if message["content"] is None and raw.get(key) == []:
+            message["content"] = ""
+        for call in message.get("tool_calls", ()):
+            if not conventions.is_sent(call["function"].get("arguments")):
+                call["function"].pop("arguments", None)
+    return found
 
 
-def _is_part(part: Any) -> bool:
-    forms = ("text", "image", "image_url", "tool_use", "tool_result", *_PARTS_KEPT_APART)
-    return isinstance(part, dict) and part.get("type") in forms
-
-
-def _call(raw: dict[str, Any]) -> dict[str, Any]:
-    arguments = raw.get("arguments", raw.get("input"))
-    sent = {"arguments": as_json(arguments)} if conventions.is_sent(arguments) else {}
-    return {"function": {"name": str(raw.get("name")), **sent}}
+def _is_block(part: Any) -> bool:
+    """A record that has a `text` among other fields is data."""
+    block = chat.read_block(part)
+    if isinstance(block, str) and "type" not in part:
+        return sum(value is not None for value in part.values()) == 1
+    return block is not None

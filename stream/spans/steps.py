@@ -10,12 +10,13 @@ from runreel.producers.otlp import roles
 from runreel.producers.otlp.conversion import FORMAT
 from runreel.schemas import values
 from runreel.schemas.events import Kind, Step, clean
+from runreel.schemas.providers.provider import UNREADABLE
+from runreel.schemas.providers.usage import IS_TOTAL
 from runreel.schemas.readings import Reading
 from runreel.schemas.trajectory import RecordedStep, Requests
 from runreel.schemas.values.writing import dump
 from runreel.stream.spans import conventions, messages
 from runreel.stream.spans.tree import Node
-from runreel.stream.trajectories.prompts import UNREADABLE
 from runreel.stream.trajectories.readings import Readings
 
 T = TypeVar("T")
@@ -34,27 +35,32 @@ class SpanStep(RecordedStep):
 
     @property
     def attributes(self) -> dict[str, Any]:
+        """The span's own, as they were sent."""
         return self.node.attributes
 
     @property
     def request(self) -> bytes | None:
+        """The prompt or the input, rebuilt from the attributes."""
         return self.call.request
 
     @property
     def response(self) -> bytes | None:
+        """The reply or the output, or None if the span did not send it."""
         return self.call.response if self.reading.output is not None else None
 
     @property
     def arguments(self) -> Any:
+        """The input of any span but a model call."""
         return None if self.kind == "model" else _first(self.node, conventions.given)
 
     @property
     def result(self) -> Any:
+        """The output of any span but a model call."""
         return None if self.kind == "model" else _first(self.node, conventions.returned)
 
 
 def steps(nodes: Sequence[Node]) -> list[RecordedStep]:
-    """A step that is not a span, which any producer may add to a trace, is left as it is."""
+    """A step for each node. One that is no span, which any producer may add, is left as it is."""
     requests = Requests(node.event for node in nodes)
     made: list[RecordedStep] = []
     readings: list[Reading] = []
@@ -89,6 +95,8 @@ def _readings(made: Sequence[RecordedStep]) -> Iterable[Reading]:
         reading = found[step.number]
         if isinstance(step, SpanStep) and "unheard" in step.call.attributes:
             reading = replace(reading, output=None, answer=None)
+        if isinstance(step, SpanStep) and reading.unmetered and step.node.in_total:
+            reading = replace(reading, unmetered=False)
         yield reading
 
 
@@ -123,6 +131,7 @@ def _model_call(node: Node) -> Step:
     tools = _tried(sure, lambda each: messages.tools(each.attributes))
     request = {"model": model, "tools": next(iter(tools), []), "messages": next(iter(prompts), [])}
     reply = (heard or {"role": "assistant"}) | {"finish_reason": reason}
+    marks = {"unheard": not heard, IS_TOTAL: IS_TOTAL in node.attributes}
     return replace(
         node.event,
         kind="model",
@@ -132,7 +141,7 @@ def _model_call(node: Node) -> Step:
         response=_dumped(reply, b'{"role":"assistant"}'),
         delta=None,
         usage=node.usage,
-        attributes={} if heard else {"unheard": ""},
+        attributes={mark: "" for mark, applies in marks.items() if applies},
     )
 
 

@@ -25,6 +25,7 @@ class Trace(Trajectory):
 
     @cached_property
     def started(self) -> RunStarted:
+        """The run's start, from its first spans and their resource."""
         # The service that calls the model is the agent's, where the root may be a front end's.
         first = next((node for node in self.nodes if node.role == "model"), self._top)
         sent = self.resources.get(first.event.attributes.get("resource", ""))
@@ -66,6 +67,7 @@ class Trace(Trajectory):
 
     @cached_property
     def resources(self) -> dict[str, RunStarted]:
+        """What each process that sent spans said of itself, by its source."""
         return {event.source: event for event in self.events if isinstance(event, RunStarted)}
 
     @cached_property
@@ -148,7 +150,7 @@ class Trace(Trajectory):
 def trace(
     run_id: str, events: Sequence[Event], flags: Mapping[str, Flag], score: float | None
 ) -> Trace:
-    """At least one of the events is a span."""
+    """The run that these events make. At least one of them is a span."""
     nodes = tree.forest(event for event in events if isinstance(event, Step))
     return Trace(run_id, events, steps.steps(nodes), flags, score, nodes)
 

@@ -9,8 +9,8 @@ from runreel.producers.otlp import roles
 from runreel.producers.otlp.conversion import FORMAT
 from runreel.schemas import values
 from runreel.schemas.events import Step, Usage
+from runreel.schemas.providers.provider import UNREADABLE
 from runreel.stream.spans import conventions
-from runreel.stream.trajectories.prompts import UNREADABLE
 
 _REMOTE_PARENT = 0x300
 _MOST_ALIKE = 200  # spans with the same token counts that are compared pair by pair
@@ -22,6 +22,8 @@ _CARRIES_ATTRIBUTES = (
 
 @dataclass(eq=False)
 class Node:
+    """One span, linked to its parent."""
+
     event: Step
     attributes: dict[str, Any]
     rest: dict[str, Any]
@@ -36,20 +38,26 @@ class Node:
     """The id of the ancestor that has not come, if one has not."""
     wrappers: "list[Node]" = field(default_factory=list)
     """The spans around it that report the same call, innermost first."""
+    is_total: bool = False
+    """Whether its tokens stand for those of every call below it."""
+    in_total: bool = False
+    """Whether a span around it is such a total."""
 
     @property
     def events(self) -> list[dict[str, Any]]:
+        """The span's own events, less any that are malformed."""
         listed = self.rest.get("events")
         return [each for each in listed if _is_event(each)] if isinstance(listed, list) else []
 
     @property
     def has_remote_parent(self) -> bool:
+        """Whether its flags say that another process made its parent."""
         flags = self.rest.get("flags")
         return isinstance(flags, int) and flags & _REMOTE_PARENT == _REMOTE_PARENT
 
 
 def forest(steps: Iterable[Step]) -> list[Node]:
-    """In the order that they began, whatever order they came in."""
+    """The spans, linked, in the order that they began, whatever order they came in."""
     nodes = list(_linked(sorted(map(_node, steps), key=_order)))
     _merge_tools(nodes)
     _merge_models(nodes)
@@ -70,7 +78,8 @@ def _node(event: Step) -> Node:
     for each in node.events:
         if each["name"] in _CARRIES_ATTRIBUTES:
             node.attributes = each["attributes"] | node.attributes
-    node.role, node.usage = roles.role(node.attributes), conventions.usage(node.attributes)
+    node.role = roles.role(node.attributes)
+    node.usage = conventions.usage(node.attributes, node.role == "model")
     if node.role == "other" and event.kind in ("model", "tool"):  # its content was refused
         node.role = "model" if event.kind == "model" else "tool"
     return node
@@ -132,6 +141,7 @@ def _merge_models(nodes: list[Node]) -> None:
         if node.role == "model" and call:
             if node not in counted:
                 call.usage = node.usage
+            node.is_total = node.usage is not None
             call.wrappers.append(node)
             node.role, node.usage = "other", None
         elif node.role == "model":
@@ -169,3 +179,7 @@ def _count_totals(nodes: list[Node]) -> None:
             node.usage = None
         if node.parent and (node.usage or node in counted):
             counted.add(node.parent)
+    for node in nodes:
+        node.is_total |= node.role != "model" and node.usage is not None
+        if above := node.parent:
+            node.in_total = above.in_total or above.is_total

@@ -7,20 +7,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from runreel.schemas.events import Step
-from runreel.schemas.providers.calls import Dialect, parse
+from runreel.schemas.providers.fast_json import parse
+from runreel.schemas.providers.messages import declared_tools, schemas_by_name
+from runreel.schemas.providers.provider import UNREADABLE, Provider
 from runreel.schemas.readings import ChatMessage
 from runreel.schemas.trajectory import Requests
 
-UNREADABLE = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 _KEPT_PROMPTS = 8
 
 
 @dataclass
 class Prompt:
+    """A request to a model, which grows in place as later requests add to it."""
+
     request: Any
     """Parsed, but perhaps without its latest messages."""
     messages: list[Any]
-    dialect: Dialect
+    provider: Provider
     size: int
     end: int | None = None
     """Where in the request the list of messages closes, once that is known."""
@@ -28,6 +31,8 @@ class Prompt:
 
 
 class Conversation:
+    """Remembers what one run has shown so far. Give it the steps in their order."""
+
     def __init__(self, requests: Requests) -> None:
         self._requests = requests
         self._prompts: OrderedDict[tuple[str, int], Prompt] = OrderedDict()
@@ -35,10 +40,11 @@ class Conversation:
         self._sent: set[int] = set()
         self._unhashed: list[Any] = []
         self._shown: Counter[Hashable] = Counter()
-        self._gists: Counter[Hashable] = Counter()
+        self._normalised: Counter[Hashable] = Counter()
+        self._declarations: list[Any] = []
         self._tools: dict[str, Any] = {}
 
-    def prompt(self, step: Step, dialect: Dialect) -> tuple[Prompt, list[Any]]:
+    def prompt(self, step: Step, provider: Provider) -> tuple[Prompt, list[Any]]:
         """The step's prompt, and its messages that no earlier one had. May raise BrokenDelta.
 
         A delta that only inserts messages at the end of the list is all that needs parsing, so a
@@ -47,7 +53,7 @@ class Conversation:
         key = step.source, step.seq
         base = self._prompts.get((step.source, step.delta.base)) if step.delta else None
         place, added = _insertion(step, base.size) if base else (None, [])
-        if base and added and place == base.end and dialect is base.dialect:
+        if base and added and place == base.end and provider is base.provider:
             del self._prompts[step.source, step.delta.base if step.delta else 0]
             prompt, continues = base, base.messages is self._previous
             prompt.size += len(step.request or b"")
@@ -57,7 +63,7 @@ class Conversation:
         else:
             body = self._requests.of(step) or b""
             request = parse(body)
-            prompt = Prompt(request, dialect.prompt(request), dialect, len(body))
+            prompt = Prompt(request, provider.prompt(request), provider, len(body))
             if not (base and added and prompt.messages == base.messages + added):
                 place = None
             new = self._new(prompt.messages)
@@ -68,17 +74,19 @@ class Conversation:
         return prompt, new
 
     def offered(self, prompt: Prompt) -> dict[str, Any] | None:
-        """One copy serves every step that declares the same tools."""
+        """Each declared tool's schema. One copy serves every step that declares the same."""
         if prompt.tools is None:
             try:
-                if (tools := prompt.dialect.tools(prompt.request)) != self._tools:
-                    self._tools = tools
+                if (declarations := prompt.provider.tools(prompt.request)) != self._declarations:
+                    self._tools = schemas_by_name(declared_tools(declarations))
+                    self._declarations = declarations
             except UNREADABLE:
                 return None
             prompt.tools = self._tools
         return prompt.tools or None
 
     def shown(self, output: str | ChatMessage) -> None:
+        """Notes a step's output, which a later prompt may repeat."""
         self._shown[_exact(output)] += 1
 
     def echoes(self, message: ChatMessage) -> bool:
@@ -88,11 +96,11 @@ class Conversation:
             return True
         # The same JSON may have been written another way.
         if not (key[1] if isinstance(key, tuple) else key[:1] in "[{"):
-            return _take(self._gists, key)
+            return _take(self._normalised, key)
         for each, count in self._shown.items():
-            self._gists[_gist(each)] += count
+            self._normalised[_normal_form(each)] += count
         self._shown.clear()
-        return _take(self._gists, _gist(key))
+        return _take(self._normalised, _normal_form(key))
 
     def _new(self, messages: list[Any]) -> list[Any]:
         previous, self._previous = self._previous, messages
@@ -133,8 +141,8 @@ def _exact(content: str | ChatMessage) -> Any:
     return content.text, tuple([(call.name, call.arguments) for call in content.tool_calls])
 
 
-def _gist(key: Any) -> Hashable:
+def _normal_form(key: Any) -> Hashable:
     if isinstance(key, tuple):
-        return key[0], tuple((name, _gist(arguments)) for name, arguments in key[1])
+        return key[0], tuple((name, _normal_form(arguments)) for name, arguments in key[1])
     parsed = parse(key) if key[:1] in "[{" else None
     return key if parsed is None else repr(parsed)

@@ -69,7 +69,7 @@ def masked(text: str, names: Collection[str] = (), quotable: Collection[str] = (
         known = quoted in names or quoted in quotable
         return piece[0] if known or about_types or _names_a_type(piece) else "#"
 
-    return _SEVERAL.sub("#", _emptied(_PIECE.sub(mask, text)))
+    return _SEVERAL.sub("#", _without_brackets(_PIECE.sub(mask, text)))
 
 
 def _raised(error: Error, names: Collection[str]) -> str:
@@ -119,7 +119,7 @@ def _names_a_type(piece: re.Match[str]) -> bool:
     )
 
 
-def _emptied(text: str) -> str:
+def _without_brackets(text: str) -> str:
     """A list or dictionary in a message is data, however long it is and wherever it was cut."""
     kept, start, depth = [], 0, 0
     for mark in _BRACKET.finditer(text):

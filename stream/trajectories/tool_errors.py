@@ -4,7 +4,9 @@ import re
 
 from runreel.schemas import values
 from runreel.schemas.events import Error, Step
-from runreel.schemas.providers.calls import as_json, content_text, parse
+from runreel.schemas.providers.fast_json import parse
+from runreel.schemas.providers.messages import content_text
+from runreel.schemas.providers.provider import as_json
 
 # Frameworks raise these to wait for a person or to hand over.
 _PAUSES = (
@@ -17,6 +19,7 @@ _LOOKED_AT = 1 << 20  # bytes; an answer longer than this is not an error messag
 
 
 def is_pause(error: Error | None) -> bool:
+    """Whether a framework raised this only to wait or to hand over."""
     return error is not None and error.type in _PAUSES
 
 

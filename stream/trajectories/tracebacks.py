@@ -20,12 +20,15 @@ _MAX_PATH = 500
 
 @dataclass(frozen=True)
 class Frame:
+    """One call in a traceback, with the first line of its statement."""
+
     path: str
     function: str
     source: str = ""
 
     @property
     def package(self) -> str | None:
+        """The installed package that holds the file, or None for any other file."""
         found = _INSTALLED.search(self.path)
         return found[1] if found else None
 
@@ -39,6 +42,8 @@ class Frame:
 
 @dataclass(frozen=True)
 class Raised:
+    """An exception, and the calls that led to it."""
+
     type: str
     message: str
     frames: list[Frame]

@@ -1,43 +1,14 @@
 """Each shortcut on the way from Kafka to the tables gives what the long way does."""
 
-import datetime as dt
 import json
 import random
 
-import genai_prices
 import pytest
-from genai_prices.data_snapshot import get_snapshot
 
 from runreel.schemas.deltas import DeltaWriter
-from runreel.schemas.events import Http, Usage
-from runreel.schemas.providers import prices
 from runreel.schemas.trajectory import Requests
 from runreel.stream import derive
-from tests.kit.runs import reply, step
-
-
-def test_cached_rates_price_every_model_as_the_library_does():
-    when, chance, compared = dt.datetime(2026, 6, 1, 12, tzinfo=dt.UTC), random.Random(1), 0
-    providers = [p for p in get_snapshot().providers if p.id in ("openai", "anthropic", "google")]
-    for provider, model in ((p, m) for p in providers for m in p.models):
-        price = model.get_prices(when)
-        tariff = prices._Tariff(price)
-        for given in {max(floor + more, 1) for floor in tariff._floors for more in (0, 1, 777)}:
-            counts = (given, chance.randrange(999), given // 2, given // 4)
-            if rates := tariff.rates(given):
-                ours = sum(rate * n for rate, n in zip(rates, (1, *counts), strict=True))
-                assert ours == pytest.approx(float(tariff._cost(*counts))), (provider.id, model.id)
-                compared += 1
-    assert compared > 300
-
-    usage, http = {"input_tokens": 300_000, "output_tokens": 9}, Http(method="POST", url="/")
-    call = step(1, http=http, started_us=int(when.timestamp() * 1e6))
-    theirs = genai_prices.calc_price(
-        genai_prices.Usage(**usage), "gemini-2.5-pro", genai_request_timestamp=when
-    )
-    assert prices.cost_usd(Usage(**usage), "gemini-2.5-pro", call, {}) == pytest.approx(
-        float(theirs.total_price)
-    )
+from tests.kit.runs import reply
 
 
 def conversation(chance, turns):

@@ -5,12 +5,12 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from runreel.producers.importers.messages import declared_tools
 from runreel.schemas import values
 from runreel.schemas.deltas import BrokenDelta
 from runreel.schemas.events import Error, Usage
-from runreel.schemas.providers.calls import parse
-from runreel.schemas.readings import ChatMessage, ToolCall
+from runreel.schemas.providers.fast_json import parse
+from runreel.schemas.providers.messages import declared_tools
+from runreel.schemas.readings import ANY_TOOL, ChatMessage, ToolCall
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.stream.trajectories.readings import read_steps, total
 
@@ -20,10 +20,11 @@ Json = dict[str, Any]
 
 
 def document(run: Trajectory, prices: Mapping[str, str]) -> Json:
+    """The run as one ATIF trajectory. A request for embeddings shows only in its totals."""
     readings, turns = read_steps(run, prices), _Turns()
     for step, reading in zip(run.steps, readings, strict=True):
-        if step.kind == "model":
-            turns.model(step, reading.usage)
+        if step.kind == "model" and not reading.embedding:
+            turns.model(step, None if reading.is_total else reading.usage)
         elif step.kind == "tool":
             turns.tool(step)
         elif step.kind == "value" and step.name in ("user", "observation"):
@@ -40,7 +41,11 @@ def document(run: Trajectory, prices: Mapping[str, str]) -> Json:
         "version": (started and started.version) or "unknown",
         "model_name": next((each.model for each in readings if each.model), None),
         "tool_definitions": declared_tools(
-            [{"name": name, "parameters": schema} for name, schema in offered.items()]
+            [
+                {"name": name, "parameters": schema}
+                for name, schema in offered.items()
+                if name != ANY_TOOL
+            ]
         ),
     }
     totals = {

@@ -5,18 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from runreel.producers.importers.messages import (
-    Message,
-    as_string,
-    declared_tools,
-    to_chat,
-    tool_call,
-)
 from runreel.schemas.events import Step
-from runreel.schemas.providers import dialect_of
+from runreel.schemas.providers import chat_provider_of
+from runreel.schemas.providers.messages import Message, declared_tools, to_chat, tool_call
+from runreel.schemas.providers.provider import UNREADABLE, as_json
 from runreel.schemas.trajectory import RecordedStep, Requests, Trajectory
 from runreel.stream.spans.steps import SpanStep
-from runreel.stream.trajectories.prompts import UNREADABLE, Conversation, Prompt
+from runreel.stream.trajectories.prompts import Conversation, Prompt
 
 
 @dataclass
@@ -61,9 +56,7 @@ def _calls(run: Trajectory) -> Iterator[_Thread]:
             if reading.tool_calls:
                 calls = reading.tool_calls
                 reply["tool_calls"] = [tool_call(None, c.name, c.arguments) for c in calls]
-            offered = [{"name": k, "parameters": v} for k, v in _offered(prompt, conversation)]
-            tools = declared_tools(prompt.request.get("tools")) or declared_tools(offered)
-            yield _Thread(messages, reply, tools)
+            yield _Thread(messages, reply, _functions(prompt))
 
 
 def _sent(step: RecordedStep) -> Step:
@@ -72,14 +65,18 @@ def _sent(step: RecordedStep) -> Step:
 
 def _prompt(step: RecordedStep, conversation: Conversation) -> Prompt | None:
     try:
-        dialect = dialect_of(_sent(step), lambda: step.request or b"")
-        return conversation.prompt(_sent(step), dialect)[0] if dialect else None
+        provider = chat_provider_of(_sent(step), lambda: step.request or b"")
+        return conversation.prompt(_sent(step), provider)[0] if provider else None
     except UNREADABLE:
         return None
 
 
-def _offered(prompt: Prompt, conversation: Conversation) -> list[tuple[str, Any]]:
-    return list((conversation.offered(prompt) or {}).items())
+def _functions(prompt: Prompt) -> list[dict[str, Any]]:
+    try:
+        declared = declared_tools(prompt.provider.tools(prompt.request))
+    except UNREADABLE:
+        return []
+    return [tool for tool in declared if "function" in tool]
 
 
 def _continues(prompt: list[Message], earlier: _Thread) -> bool:
@@ -88,11 +85,11 @@ def _continues(prompt: list[Message], earlier: _Thread) -> bool:
     if prompt[:size] != earlier.prompt:
         return False
     replies = list(itertools.takewhile(lambda m: m["role"] == "assistant", prompt[size:]))
-    return _gist(replies) == _gist([earlier.reply])
+    return _words_and_calls(replies) == _words_and_calls([earlier.reply])
 
 
-def _gist(replies: list[Message]) -> tuple[str, list[Any]]:
-    words = "".join(as_string(each["content"] or "") for each in replies)
+def _words_and_calls(replies: list[Message]) -> tuple[str, list[Any]]:
+    words = "".join(as_json(each["content"] or "") for each in replies)
     calls = [call for each in replies for call in each.get("tool_calls", ())]
     return "".join(words.split()), [call["function"]["name"] for call in calls]
 
@@ -106,7 +103,7 @@ def _paired(messages: list[Message]) -> list[Message]:
         role, content = message["role"], message["content"]
         if role == "tool":
             found = _answered(message, waiting)
-            said = {"content": as_string("" if content is None else content)}
+            said = {"content": as_json("" if content is None else content)}
             paired.append(
                 {"role": "tool", "tool_call_id": found, **said}
                 if found
@@ -114,7 +111,7 @@ def _paired(messages: list[Message]) -> list[Message]:
             )
             continue
         if not isinstance(content, str | list | None):
-            content = as_string(content)
+            content = as_json(content)
         calls = [(call, next(ids)) for call in message.get("tool_calls", ())]
         renamed = [call | {"id": new} for call, new in calls]
         if calls and not content and paired and paired[-1]["role"] == "assistant":

@@ -15,6 +15,7 @@ from runreel.producers.otlp.conversion import span_of
 from runreel.producers.otlp.span import ERROR, Attributes, Span
 from runreel.schemas import values
 from runreel.schemas.events import Error, RunStarted, clean
+from runreel.schemas.providers import usage
 from runreel.schemas.readings import ChatMessage
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.stream.spans.conventions import structured
@@ -33,6 +34,7 @@ _USAGE = {
 
 
 def exported(run: Trajectory) -> dict[str, Any]:
+    """The run as the body of one export request."""
     grouped: defaultdict[str, defaultdict[str, list[Span]]] = defaultdict(lambda: defaultdict(list))
     for span in _as_sent(run) if isinstance(run, Trace) else _described(run):
         grouped[repr(span.resource)][repr(span.scope)].append(span)
@@ -99,17 +101,19 @@ def _of_step(step: RecordedStep) -> tuple[str, int, dict[str, Any]]:
         said["http.response.status_code"] = http.status
     if reading.usage:
         said |= {f"gen_ai.usage.{key}": getattr(reading.usage, of) for of, key in _USAGE.items()}
+        said |= usage.as_attributes(reading.usage) | {usage.IS_TOTAL: reading.is_total or None}
     if step.kind == "model":
         reply = _message(ChatMessage("assistant", reading.answer or "", reading.tool_calls))
         reply["finish_reason"] = reading.finish_reason or ""
+        operation = "embeddings" if reading.embedding else "chat"
         said |= {
-            "gen_ai.operation.name": "chat",
+            "gen_ai.operation.name": operation,
             "gen_ai.request.model": reading.model,
             "gen_ai.response.finish_reasons": reading.finish_reason and [reading.finish_reason],
             "gen_ai.input.messages": _json([_message(each) for each in reading.added]),
             "gen_ai.output.messages": None if reading.answer is None else _json([reply]),
         }
-        return f"chat {reading.model or ''}".strip(), _CLIENT, said
+        return f"{operation} {reading.model or ''}".strip(), _CLIENT, said
     if step.kind == "tool":
         said |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": step.name}
         said |= {"gen_ai.tool.call.arguments": reading.input}

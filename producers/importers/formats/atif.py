@@ -15,10 +15,10 @@ from runreel.producers.importers.fields import (
     table,
     text,
 )
-from runreel.producers.importers.messages import Message, declared_tools, tool_call
 from runreel.producers.importers.transcript import Note, Transcript, to_events
 from runreel.schemas.events import Error, Usage
 from runreel.schemas.messages import Batch
+from runreel.schemas.providers.messages import Message, declared_tools, tool_call
 from runreel.settings import Settings
 
 _ROLES = {"system": "system", "user": "user", "agent": "assistant"}

@@ -4,8 +4,9 @@ from typing import Any
 
 from runreel.producers.importers import usage
 from runreel.producers.importers.fields import first, outcome_labels, scalars
-from runreel.producers.importers.messages import fields_of, to_chat
-from runreel.producers.importers.transcript import ROLES, Note, Transcript
+from runreel.producers.importers.transcript import Note, Transcript
+from runreel.schemas.providers.formats.frameworks import unwrapped_message
+from runreel.schemas.providers.messages import ROLES, to_chat
 
 _REQUEST = ("model", "tools", "functions")
 
@@ -39,7 +40,7 @@ def _in_chat_format(message: Any) -> list[Any]:
     converted = to_chat(message)
     if not converted:
         return [message] if converted is None else []
-    counts = first(fields_of(message), "usage", "usage_metadata")
+    counts = first(unwrapped_message(message), "usage", "usage_metadata")
     return [*converted[:-1], converted[-1] | ({"usage": counts} if counts else {})]
 
 

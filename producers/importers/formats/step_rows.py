@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from runreel.producers.importers import usage
+from runreel.producers.importers.building import check_length
 from runreel.producers.importers.fields import (
     BadRecord,
     first,
@@ -17,16 +18,11 @@ from runreel.producers.importers.fields import (
     unwrapped,
 )
 from runreel.producers.importers.gathering import Piece
-from runreel.producers.importers.messages import (
-    Message,
-    as_string,
-    conversation,
-    joined,
-    tool_call,
-)
 from runreel.producers.importers.transcript import Note, Transcript, to_events
 from runreel.schemas.events import Error
 from runreel.schemas.messages import Batch
+from runreel.schemas.providers.messages import Message, conversation, joined, tool_call
+from runreel.schemas.providers.provider import as_json
 from runreel.settings import Settings
 
 _CONTENT = ("prompt", "response", "tool", "args", "tool_out")
@@ -57,8 +53,7 @@ def run(run_id: str, records: Sequence[dict[str, Any]], settings: Settings) -> B
         at if _number(row) is None else repr(sorted(row.items())): row
         for at, row in enumerate(records)
     }
-    if len(rows) > settings.max_steps:
-        raise BadRecord(f"it has more than max_steps ({settings.max_steps:,}) steps")
+    check_length(rows, "steps", settings)
     ordered = list(rows.values())
     if None not in map(_number, ordered):
         ordered.sort(key=lambda row: _number(row) or 0)
@@ -120,11 +115,11 @@ def _turns(
         for message in _new(whole, earlier):
             yield message, Note(at_us=note.at_us, context=message["role"] != "user")
     elif prompt is not None:
-        yield {"role": "user", "content": as_string(prompt)}, Note(at_us=note.at_us)
+        yield {"role": "user", "content": as_json(prompt)}, Note(at_us=note.at_us)
 
     spoke = prompt is not None or response is not None or bool(note.usage or note.error)
     said = conversation(response)
-    words = None if response is None else as_string(response)
+    words = None if response is None else as_json(response)
     reply: Message = (joined(said) if said else {"content": words}) | {"role": "assistant"}
     if tool and not reply.get("tool_calls"):
         reply["tool_calls"] = [tool_call(f"call_{place}", tool, first(row, "args"))]

@@ -7,9 +7,9 @@ from typing import Any
 from runreel.producers.importers import usage
 from runreel.producers.importers.building import Outline
 from runreel.producers.importers.fields import first, objects, table, text
-from runreel.producers.importers.messages import Message, to_chat
 from runreel.producers.importers.transcript import Note, Transcript
 from runreel.schemas.events import Error, Usage
+from runreel.schemas.providers.messages import Message, to_chat
 
 
 def recognises(record: Any) -> bool:

@@ -97,12 +97,12 @@ def test_a_transcript_is_one_whatever_other_fields_it_has():
 
 def test_a_transcript_may_have_a_frameworks_messages_or_hold_them_as_text():
     call = {"name": "weather", "args": ARGUMENTS, "id": "c1"}
-    counts = {"input_tokens": 30, "output_tokens": 3}
+    counts = {"input_tokens": 10, "output_tokens": 1}
     messages = [
         {"role": "user", "parts": [{"text": QUESTION}]},
         {"type": "ai", "content": "", "tool_calls": [call], "usage_metadata": counts},
         {"type": "tool", "tool_call_id": "c1", "content": FOUND},
-        {"role": "ASSISTANT", "content": ANSWER},
+        {"role": "ASSISTANT", "content": ANSWER, "usage": others.CACHED},
     ]
     assert_is_the_story(*runs([{"messages": messages}]))
     assert read([{"messages": json.dumps(messages)}]) == read([{"messages": messages}])

@@ -35,7 +35,7 @@ def test_a_step_shows_only_what_it_added():
         model_step(3, second, completion("Done.").body),
     ]
     assert [(r.input, r.output) for r in read_steps(derive.trajectory("r", steps))] == [
-        ("user: Hi\n[image_url]", '→ find({"n": 2})'),
+        ("user: Hi\n[image]", '→ find({"n": 2})'),
         ('{"n": 2}', '{"a": 1}'),
         ("user: Hurry.", "Done."),
     ]

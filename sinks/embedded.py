@@ -12,7 +12,7 @@ from runreel.producers.delivery import spool
 from runreel.schemas import chunks, codec
 from runreel.schemas.events import Heartbeat
 from runreel.schemas.messages import Batch
-from runreel.settings import Settings
+from runreel.settings import DeliverySettings, Settings
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.maintenance.one_pass import maintain
 from runreel.sinks.writer import Writer
@@ -107,7 +107,7 @@ def _batches(
     reached[segment] = min([reached[segment], *joiner.held_offsets()])
 
 
-def _carry_over(unfinished: dict[str, float], settings: Settings) -> None:
+def _carry_over(unfinished: dict[str, float], settings: DeliverySettings) -> None:
     """Leave a heartbeat for each open run, so that a later reader can find it abandoned."""
     with closing(spool.SpoolWriter(settings)) as carried:
         for run_id, heard_at in unfinished.items():

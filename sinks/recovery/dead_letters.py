@@ -14,7 +14,7 @@ import xxhash
 from runreel.kafka import clients
 from runreel.schemas import chunks, codec
 from runreel.schemas.messages import Batch, DeadLetter
-from runreel.settings import MIB, Settings
+from runreel.settings import MIB, Folders, Settings
 from runreel.sinks.recovery import topic_reader
 
 RECEIPT = "sent again"
@@ -111,7 +111,7 @@ def resend(settings: Settings, chosen: list[Letter]) -> int:
     return count
 
 
-def set_aside(settings: Settings) -> list[Letter]:
+def set_aside(settings: Folders) -> list[Letter]:
     """What this machine could not read of its spool, oldest first."""
     found = []
     for path in (settings.home / "spool" / "dead").glob("*.bin"):

@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from runreel.errors import RunreelError
 from runreel.kafka import clients
 from runreel.kafka.registry import Registry
-from runreel.settings import Settings
+from runreel.settings import KafkaSettings
 
 _STALL_SECONDS = 30.0
 
@@ -35,7 +35,7 @@ class KafkaRecord:
     at: float
 
 
-def offset_ranges(settings: Settings, name: str) -> list[OffsetRange]:
+def offset_ranges(settings: KafkaSettings, name: str) -> list[OffsetRange]:
     """What each partition of one of our topics holds now.
 
     Raises RunreelError if Kafka cannot be reached or lacks the topic.
@@ -54,7 +54,7 @@ def offset_ranges(settings: Settings, name: str) -> list[OffsetRange]:
     return found
 
 
-def read(settings: Settings, offset_range: OffsetRange) -> Iterator[KafkaRecord]:
+def read(settings: KafkaSettings, offset_range: OffsetRange) -> Iterator[KafkaRecord]:
     """The messages in the range, in order. Raises RunreelError if the broker stops answering."""
     if not offset_range.offsets:
         return
@@ -81,7 +81,7 @@ def read(settings: Settings, offset_range: OffsetRange) -> Iterator[KafkaRecord]
         raise RunreelError(f"Kafka at {settings.kafka} stopped answering; it is safe to try again")
 
 
-def _consumer(settings: Settings) -> closing[Consumer]:
+def _consumer(settings: KafkaSettings) -> closing[Consumer]:
     properties = {
         "group.id": settings.topic("reader"),  # the client demands one; nothing is committed
         "enable.auto.commit": False,

@@ -9,7 +9,7 @@ from runreel.schemas import codec
 from runreel.schemas.events import Event, Label, RunStarted, Silence, Step
 from runreel.schemas.messages import Assembled
 from runreel.schemas.trajectory import in_order
-from runreel.settings import Settings
+from runreel.settings import RuleSettings
 from runreel.sinks import rows
 from runreel.sinks.rows import Row
 from runreel.stream import derive
@@ -30,7 +30,9 @@ class Change:
     replace: set[str] = field(default_factory=set)
 
 
-def merge(arrived: Iterable[Assembled], stored: Stored, settings: Settings) -> dict[str, Change]:
+def merge(
+    arrived: Iterable[Assembled], stored: Stored, settings: RuleSettings
+) -> dict[str, Change]:
     """The change to each table that stores what has arrived.
 
     Applying the result, or any prefix of it in COMMIT_ORDER, and merging again is harmless.
@@ -72,7 +74,7 @@ def drop_applied_labels(stored: Stored) -> dict[str, Change]:
     return changes
 
 
-def rederive(stored: Stored, settings: Settings) -> dict[str, Change]:
+def rederive(stored: Stored, settings: RuleSettings) -> dict[str, Change]:
     """What today's rules, readers and prices would change in these runs' rows."""
     changes = {table: Change() for table in COMMIT_ORDER}
     for run_id, (old_row, *_) in stored["runs"].items():
@@ -104,7 +106,7 @@ def _merge_run(
     pieces: list[Assembled],
     held: Mapping[str, Sequence[Row]],
     changes: dict[str, Change],
-    settings: Settings,
+    settings: RuleSettings,
 ) -> None:
     old_row = next(iter(held["runs"]), None)
     known = rows.events_of(old_row, held["steps"])
@@ -146,7 +148,7 @@ def _merge_run(
 
 
 def _derived(
-    run_id: str, events: list[Event], settings: Settings, judged: Assembled | None = None
+    run_id: str, events: list[Event], settings: RuleSettings, judged: Assembled | None = None
 ) -> tuple[Row, list[Row]]:
     """A run's row and its steps' rows. A run that cannot be judged stops no other.
 

@@ -30,7 +30,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from runreel.schemas.messages import Assembled
-from runreel.settings import Settings
+from runreel.settings import RuleSettings
 from runreel.sinks import tables
 from runreel.sinks.iceberg import Table, commits, datafiles
 from runreel.sinks.iceberg.file_index import FileIndex, without
@@ -63,7 +63,7 @@ class Writer:
     catalog. Not thread-safe: it caches what it learns of the files.
     """
 
-    def __init__(self, lake: Lake, rules: Settings, files: FileIndex | None = None) -> None:
+    def __init__(self, lake: Lake, rules: RuleSettings, files: FileIndex | None = None) -> None:
         self.lake, self._rules = lake, rules
         self._files = files or FileIndex()
 

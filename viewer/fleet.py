@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from runreel.errors import RunreelError
 from runreel.infra import lag
 from runreel.producers.delivery import spool
-from runreel.settings import Settings
+from runreel.settings import DeliverySettings
 from runreel.sinks.rows import Row
 from runreel.viewer import filters
 from runreel.viewer.filters import WHEN, Query
@@ -76,7 +76,7 @@ def causes(warehouse: Warehouse, query: Query) -> Row:
     }
 
 
-def pipeline(settings: Settings) -> Row:
+def pipeline(settings: DeliverySettings) -> Row:
     """How much is not yet stored: the spool's bytes, or each job's lag. It may wait for Kafka."""
     if not settings.kafka:
         return {"spooled": spool.spooled_bytes(spool.folder_of(settings))}

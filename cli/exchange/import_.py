@@ -7,9 +7,9 @@ from runreel.cli.output import terminal
 
 _FAULTS_SHOWN = 20
 _FORMATS = (
-    "The format is detected: runreel's run files, OTLP JSON and flat spans, ATIF, SWE-agent, "
-    "Langfuse, LangSmith, τ-bench, OpenAI and Anthropic transcripts, Claude Code logs, and rows of "
-    "run_id, step, prompt, response, tool, args, tool_out."
+    "The format is detected: runreel's run files, OTLP JSON, Jaeger's JSON and flat spans, ATIF, "
+    "SWE-agent, mini-swe-agent, Langfuse, LangSmith, τ-bench, OpenAI and Anthropic transcripts, "
+    "Claude Code logs, and rows of run_id, step, prompt, response, tool, args, tool_out."
 )
 
 

@@ -29,6 +29,8 @@ def is_brief(run: Trajectory) -> bool:
 
 @dataclass(frozen=True)
 class Drawing:
+    """A run with a reading of each step, which gives the data that its page draws."""
+
     run: Trajectory
     readings: Sequence[Reading]
     known: Mapping[str, Any] = field(default_factory=dict)
@@ -37,7 +39,7 @@ class Drawing:
     """The steps of sub-agents, by their run's id."""
 
     def summary(self) -> Data:
-        """Times are microseconds since 1970."""
+        """The run without its steps. Times are microseconds since 1970."""
         run, ended = self.run, self.run.ended
         started = run.started or RunStarted(source="", service="")
         return {
@@ -68,7 +70,7 @@ class Drawing:
         }
 
     def whole(self) -> Data:
-        """The longer the run, the less of each text. `detail` has the rest."""
+        """The run and its steps. The longer the run, the less of each text; `detail` has all."""
         limit = min(max(_TEXT_A_RUN // (2 * len(self.readings) + 1), _LEAST_TEXT), MAX_TEXT)
         output = self.run.ended.output if self.run.ended else None
         return self.summary() | {
@@ -78,7 +80,7 @@ class Drawing:
         }
 
     def step(self, number: int, limit: int) -> Data:
-        """What is unknown or usual is left out."""
+        """One step, with its texts cut at `limit`. What is unknown or usual is left out."""
         step, reading = self.run.steps[number - 1], self.readings[number - 1]
         event = step.event
         parts = [
@@ -156,6 +158,7 @@ class Drawing:
 
 
 def clipped(text: str | None, limit: int) -> str | None:
+    """The text with its images only named, cut at `limit` with a count of what is left out."""
     if text is None:
         return None
     text = images.named(text)

@@ -34,7 +34,7 @@ def find(body: bytes | None) -> dict[str, str]:
 
 
 def named(text: str) -> str:
-    """With a word in place of each image's base64."""
+    """The text with a word in place of each image's base64."""
     if len(text) < _SHORTEST or not any(map(text.__contains__, _OPENINGS)):
         return text
     return _IN_TEXT.sub(lambda match: "[image]" if len(match[0]) >= _SHORTEST else match[0], text)

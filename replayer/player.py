@@ -142,7 +142,7 @@ class Replay:
         self.raised.append(rebuilt)
         return rebuilt
 
-    def overran(self, step: Step) -> NoReturn:
+    def stop_past_recording(self, step: Step) -> NoReturn:
         """Stop, because the code wants more of a step than was recorded of it."""
         divergence = self._overrun(step)
         if self._notes.left_unfinished(step.lane):
@@ -150,7 +150,7 @@ class Replay:
             self._hold_back(divergence)
         self.diverge(divergence, may_clear=False)
 
-    async def overran_async(self, step: Step) -> NoReturn:
+    async def stop_past_recording_async(self, step: Step) -> NoReturn:
         """Stop as `overran` does, unless the task is cancelled when the recorded one was."""
         divergence = self._overrun(step)
         from_outside = self.run.ended and self.run.ended.ending == "cancelled"
@@ -175,7 +175,7 @@ class Replay:
             reason = "a timeout has changed, and the recording does not show what would follow"
             self.diverge(Divergence(None, "a timeout", site, reason), may_clear=False)
 
-    def stray(self, name: str) -> NoReturn:
+    def stop_at_stray_tool(self, name: str) -> NoReturn:
         """Stop, because a tool was called from a thread that belongs to no run."""
         reason = "it was called from a thread that is no part of the run, so it was never recorded"
         self.diverge(Divergence(None, f"tool {name}", self.site(), reason), may_clear=False)
@@ -255,6 +255,8 @@ class Replay:
             scope.lane.calls += 1
             try:
                 if step := self._matcher.take(call, lane):
+                    if scope.lane.is_shared:
+                        self._playback.unordered.add(step.number)
                     if change := timeouts.change(step.event, call):
                         self.timeout_changed(*change, matters=True)
                     return step

@@ -36,6 +36,8 @@ class Playback:
     inexact: str | None = None
     timeouts: Sequence[str] = ()
     """Diff lines for timeouts that differ, which explain other differences but are none alone."""
+    unordered: set[int] = field(default_factory=set)
+    """The steps that were asked for from a lane which several threads share."""
     raw_output: bytes | None = None
     """The output before redaction."""
 
@@ -154,7 +156,7 @@ def _differences(run: Trajectory, playback: Playback) -> list[str]:
         found.append(f"unused steps: {listed}{', …' if len(unused) > 5 else ''}")
     latest: dict[str, int] = {}
     for step in playback.used:
-        if step.number < latest.get(step.event.lane, 0):
+        if step.number < latest.get(step.event.lane, 0) and step.number not in playback.unordered:
             found.append(f"step {step.number} came after step {latest[step.event.lane]}")
             break
         latest[step.event.lane] = step.number

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
@@ -35,7 +36,9 @@ def decorated(target: Any, wrap: Callable[[Function], Function]) -> Any:
         accessors = {"getter": target.fget, "setter": target.fset, "deleter": target.fdel}
         last = max(filter(accessors.get, accessors), key=lambda name: _line(accessors[name]))
         return getattr(target, last)(again(accessors[last]))
-    if isinstance(target, functools.cached_property | functools.partialmethod):
+    if isinstance(target, functools.partialmethod):
+        return type(target)(again(target.func), *target.args, **target.keywords)
+    if isinstance(target, functools.cached_property):
         twin: Any = copy.copy(target)
         twin.func = again(target.func)
         return twin
@@ -43,7 +46,9 @@ def decorated(target: Any, wrap: Callable[[Function], Function]) -> Any:
         return _each_implementation(target, functools.cache(again))
     wrapper = wrap(target)
     vars(wrapper).update({n: getattr(target, n) for n in _OF_A_CACHE if hasattr(target, n)})
-    binds = hasattr(type(target), "__get__") and not isinstance(target, MethodType)
+    # A partial has `__get__` from Python 3.13, and binds with it from 3.14.
+    never = (MethodType,) if sys.version_info >= (3, 14) else (MethodType, functools.partial)
+    binds = hasattr(type(target), "__get__") and not isinstance(target, never)
     return wrapper if binds else _Unbound(target, wrap, wrapper)
 
 

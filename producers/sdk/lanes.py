@@ -32,6 +32,8 @@ class Lane:
     def __init__(self, name: str = ROOT_LANE, prefix: str | None = None) -> None:
         self.name, self._prefix = name, prefix or name
         self.calls = 0
+        self.is_shared = False
+        """Several threads work in it, so the order of its steps means nothing."""
         self.latest: Lane | None = None
         """The lane that it spawned last, which tells a wrapper what the wrapped call started."""
         self.unseen: dict[str, Any] = {}

@@ -177,7 +177,7 @@ class Recording:
             step = OpenStep(self, next(self._seqs), call, place, form)
             place.lane.calls += 1
             if self._count >= self.settings.max_steps:
-                self.spoil(
+                self.mark_unreplayable(
                     f"it has more than max_steps ({self.settings.max_steps:,}) steps", events=1
                 )
             elif not self._ended:
@@ -191,7 +191,7 @@ class Recording:
             self._reads.append((lane.name, lane.calls, what, caller, value))
         elif not self._inexact:
             limit = f"max_steps ({self.settings.max_steps:,})"
-            self.spoil(f"it read the clock or randomness more than {limit} times")
+            self.mark_unreplayable(f"it read the clock or randomness more than {limit} times")
 
     def number_of(self, thing: object) -> int:
         """Number an object, to tell apart calls whose recorded arguments are equal."""
@@ -204,7 +204,7 @@ class Recording:
             self._objects[id(thing)] = known
         return known[1]
 
-    def spoil(self, reason: str, events: int = 0) -> None:
+    def mark_unreplayable(self, reason: str, events: int = 0) -> None:
         """Mark the run as one that cannot be replayed exactly, and say so as a fault."""
         self._inexact = self._inexact or reason
         self.outbox.fault(f"a run cannot be replayed exactly: {reason}", events)

@@ -226,7 +226,7 @@ class _RecordedRun(RunListener):
             self._step.attributes["child_run_id"] = recording.run_id
 
     def received(self) -> None:
-        self._recording.spoil("values were sent into its generator")
+        self._recording.mark_unreplayable("values were sent into its generator")
 
     def ended(self, output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
         if self._items is not None:

@@ -156,11 +156,11 @@ class Player(Protocol):
     def exception(self, error: Error, near: object) -> BaseException:
         """Rebuild a recorded error, for the caller to raise."""
 
-    def overran(self, step: Step) -> NoReturn:
+    def stop_past_recording(self, step: Step) -> NoReturn:
         """Stop, because the code wants more of a step than was recorded of it."""
 
-    async def overran_async(self, step: Step) -> NoReturn:
-        """As `overran`, unless the code is cancelled by the time that it was when recorded."""
+    async def stop_past_recording_async(self, step: Step) -> NoReturn:
+        """Stop past the recording, unless the task is cancelled as it was when recorded."""
 
     def recall(self, scope: "Scope", what: str, caller: str, near: float | None = None) -> Any:
         """What Recording.note kept, or None. `near` prefers a note that starts with that number."""
@@ -168,7 +168,7 @@ class Player(Protocol):
     def timeout_changed(self, old: float | None, new: float | None, matters: bool) -> None:
         """Report a changed timeout, and stop if it `matters` to what the recording shows."""
 
-    def stray(self, name: str) -> NoReturn:
+    def stop_at_stray_tool(self, name: str) -> NoReturn:
         """Stop, because a tool was called from a thread that belongs to no run."""
 
     def open_run(self, opening: Opening, scope: "Scope") -> Listener:

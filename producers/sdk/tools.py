@@ -126,7 +126,7 @@ def _scope_for(name: str) -> Scope | None:
         raise RunreelError(f"a replay cannot answer {name}, which was called in a child process")
     scope = active()
     if scope is None and replays:
-        replays[-1].stray(name)
+        replays[-1].stop_at_stray_tool(name)
     if scope is None and (left := current.get()) and left.recording and left.parent_seq is None:
         process.outbox().fault(f"{name} was called by a task or thread whose run had ended")
     return scope
@@ -331,13 +331,13 @@ class _Throws:
         had = f"a different {recorded.type}" if recorded and recorded.type == thrown.type else None
         had = had or (recorded.type if recorded else "no error")
         reason = f"{thrown.type} was thrown into it, where the recorded run threw {had}"
-        self._player.overran(replace(self._step, ending="cut_short", inexact=reason))
+        self._player.stop_past_recording(replace(self._step, ending="cut_short", inexact=reason))
 
 
 def outcome(step: Step, player: Player, near: object) -> Any:
     """Return or raise what the step did, at the moment that it did."""
     if step.ending != "finished":
-        player.overran(step)
+        player.stop_past_recording(step)
     player.clock.block_until(step.ended_us)
     if step.error:
         raise player.exception(step.error, near)
@@ -349,6 +349,6 @@ def outcome(step: Step, player: Player, near: object) -> Any:
 async def outcome_async(step: Step, player: Player, near: object) -> Any:
     """As `outcome`, waiting in a task."""
     if step.ending != "finished":
-        await player.overran_async(step)
+        await player.stop_past_recording_async(step)
     await player.clock.until(step.ended_us)
     return outcome(step, player, near)

@@ -205,6 +205,24 @@ def test_the_older_thread_pool_is_followed_and_an_unknown_thread_executes_nothin
     assert verdict(run, lambda: go.set() or done.wait()).verdict == "diverged"
 
 
+def test_the_older_thread_pool_may_take_its_items_in_another_order():
+    runreel.init()
+
+    def handle(first):
+        turn = threading.Event()
+
+        def item(name):
+            assert name == first or turn.wait(10)
+            notify(name)
+            turn.set()
+
+        with ThreadPool(2) as pool:
+            pool.map(item, "ab")
+
+    run = record(runreel.agent(lambda: handle("a")))
+    assert verdict(run, lambda: handle("b")).verdict == "reproduced"
+
+
 def test_a_child_process_of_a_replay_executes_no_tool():
     child = script("child.py", "import runreel; runreel.tool(lambda: print('executed'))()")
     run = record(runreel.agent(lambda: spawn(*child).out))

@@ -94,6 +94,7 @@ def in_one_lane(original: Callable[..., Any]) -> Callable[..., Any]:
         if scope is None:
             return original(pool, func, *args, **kwargs)
         lane = scope.spawn()
+        lane.lane.is_shared = True
 
         def in_lane(*args: Any, **kwargs: Any) -> Any:
             try:

@@ -4,6 +4,7 @@ import copy
 import functools
 import inspect
 import pickle
+import sys
 
 import pytest
 
@@ -12,6 +13,7 @@ from tests.kit.commands import script, spawn, sql
 from tests.kit.runs import record
 
 executed = []
+DILL = pytest.mark.skipif(sys.version_info >= (3, 15), reason="dill cannot pickle code there yet")
 
 
 def did(value):
@@ -122,7 +124,9 @@ def uses(above, below):
         "singledispatch": lambda shop: generic(3),
         "contextmanager": manage,
         "asynccontextmanager": lambda shop: asyncio.run(manage_async(shop)),
-        "partial": lambda shop: shop.partial(2),
+        "partial": lambda shop: (
+            shop.partial(2) if sys.version_info < (3, 14) else type(shop).partial(2)
+        ),
         "callable object": lambda shop: shop.instance(2),
         "bound method": lambda shop: shop.bound(2),
     }
@@ -200,7 +204,7 @@ SHIPPED = """
 """
 
 
-@pytest.mark.parametrize("pickler", ["pickle", "cloudpickle", "dill"])
+@pytest.mark.parametrize("pickler", ["pickle", "cloudpickle", pytest.param("dill", marks=DILL)])
 def test_a_scripts_agent_tool_and_dataclass_load_and_record_in_another_process(pickler):
     done = spawn(*script("shipped.py", SHIPPED), pickler)
     assert done.out == "(2, ['datetime', 'float', 'UUID', 'float'])\n", done.err

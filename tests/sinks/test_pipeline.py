@@ -2,7 +2,6 @@
 
 import json
 import random
-import signal
 import threading
 
 import pytest
@@ -130,15 +129,15 @@ def test_the_committed_offset_waits_for_an_open_run_which_survives_a_kill(pipeli
     eventually(lambda: sorted(pipeline.committed().values()), [3, 5])
 
 
-def test_kills_and_rebalances_in_mid_flow_store_every_run_exactly_once(pipeline):
+def test_kills_and_rebalances_in_mid_flow_store_every_run_exactly_once(pipeline, full):
     stop, sent = threading.Event(), []
 
     def produce():
-        """Each run is spread over five rounds, so hundreds are open at any moment."""
+        """Each run is spread over five rounds, so some are open at every kill."""
         active = []
         while active or not stop.is_set():
             if not stop.is_set():
-                fresh = [whole(new_run_id()) for _ in range(20)]
+                fresh = [whole(new_run_id()) for _ in range(20 if full else 3)]
                 sent.extend(batch.run_id for batch in fresh)
                 active += [(batch.run_id, list(batch.events)) for batch in fresh]
             pipeline.send(*(Batch(run_id, [events.pop(0)]) for run_id, events in active))
@@ -146,8 +145,14 @@ def test_kills_and_rebalances_in_mid_flow_store_every_run_exactly_once(pipeline)
             stop.wait(0.3)
 
     def flows():
-        before = sql("select count(*) from runs")
-        eventually(lambda: sql("select count(*) from runs") > before, True)
+        """Until a living sink stores more. Its log is cheaper to poll than the table."""
+
+        def commits():
+            living = [job for job in pipeline.jobs if job.poll() is None]
+            return sum(job.log.read_text().count("stored") for job in living)
+
+        before = commits()
+        eventually(lambda: commits() > before, True)
 
     stream, sink = pipeline.start("stream", "sink")
     producer = threading.Thread(target=produce)
@@ -155,13 +160,15 @@ def test_kills_and_rebalances_in_mid_flow_store_every_run_exactly_once(pipeline)
     try:
         flows()
         for job in (stream, sink):
-            job.send_signal(signal.SIGKILL)
+            job.kill()
+            job.wait()
         stream, sink = pipeline.start("stream", "sink")
         flows()
         pipeline.start("stream", "sink")
         flows()
         for job in (stream, sink):
-            job.send_signal(signal.SIGKILL)
+            job.kill()
+            job.wait()
         flows()
     finally:
         stop.set()

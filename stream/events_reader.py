@@ -44,7 +44,7 @@ class EventsReader(faust_shell.GroupApp):
     """The Faust app of the group `<topic_prefix>.stream`. It has a loop in place of an agent."""
 
     def __init__(self, settings: Settings, registry: Registry, health: monitoring.Health) -> None:
-        super().__init__("stream", settings)
+        super().__init__("stream", settings, broker_commit_interval=60.0)  # Faust commits nothing
         self._settings, self._registry, self._health = settings, registry, health
         self._partitions: dict[TP, Partition] = {}
         self._committed: dict[TP, int] = {}

@@ -136,7 +136,7 @@ class _Repeats(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         place = record.pathname, record.lineno
-        if not record.name.startswith(("aiokafka", "faust")) or record.exc_info:
+        if not record.name.startswith(("aiokafka", "faust", "mode.timers")) or record.exc_info:
             return True
         if record.created < self._quiet_until.get(place, 0):
             return False

@@ -45,6 +45,11 @@ FAULTY = """
         async for alert in stream:
             time.sleep(3)
             await asyncio.Event().wait()
+
+    @app.agent(flags)
+    async def returns(stream):
+        async for alert in stream:
+            return
 """
 BOOM = Error(type="KeyError", message="'price'")
 
@@ -119,7 +124,7 @@ def test_faulty_agents_are_named_and_the_events_flow_on(pipeline):
     eventually(lambda: f"shop has {count}\n" in job.log.read_text(), True)
 
     pipeline.send(*(whole(f"bad-{n}", 0, error=BOOM) for n in range(count)))
-    eventually(lambda: measured(address).get("agent_stuck"), 1)
+    eventually(lambda: measured(address).get("agent_stuck"), 2)
     pipeline.send(whole("last"))
     eventually(lambda: sum(pipeline.committed().values()), 2 * count + 1)
     assert len(pipeline.read("runs")) == 2 * count + 1

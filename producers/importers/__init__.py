@@ -10,7 +10,6 @@ from typing import Any
 from runreel.producers.importers.documents import Document, Fault, read_documents
 from runreel.producers.importers.fields import BadRecord, unwrapped
 from runreel.producers.importers.formats import (
-    anthropic,
     atif,
     chat,
     claude_code,
@@ -18,6 +17,7 @@ from runreel.producers.importers.formats import (
     langfuse,
     langsmith,
     mini_swe_agent,
+    provider_transcripts,
     spans,
     step_rows,
     swe_agent,
@@ -32,7 +32,7 @@ from runreel.settings import Settings
 __all__ = ["Fault", "read", "read_all"]
 
 # A record is a whole run. The first that recognises it reads it.
-_TRANSCRIPTS = (tau_bench, mini_swe_agent, swe_agent, anthropic, chat)
+_TRANSCRIPTS = (tau_bench, mini_swe_agent, swe_agent, provider_transcripts, chat)
 # A run is spread over records.
 _IN_PIECES = {each.__name__: each for each in (spans, langsmith, langfuse, claude_code, step_rows)}
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".parquet")

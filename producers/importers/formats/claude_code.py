@@ -6,7 +6,7 @@ from typing import Any
 
 from runreel.producers.importers.building import Outline
 from runreel.producers.importers.fields import BadRecord, first, table, text
-from runreel.producers.importers.formats import anthropic
+from runreel.producers.importers.formats import provider_transcripts
 from runreel.producers.importers.gathering import Piece
 from runreel.producers.importers.transcript import to_events
 from runreel.schemas.messages import Batch
@@ -55,7 +55,7 @@ def run(run_id: str, records: Sequence[dict[str, Any]], settings: Settings) -> B
         parent_run_id=None if run_id == session else session,
     )
     own_id = session if run_id == session else text(first(head, "uuid"))
-    read = anthropic.transcript(list(messages.values()))
+    read = provider_transcripts.transcript(list(messages.values()))
     return to_events(replace(read, format="claude-code", outline=outline, own_id=own_id), settings)
 
 

@@ -1,4 +1,4 @@
-"""Applies today's rules to stored runs."""
+"""Applies today's readers, prices and rules to stored runs. Their events do not change."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ _RUNS_A_COMMIT, _STEPS_A_COMMIT = 5_000, 30_000
 
 @dataclass(frozen=True)
 class Reflagged:
+    """A run whose row changed. With no flag added or removed, a cost or a text did."""
+
     run_id: str
     added: list[str]
     """Rules that fire now and did not, or whose severity is another."""

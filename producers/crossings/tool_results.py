@@ -14,7 +14,6 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from runreel.schemas import providers
@@ -216,7 +215,6 @@ class UnrecordedTools:
         return None
 
 
-@lru_cache(256)
 def _provider_at(url: str) -> Provider | None:
     """None unless the address is that of a model which can ask for tools."""
     provider = providers.provider_at(url)

@@ -12,7 +12,7 @@ from runreel.producers.sdk.recording import encode
 from runreel.schemas.events import Error, Event, Label, RunEnded, RunStarted, Step, Usage, as_text
 from runreel.schemas.messages import Batch
 from runreel.schemas.providers import usage
-from runreel.settings import Limits, Settings
+from runreel.settings import CaptureSettings, Limits
 
 SOURCE = "import"
 _LAST_SEQ = (1 << 31) - 1
@@ -37,7 +37,7 @@ class Outline:
 
 
 def batch(
-    run_id: str, format: str, outline: Outline, steps: Sequence[Step], settings: Settings
+    run_id: str, format: str, outline: Outline, steps: Sequence[Step], settings: CaptureSettings
 ) -> Batch:
     """All of a run's events. No identity depends on their number, so a longer copy merges in."""
     check_length(steps, "steps", settings)
@@ -92,7 +92,7 @@ def tables(outline: Outline) -> tuple[dict[str, str], dict[str, str]]:
     return tags, {as_text(k): as_text(v) for k, v in sorted(outline.labels.items())}
 
 
-def redacted(trees: Sequence[Any], settings: Settings) -> list[Any]:
+def redacted(trees: Sequence[Any], settings: CaptureSettings) -> list[Any]:
     """The values with secrets hidden. Raises BadRecord if the user's redaction raises."""
     redactor = Redactor(settings)
     try:  # twice, so that what a path hides is hidden earlier on too
@@ -103,11 +103,11 @@ def redacted(trees: Sequence[Any], settings: Settings) -> list[Any]:
     return hidden
 
 
-def payload(value: Any, settings: Settings) -> bytes | None:
+def payload(value: Any, limits: Limits) -> bytes | None:
     """The value as a step stores it. Raises BadRecord if it passes a limit."""
     if value is None:
         return None
-    data, problem = encode(value, settings)
+    data, problem = encode(value, limits)
     if problem:
         raise BadRecord(problem)
     return data

@@ -17,7 +17,7 @@ _TRUTH = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0
 
 
 class BadRecord(ValueError):
-    pass
+    """A record cannot be imported. The message says why, and other records go on."""
 
 
 def first(table: Any, *names: str) -> Any:
@@ -30,7 +30,7 @@ def first(table: Any, *names: str) -> Any:
 
 
 def is_missing(value: Any) -> bool:
-    """Data frames write NaN for it, and spreadsheets nothing."""
+    """Whether a field has no value. Data frames write NaN for that, and spreadsheets nothing."""
     return value is None or value == "" or (isinstance(value, float) and math.isnan(value))
 
 
@@ -43,7 +43,7 @@ def parsed(value: Any) -> Any:
 
 
 def unwrapped(value: Any) -> Any:
-    """Exports keep objects as JSON in strings, some twice over. Other text stays as it is."""
+    """The object that an export kept as JSON in a string, even twice over. Other text stays."""
     for _ in range(2):
         if isinstance(value, str) and value.startswith(("{", "[", '"')):
             value = parsed(value)
@@ -57,6 +57,7 @@ def table(value: Any) -> dict[str, Any]:
 
 
 def objects(value: Any, name: str) -> list[dict[str, Any]]:
+    """The list, or an empty one for None. Raises BadRecord unless it holds only objects."""
     if value is None:
         return []
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
@@ -65,7 +66,7 @@ def objects(value: Any, name: str) -> list[dict[str, Any]]:
 
 
 def text(value: Any) -> str | None:
-    """Data frames turn a column of whole numbers into floats."""
+    """A field as text, or None. A whole float loses the ".0" that a data frame gave it."""
     if is_missing(value):
         return None
     return as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
@@ -78,7 +79,7 @@ def scalars(*tables: Any) -> dict[str, Any]:
 
 
 def is_unique(identifier: str | None) -> bool:
-    """A UUID or a trace id. Any other id may mean another run in another team's file."""
+    """Whether it is a UUID or a trace id. Any other may mean another run in another file."""
     return bool(identifier and _UNIQUE.fullmatch(identifier) and identifier.strip("0-"))
 
 
@@ -101,7 +102,7 @@ def instant_us(value: Any, name: str) -> int | None:
 
 
 def outcome_labels(record: Mapping[str, Any]) -> dict[str, object]:
-    """From `reward` and `success`."""
+    """The labels that a record's `reward` and `success` give."""
     labels = reward_labels(record.get("reward"))
     if not is_missing(success := record.get("success")):
         if str(success).lower() not in _TRUTH:
@@ -111,7 +112,7 @@ def outcome_labels(record: Mapping[str, Any]) -> dict[str, object]:
 
 
 def reward_labels(reward: Any) -> dict[str, object]:
-    """Only a full reward is a success. A partial one is kept as a label of its own."""
+    """The labels for a reward. Only a full one is a success, and a partial one is kept too."""
     if is_missing(reward):
         return {}
     try:

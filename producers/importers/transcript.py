@@ -16,7 +16,7 @@ from runreel.schemas.events import Error, Step, Usage, as_text
 from runreel.schemas.messages import Batch
 from runreel.schemas.providers.messages import ROLES
 from runreel.schemas.providers.usage import without_items
-from runreel.settings import Settings
+from runreel.settings import CaptureSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +59,7 @@ class Transcript:
 _NOTHING = Note()
 
 
-def to_events(transcript: Transcript, settings: Settings) -> Batch:
+def to_events(transcript: Transcript, settings: CaptureSettings) -> Batch:
     """The run's events. The same transcript and service always give the same, id and all."""
     messages, notes = _checked(transcript.messages, settings), _with_totals(transcript)
     outline = replace(transcript.outline, tags=transcript.tags, labels=transcript.labels)
@@ -114,7 +114,7 @@ def _with_totals(transcript: Transcript) -> dict[int, Note]:
     return notes
 
 
-def _checked(messages: Any, settings: Settings) -> list[dict[str, Any]]:
+def _checked(messages: Any, settings: CaptureSettings) -> list[dict[str, Any]]:
     if not isinstance(messages, list) or not messages:
         raise BadRecord("the conversation must be a list of at least one message")
     building.check_length(messages, "messages", settings)
@@ -135,7 +135,7 @@ def _steps(
     notes: Mapping[int, Note],
     request: Mapping[str, object],
     counted: bool,
-    settings: Settings,
+    settings: CaptureSettings,
 ) -> Iterator[Step]:
     deltas = DeltaWriter()
     opening = dump({**request, "messages": []})[:-2]

@@ -12,7 +12,7 @@ from runreel.producers.importers.fields import BadRecord, is_unique
 from runreel.producers.importers.model_calls import ModelCall
 from runreel.schemas.events import Error, Kind, Step, Usage
 from runreel.schemas.messages import Batch
-from runreel.settings import Settings
+from runreel.settings import CaptureSettings
 
 _SOURCE_LENGTH = 100
 
@@ -37,7 +37,7 @@ class Node:
 
 
 def to_events(
-    format: str, trace_id: str, nodes: Sequence[Node], outline: Outline, settings: Settings
+    format: str, trace_id: str, nodes: Sequence[Node], outline: Outline, settings: CaptureSettings
 ) -> Batch:
     """The trace as one run. The root supplies whatever the outline lacks."""
     nodes = sorted(_counted_once(nodes), key=lambda node: (node.started_us or 0, node.id))
@@ -84,7 +84,7 @@ def _counted_once(nodes: Sequence[Node]) -> list[Node]:
     ]
 
 
-def _step(node: Node, whole: str | None, settings: Settings) -> Step:
+def _step(node: Node, whole: str | None, settings: CaptureSettings) -> Step:
     if len(node.id) > _SOURCE_LENGTH or node.id == building.SOURCE:
         raise BadRecord(f"{node.id!r:.60} cannot be the id of a step")
     parent = None if node.parent == whole else node.parent

@@ -11,6 +11,7 @@ imported itself.
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -31,6 +32,7 @@ def path_of(url: str) -> str:
         return ""
 
 
+@lru_cache(256)
 def provider_at(url: str) -> Provider | None:
     """The provider whose calls have this path, whatever the request holds."""
     path = path_of(url)

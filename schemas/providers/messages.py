@@ -23,6 +23,7 @@ from runreel.schemas.readings import ANY_TOOL, ChatMessage, ToolCall
 Message = Json
 """A message in OpenAI's chat format."""
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_NOT_PLAIN = ("parts", "additional_kwargs")  # Gemini's and LangChain's
 
 
 def to_chat(raw: Any, as_sent: bool = False) -> list[Message] | None:
@@ -144,7 +145,7 @@ def schemas_by_name(declared: Iterable[Json]) -> dict[str, Any]:
 
 
 def _with_role(raw: Any) -> Json | None:
-    if isinstance(raw, dict) and raw.get("role") in ROLES and "parts" not in raw:
+    if isinstance(raw, dict) and raw.get("role") in ROLES and raw.keys().isdisjoint(_NOT_PLAIN):
         return raw
     for provider in PROVIDERS:
         if (message := provider.read_message(raw)) is not None:

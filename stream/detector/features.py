@@ -52,12 +52,14 @@ class Features:
     """Where each was first seen."""
 
     def add(self, name: str, count: int = 1, step: int | None = None) -> None:
+        """Adds to a feature's count. A count of 0 leaves it absent."""
         if count:
             self.counts[name] += count
             if step is not None:
                 self.steps.setdefault(name, step)
 
     def most(self, name: str, count: int, step: int) -> None:
+        """Raises a feature's count to this one, if it is lower."""
         if count > self.counts[name]:
             self.counts[name], self.steps[name] = count, step
 

@@ -16,6 +16,8 @@ _LARGEST = 1e15  # far above any fitted number, and too small for a sum to overf
 
 @dataclass(frozen=True)
 class Term:
+    """What a detector learned of one feature."""
+
     weight: float
     """Of the logarithm of one plus the feature's count."""
     usual: float
@@ -24,6 +26,8 @@ class Term:
 
 @dataclass(frozen=True)
 class Detector:
+    """A logistic model over one service's features, with the score at which it flags."""
+
     intercept: float
     threshold: float
     terms: Mapping[str, Term]
@@ -32,12 +36,14 @@ class Detector:
     """When, from what and how well. It is for people, and scoring ignores it."""
 
     def score(self, counts: Mapping[str, int]) -> float:
+        """From 0 to 1, how likely it is that a run with these features failed."""
         odds = self.intercept + sum(
             term.weight * math.log1p(counts.get(name, 0)) for name, term in self.terms.items()
         )
         return (1 + math.tanh(odds / 2)) / 2  # the logistic function, in a form with no overflow
 
     def judge(self, found: Features) -> tuple[float, Flag | None]:
+        """The score, and past the threshold a `suspect` flag with the strongest reasons."""
         score = self.score(found.counts)
         if score < self.threshold:
             return score, None
@@ -67,6 +73,7 @@ def _reason(name: str, count: int, usual: float) -> str:
 
 
 def to_json(detector: Detector) -> str:
+    """The file's text, with the version of the features that the weights fit."""
     return json.dumps({"version": VERSION, **asdict(detector)}, indent=1, allow_nan=False) + "\n"
 
 

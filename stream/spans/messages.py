@@ -173,7 +173,8 @@ def _messages(raw: Message, role: str) -> list[Message]:
     known = raw | {"tool_calls": structured(raw.get("tool_calls"))}
     if key in raw:
         known |= {"content": content, key: content}
-    found = chat.to_chat(known, as_sent=True) if pick(raw, "role", "type") else None
+    lacks_role = key in raw and not pick(raw, "role", "type")
+    found = None if lacks_role else chat.to_chat(known, as_sent=True)
     if found is None:
         found = chat.to_chat(known | {"role": role}, as_sent=True) or []
     for message in found:

@@ -15,7 +15,7 @@ def ask(url, model):
     said = [{"role": "user", "content": "Tell me a very long story, please."}]
     return requests.post(url, json={"model": model, "max_tokens": 9, "messages": said}).json()
 """
-STORY = "Once upon a time there was a fleet of agents. " * 400
+STORY = "Once upon a time there was a fleet of agents. " * 2000
 CACHED = {
     "input_tokens": 0,
     "output_tokens": 0,
@@ -66,5 +66,6 @@ def test_reflag_corrects_a_releases_bills_and_keeps_its_events(release, server, 
             assert bills(new) == [("model", 100_000, 0.6, []), ("model", 12, None, ["truncated"])]
             assert events(new) == stored
         server.stop()
-        replayed = new.rows("replay", "--where", "true", "--agent", "teller:ask", "--workers", "0")
+        cohort = "--where", "true", "--agent", "teller:ask", "--workers", "0"
+        replayed = new.rows("replay", *cohort, statuses=[1])  # the truncated run still fails
         assert [row["verdict"] for row in replayed] == ["reproduced"] * 2

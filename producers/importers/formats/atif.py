@@ -19,16 +19,19 @@ from runreel.producers.importers.transcript import Note, Transcript, to_events
 from runreel.schemas.events import Error, Usage
 from runreel.schemas.messages import Batch
 from runreel.schemas.providers.messages import Message, declared_tools, tool_call
-from runreel.settings import Settings
+from runreel.settings import CaptureSettings
 
 _ROLES = {"system": "system", "user": "user", "agent": "assistant"}
 
 
 def recognises(record: Any) -> bool:
+    """Whether it says that it is ATIF, of any version."""
     return isinstance(record, dict) and str(record.get("schema_version")).startswith("ATIF-")
 
 
-def runs(record: dict[str, Any], settings: Settings, parent: str | None = None) -> list[Batch]:
+def runs(
+    record: dict[str, Any], settings: CaptureSettings, parent: str | None = None
+) -> list[Batch]:
     """The trajectory, and each that is embedded in it."""
     own = to_events(_transcript(record, parent), settings)
     inner = objects(record.get("subagent_trajectories"), "subagent_trajectories")

@@ -12,10 +12,12 @@ _REQUEST = ("model", "tools", "functions")
 
 
 def recognises(record: Any) -> bool:
+    """Whether it is a list, or has `messages`. This is the last format to be tried."""
     return isinstance(record, list) or (isinstance(record, dict) and "messages" in record)
 
 
 def transcript(record: dict[str, Any] | list[Any]) -> Transcript:
+    """The conversation, with any of a framework's messages rewritten in the chat format."""
     if isinstance(record, list):
         record = {"messages": record}
     messages = record["messages"]
@@ -45,5 +47,6 @@ def _in_chat_format(message: Any) -> list[Any]:
 
 
 def tags(record: dict[str, Any]) -> dict[str, Any]:
+    """The record's plain fields, metadata and tags, less those that mean something else."""
     found = scalars(record, record.get("metadata"), record.get("tags"))
     return {k: v for k, v in found.items() if k not in ("reward", "success", *_REQUEST)}

@@ -36,6 +36,7 @@ def read(path: Path, settings: Settings) -> RunFile:
 
 
 def within_limits(file: RunFile, settings: Settings) -> RunFile:
+    """The same file. Raises BadRunFile if a run has too many steps, or too large a payload."""
     for run in (file.run, *file.nested):
         steps = [event for event in run.events if isinstance(event, Step)]
         if len(steps) > settings.max_steps:

@@ -24,18 +24,20 @@ from runreel.producers.importers.gathering import Piece
 from runreel.producers.importers.trees import Node
 from runreel.schemas.events import Error, Kind, Usage
 from runreel.schemas.messages import Batch
-from runreel.settings import Settings
+from runreel.settings import CaptureSettings
 
 _OF_A_TRACE = {"observations", "htmlPath", "html_path", "bookmarked", "projectId", "project_id"}
 
 
 def recognises(record: dict[str, Any]) -> bool:
+    """Whether it is a trace, an observation, a score, or a page of them."""
     if isinstance(page := record.get("data"), list) and page:
         record = table(page[0])
     return _kind(table(record.get("trace")) or record) is not None
 
 
-def pieces(record: dict[str, Any], settings: Settings) -> Iterator[Piece]:
+def pieces(record: dict[str, Any], settings: CaptureSettings) -> Iterator[Piece]:
+    """Each trace, observation and score in the record, under the id of its trace."""
     for item in objects(record["data"], "data") if _is_page(record) else [record]:
         trace = table(item.get("trace"))
         parts = [{k: v for k, v in (trace or item).items() if k not in ("observations", "scores")}]
@@ -56,7 +58,8 @@ def pieces(record: dict[str, Any], settings: Settings) -> Iterator[Piece]:
             yield Piece([kind, part], trace_id)
 
 
-def run(trace_id: str, records: Sequence[Any], settings: Settings) -> Batch:
+def run(trace_id: str, records: Sequence[Any], settings: CaptureSettings) -> Batch:
+    """One trace as a run. A later copy of a record updates an earlier one."""
     merged: dict[str, dict[str, dict[str, Any]]] = {"trace": {}, "observation": {}, "score": {}}
     for kind, record in records:
         known = {name: value for name, value in record.items() if value is not None}

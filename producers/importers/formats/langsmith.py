@@ -24,7 +24,7 @@ from runreel.producers.importers.gathering import Piece
 from runreel.producers.importers.trees import Node
 from runreel.schemas.events import Error, Kind, Usage
 from runreel.schemas.messages import Batch
-from runreel.settings import Settings
+from runreel.settings import CaptureSettings
 
 _LISTS = ("post", "patch", "runs")
 _KINDS: dict[str, Kind] = {
@@ -37,11 +37,13 @@ _RAISED = re.compile(r"([A-Za-z_][\w.]*)(?:\((.*)\)|: (.*))", re.DOTALL)
 
 
 def recognises(record: dict[str, Any]) -> bool:
+    """Whether it is one of LangSmith's runs, or a batch of them."""
     lists = [record[name] for name in _LISTS if isinstance(record.get(name), list)]
     return _is_run(record) or any(some and _is_run(table(some[0])) for some in lists)
 
 
-def pieces(record: dict[str, Any], settings: Settings) -> Iterator[Piece]:
+def pieces(record: dict[str, Any], settings: CaptureSettings) -> Iterator[Piece]:
+    """Each run in the record, nested ones too, under the id of its trace if that is known."""
     listed = (run for name in _LISTS for run in objects(record.get(name), name))
     waiting = [record] if _is_run(record) else list(listed)
     for each in waiting:  # which grows meanwhile
@@ -61,8 +63,8 @@ def pieces(record: dict[str, Any], settings: Settings) -> Iterator[Piece]:
         yield Piece(kept, text(each.get("trace_id")) or text(root) or alone, own, parent)
 
 
-def run(trace_id: str, records: Sequence[dict[str, Any]], settings: Settings) -> Batch:
-    """A `post` and its `patch` are halves of one run, in either order."""
+def run(trace_id: str, records: Sequence[dict[str, Any]], settings: CaptureSettings) -> Batch:
+    """One trace as a run. A `post` and its `patch` are halves of one step, in either order."""
     merged: dict[str, dict[str, Any]] = {}
     for record in sorted(records, key=lambda record: record.get("end_time") is not None):
         whole = merged.setdefault(record["id"], {})

@@ -22,7 +22,8 @@ from runreel.schemas.providers import messages
 from runreel.schemas.providers.messages import Message
 from runreel.schemas.providers.provider import as_json
 
-_NO_TAGS = ("system", "instructions", "modelId")
+_SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
+_NO_TAGS = (*_SYSTEM, "modelId")
 
 
 def recognises(record: Any) -> bool:
@@ -43,7 +44,7 @@ def transcript(record: dict[str, Any] | list[Any]) -> Transcript:
     if provider is None:
         raise BadRecord("the conversation must be a list of at least one message")
     sent = provider.prompt(record)
-    has_system = any(map(record.get, _NO_TAGS[:2]))
+    has_system = any(map(record.get, _SYSTEM))
     turns = [
         turn for number, raw in enumerate(sent, 1 - has_system) for turn in _turns(number, raw)
     ]

@@ -23,7 +23,7 @@ from runreel.schemas.events import Error
 from runreel.schemas.messages import Batch
 from runreel.schemas.providers.messages import Message, conversation, joined, tool_call
 from runreel.schemas.providers.provider import as_json
-from runreel.settings import Settings
+from runreel.settings import CaptureSettings
 
 _CONTENT = ("prompt", "response", "tool", "args", "tool_out")
 _READ = (
@@ -33,10 +33,12 @@ _READ = (
 
 
 def recognises(record: dict[str, Any]) -> bool:
+    """Whether it names a run or a step, and has some of a step's content."""
     return bool(record.keys() & {"run_id", "step"} and record.keys() & set(_CONTENT))
 
 
-def pieces(record: dict[str, Any], settings: Settings) -> Iterator[Piece]:
+def pieces(record: dict[str, Any], settings: CaptureSettings) -> Iterator[Piece]:
+    """The row under the id of its run. Raises BadRecord for a field that cannot be read."""
     run_id = text(record.get("run_id"))
     if run_id is None or isinstance(record["run_id"], dict | list):
         raise BadRecord("a step needs a run_id")
@@ -47,8 +49,8 @@ def pieces(record: dict[str, Any], settings: Settings) -> Iterator[Piece]:
     yield Piece(record, run_id.strip(), local=not is_unique(run_id))
 
 
-def run(run_id: str, records: Sequence[dict[str, Any]], settings: Settings) -> Batch:
-    """In the order of `step`, then of the file. A numbered row that is repeated counts once."""
+def run(run_id: str, records: Sequence[dict[str, Any]], settings: CaptureSettings) -> Batch:
+    """The rows as a run, by `step` and then by place. A repeated numbered row counts once."""
     rows = {
         at if _number(row) is None else repr(sorted(row.items())): row
         for at, row in enumerate(records)

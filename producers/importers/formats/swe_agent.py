@@ -13,6 +13,7 @@ from runreel.schemas.providers.messages import Message, to_chat
 
 
 def recognises(record: Any) -> bool:
+    """Whether it has a `trajectory` beside SWE-agent's other fields."""
     return (
         isinstance(record, dict)
         and isinstance(record.get("trajectory"), list)

@@ -135,6 +135,14 @@ def test_a_spans_messages_may_be_in_a_providers_shape(name, convention):
     assert said(as_spans(talk, prompt))[0]["messages"] == whole[1:]
 
 
+@pytest.mark.parametrize("role", [{"role": "assistant"}, {"type": "ai"}])
+def test_langchain_may_keep_a_replys_calls_among_its_additional_arguments(role):
+    calls = [{"id": "c", "function": {"name": "weather", "arguments": "{}"}}]
+    output = role | {"content": "", "additional_kwargs": {"tool_calls": calls}}
+    run = imported({"id": "1", "run_type": "llm", "inputs": {"input": "Hi"}, "outputs": output})
+    assert [call.name for call in run.steps[0].reading.tool_calls] == ["weather"]
+
+
 def test_the_sdk_reads_replies_without_any_package_from_an_extra():
     program = """if True:
         import sys

@@ -10,20 +10,21 @@ from typing import Any
 from runreel.producers.importers.documents import Document, Fault, read_documents
 from runreel.producers.importers.fields import BadRecord, unwrapped
 from runreel.producers.importers.formats import (
-    anthropic,
     atif,
     chat,
     claude_code,
     exported,
     langfuse,
     langsmith,
+    mini_swe_agent,
+    provider_transcripts,
     spans,
     step_rows,
     swe_agent,
     tau_bench,
 )
 from runreel.producers.importers.gathering import Gathered, Gatherer
-from runreel.producers.importers.transcript import check_length, to_events
+from runreel.producers.importers.transcript import to_events
 from runreel.schemas.messages import Batch
 from runreel.schemas.run_files import run_file
 from runreel.settings import Settings
@@ -31,7 +32,7 @@ from runreel.settings import Settings
 __all__ = ["Fault", "read", "read_all"]
 
 # A record is a whole run. The first that recognises it reads it.
-_TRANSCRIPTS = (tau_bench, swe_agent, anthropic, chat)
+_TRANSCRIPTS = (tau_bench, mini_swe_agent, swe_agent, provider_transcripts, chat)
 # A run is spread over records.
 _IN_PIECES = {each.__name__: each for each in (spans, langsmith, langfuse, claude_code, step_rows)}
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".parquet")
@@ -41,6 +42,7 @@ _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, OverflowError,
 
 
 def read(path: str, settings: Settings) -> Iterator[Batch | Fault]:
+    """As `read_all`, for one file or folder."""
     return read_all([path], settings)
 
 
@@ -122,7 +124,6 @@ def _whole(record: Any, settings: Settings) -> list[Batch]:
         return atif.runs(record, settings)
     if isinstance(record, dict) and "messages" in record:
         record = record | {"messages": unwrapped(record["messages"])}  # a table keeps them as text
-        check_length(record["messages"], settings)
     for reader in _TRANSCRIPTS:
         if reader.recognises(record):
             return [to_events(reader.transcript(record), settings)]

@@ -12,13 +12,15 @@ from runreel.producers.importers.fields import BadRecord, is_unique
 from runreel.producers.importers.model_calls import ModelCall
 from runreel.schemas.events import Error, Kind, Step, Usage
 from runreel.schemas.messages import Batch
-from runreel.settings import Settings
+from runreel.settings import CaptureSettings
 
 _SOURCE_LENGTH = 100
 
 
 @dataclass(frozen=True, kw_only=True)
 class Node:
+    """One call of a trace, as a tracing product kept it."""
+
     id: str
     parent: str | None
     kind: Kind
@@ -35,9 +37,9 @@ class Node:
 
 
 def to_events(
-    format: str, trace_id: str, nodes: Sequence[Node], outline: Outline, settings: Settings
+    format: str, trace_id: str, nodes: Sequence[Node], outline: Outline, settings: CaptureSettings
 ) -> Batch:
-    """The root supplies whatever the outline lacks. Each node is its own source."""
+    """The trace as one run. The root supplies whatever the outline lacks."""
     nodes = sorted(_counted_once(nodes), key=lambda node: (node.started_us or 0, node.id))
     roots = [node for node in nodes if node.parent is None]
     if len(roots) == 1:
@@ -82,7 +84,7 @@ def _counted_once(nodes: Sequence[Node]) -> list[Node]:
     ]
 
 
-def _step(node: Node, whole: str | None, settings: Settings) -> Step:
+def _step(node: Node, whole: str | None, settings: CaptureSettings) -> Step:
     if len(node.id) > _SOURCE_LENGTH or node.id == building.SOURCE:
         raise BadRecord(f"{node.id!r:.60} cannot be the id of a step")
     parent = None if node.parent == whole else node.parent
@@ -105,6 +107,5 @@ def _step(node: Node, whole: str | None, settings: Settings) -> Step:
         request=request,
         response=response,
         error=node.error,
-        usage=node.usage,
-        attributes=node.attributes,
+        **building.usage_fields(node.usage, node.attributes),
     )

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runreel.schemas import values
-from runreel.schemas.providers.calls import parse
+from runreel.schemas.providers.fast_json import parse
 from runreel.schemas.readings import Reading
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.stream.trajectories.readings import MAX_TEXT
@@ -52,12 +52,14 @@ class Features:
     """Where each was first seen."""
 
     def add(self, name: str, count: int = 1, step: int | None = None) -> None:
+        """Adds to a feature's count. A count of 0 leaves it absent."""
         if count:
             self.counts[name] += count
             if step is not None:
                 self.steps.setdefault(name, step)
 
     def most(self, name: str, count: int, step: int) -> None:
+        """Raises a feature's count to this one, if it is lower."""
         if count > self.counts[name]:
             self.counts[name], self.steps[name] = count, step
 
@@ -90,12 +92,12 @@ class _Tally:
 
     def take(self, step: RecordedStep) -> None:
         reading = step.reading
-        if step.kind == "model":
+        if step.kind == "model" and not reading.embedding:
             self._model(step, reading)
             return
         if step.kind == "tool":
             self._tool(step, reading)
-        elif step.kind == "http":
+        elif step.event.kind == "http":
             self._found.add("HTTP calls")
             self._found.add("failed HTTP calls", bool(reading.error), step.number)
         elif step.name == "user":

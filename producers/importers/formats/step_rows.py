@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from runreel.producers.importers import usage
+from runreel.producers.importers.building import check_length
 from runreel.producers.importers.fields import (
     BadRecord,
     first,
@@ -17,17 +18,12 @@ from runreel.producers.importers.fields import (
     unwrapped,
 )
 from runreel.producers.importers.gathering import Piece
-from runreel.producers.importers.messages import (
-    Message,
-    as_string,
-    conversation,
-    joined,
-    tool_call,
-)
 from runreel.producers.importers.transcript import Note, Transcript, to_events
 from runreel.schemas.events import Error
 from runreel.schemas.messages import Batch
-from runreel.settings import Settings
+from runreel.schemas.providers.messages import Message, conversation, joined, tool_call
+from runreel.schemas.providers.provider import as_json
+from runreel.settings import CaptureSettings
 
 _CONTENT = ("prompt", "response", "tool", "args", "tool_out")
 _READ = (
@@ -37,10 +33,12 @@ _READ = (
 
 
 def recognises(record: dict[str, Any]) -> bool:
+    """Whether it names a run or a step, and has some of a step's content."""
     return bool(record.keys() & {"run_id", "step"} and record.keys() & set(_CONTENT))
 
 
-def pieces(record: dict[str, Any], settings: Settings) -> Iterator[Piece]:
+def pieces(record: dict[str, Any], settings: CaptureSettings) -> Iterator[Piece]:
+    """The row under the id of its run. Raises BadRecord for a field that cannot be read."""
     run_id = text(record.get("run_id"))
     if run_id is None or isinstance(record["run_id"], dict | list):
         raise BadRecord("a step needs a run_id")
@@ -51,14 +49,13 @@ def pieces(record: dict[str, Any], settings: Settings) -> Iterator[Piece]:
     yield Piece(record, run_id.strip(), local=not is_unique(run_id))
 
 
-def run(run_id: str, records: Sequence[dict[str, Any]], settings: Settings) -> Batch:
-    """In the order of `step`, then of the file. A numbered row that is repeated counts once."""
+def run(run_id: str, records: Sequence[dict[str, Any]], settings: CaptureSettings) -> Batch:
+    """The rows as a run, by `step` and then by place. A repeated numbered row counts once."""
     rows = {
         at if _number(row) is None else repr(sorted(row.items())): row
         for at, row in enumerate(records)
     }
-    if len(rows) > settings.max_steps:
-        raise BadRecord(f"it has more than max_steps ({settings.max_steps:,}) steps")
+    check_length(rows, "steps", settings)
     ordered = list(rows.values())
     if None not in map(_number, ordered):
         ordered.sort(key=lambda row: _number(row) or 0)
@@ -120,11 +117,11 @@ def _turns(
         for message in _new(whole, earlier):
             yield message, Note(at_us=note.at_us, context=message["role"] != "user")
     elif prompt is not None:
-        yield {"role": "user", "content": as_string(prompt)}, Note(at_us=note.at_us)
+        yield {"role": "user", "content": as_json(prompt)}, Note(at_us=note.at_us)
 
     spoke = prompt is not None or response is not None or bool(note.usage or note.error)
     said = conversation(response)
-    words = None if response is None else as_string(response)
+    words = None if response is None else as_json(response)
     reply: Message = (joined(said) if said else {"content": words}) | {"role": "assistant"}
     if tool and not reply.get("tool_calls"):
         reply["tool_calls"] = [tool_call(f"call_{place}", tool, first(row, "args"))]

@@ -10,7 +10,11 @@ from runreel.schemas.events import Usage
 from runreel.schemas.providers import usage
 from runreel.schemas.providers.provider import Reply
 
-_COUNT = re.compile(r"(input|output|prompt|completion|reasoning|cache\w*?)_?tokens", re.IGNORECASE)
+_COUNT = re.compile(
+    r"(input|output|prompt|completion|reasoning|cache\w*?)_?tokens"
+    r"|\w+TokenCount|(prompt_)?eval_count",
+    re.IGNORECASE,
+)
 
 
 def read(counts: Any, cost: Any = None) -> Usage | None:

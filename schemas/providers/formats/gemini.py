@@ -78,7 +78,7 @@ class GenerateContent(Provider):
                 blocks[-1] += text
             else:
                 blocks.append(text if isinstance(text, str) else part)
-        role = message.get("role") or "user"
+        role = str(message.get("role") or "user").lower()
         return {**message, "role": "assistant" if role == "model" else role, "content": blocks}
 
     def read_block(self, block: Json) -> Block | None:

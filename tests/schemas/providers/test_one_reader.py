@@ -143,6 +143,14 @@ def test_langchain_may_keep_a_replys_calls_among_its_additional_arguments(role):
     assert [call.name for call in run.steps[0].reading.tool_calls] == ["weather"]
 
 
+@pytest.mark.parametrize("name", conversations.ALL)
+def test_a_file_may_keep_its_counts_as_text(name):
+    whole = conversations.ALL[name]().transcript()
+    as_text = json.loads(json.dumps(whole), parse_int=str)
+    counts = [(u.input_tokens, u.output_tokens) for *_, u in said(imported(as_text))[1]]
+    assert counts == [(1000, 50)] * 2
+
+
 def test_the_sdk_reads_replies_without_any_package_from_an_extra():
     program = """if True:
         import sys

@@ -41,11 +41,11 @@ class Partition:
     ) -> None:
         """With `outcomes`, it also puts out how each run ended, for the failure rates."""
         self._number, self._settings = number, settings
-        self._live_alerts, self._outcomes = LiveAlerts(settings), outcomes
         self._joiner = chunks.Joiner()
         # A step's request and its response may each be as large as a payload.
         self._largest = 2 * settings.max_payload_bytes + settings.max_message_bytes + MIB
         share = settings.max_buffer_bytes // settings.partitions
+        self._live_alerts, self._outcomes = LiveAlerts(settings, share), outcomes
         self._chunk_room = max(self._largest * 9 // 8, share)
         self._joined: deque[tuple[int, int, float]] = deque()  # of joined messages: offsets, time
         self.assembler = Assembler(settings, settings.max_steps)

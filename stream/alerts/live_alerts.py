@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from runreel.schemas.events import Event, Heartbeat, RunEnded, RunStarted, Step
 from runreel.schemas.messages import Alert, Batch, Flag
-from runreel.settings import MIB, Settings
+from runreel.settings import MIB, RuleSettings
 from runreel.stream import derive, rules
 from runreel.stream.rules import budgets
 
@@ -25,7 +25,7 @@ class _OpenRun:
     """How often a tool gave each answer, by its hash."""
     calls: int = 0
     repeats: int = 0
-    settings: Settings | None = None
+    settings: RuleSettings | None = None
 
     def add(self, event: Event) -> None:
         self.events.append(event)
@@ -51,11 +51,11 @@ class _OpenRun:
 class LiveAlerts:
     """Applies the loop and budget rules to open runs, and remembers which alerts were raised.
 
-    It keeps a run's events after the assembler has let go of them, within a bound of its own.
+    It keeps a run's events after the assembler has let go of them, up to `max_bytes` in all.
     """
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: RuleSettings, max_bytes: int) -> None:
+        self._settings, self._max_bytes = settings, max_bytes
         self._runs: OrderedDict[str, _OpenRun] = OrderedDict()  # least recently heard first
         self._due: dict[str, float] = {}
         self._raised: OrderedDict[tuple[str, str, str], None] = OrderedDict()
@@ -84,7 +84,7 @@ class LiveAlerts:
         # Each look reads the whole run, so a long one is looked at less often.
         if run.may_be_flagged():
             self._due.setdefault(run_id, now + max(1, len(run.events) / 100, run.size / (4 * MIB)))
-        while self._size > self._settings.max_buffer_bytes // self._settings.partitions:
+        while self._size > self._max_bytes:
             self.forget(next(iter(self._runs)))
 
     def forget(self, run_id: str) -> None:

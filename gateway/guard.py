@@ -1,18 +1,11 @@
 """Who may send to the gateway. Pure."""
 
 import hmac
-import ipaddress
 from urllib.parse import urlsplit
 
+from runreel.addresses import is_loopback
+
 TOKEN_HEADER = "x-runreel-token"
-
-
-def is_loopback(host: str | None) -> bool:
-    """Whether only this machine can reach the host. No name is looked up."""
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
 
 
 def is_local_caller(host: str | None, origin: str | None) -> bool:

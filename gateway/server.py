@@ -11,6 +11,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from runreel import monitoring
+from runreel.addresses import is_loopback
 from runreel.errors import RunreelError
 from runreel.gateway import guard, otlp_grpc, otlp_http, proxy
 from runreel.gateway.bodies import Refusal
@@ -72,7 +73,7 @@ async def serving(
     settings: Settings, address: Address, replay: bool = False
 ) -> AsyncIterator[Address]:
     """Gives the address as bound. On leaving, requests that have begun are finished."""
-    if not (settings.token or guard.is_loopback(address.host)):
+    if not (settings.token or is_loopback(address.host)):
         raise RunreelError(
             f"other machines can reach {address.host or 'every address'}, so the gateway needs a "
             "token: set RUNREEL_TOKEN"

@@ -2,10 +2,11 @@
 
 import base64
 import hmac
-import ipaddress
 from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import urlsplit
+
+from runreel.addresses import is_loopback
 
 
 class Refusal(NamedTuple):
@@ -13,14 +14,6 @@ class Refusal(NamedTuple):
 
     status: int
     reason: str
-
-
-def is_loopback(host: str | None) -> bool:
-    """Whether only this machine can reach the host. No name is looked up."""
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
 
 
 def refusal(headers: Mapping[str, str], is_data: bool, token: str | None) -> Refusal | None:

@@ -11,6 +11,7 @@ from typing import Any
 import orjson
 from aiohttp import web
 
+from runreel.addresses import is_loopback
 from runreel.errors import RunreelError, UnknownRun
 from runreel.schemas.events import clean
 from runreel.viewer import document, guard
@@ -34,7 +35,7 @@ _LONGEST_ADDRESS = 64 * 1024
 @contextmanager
 def serving(site: Site, host: str, port: int) -> Iterator[str]:
     """Yields the address. A thread of its own answers for the length of the block."""
-    if not (site.settings.token or guard.is_loopback(host)):
+    if not (site.settings.token or is_loopback(host)):
         raise RunreelError(
             f"other machines can reach {host!r}, so set `token` (RUNREEL_TOKEN) to a long secret"
         )

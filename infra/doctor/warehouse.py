@@ -110,7 +110,7 @@ def _of_catalog(
     kind = catalog.get("type", "rest" if catalog.get("uri", "").startswith("http") else "sql")
     name = f"the {kind} catalog"
     if kind == "sql":
-        catalog.setdefault("uri", f"sqlite:///{lake._default_catalog()}")
+        catalog.setdefault("uri", f"sqlite:///{lake.default_catalog()}")
         catalog["type"] = "sql"
         url = sqlalchemy.make_url(catalog["uri"])
         place = "/".join(filter(None, (url.host, url.database)))  # never the password

@@ -23,6 +23,8 @@ class ForkBudget:
     spent: float = 0.0
     on_spent: Callable[[float], None] = lambda spent: None
     """Hears each new total, so that it outlives a worker that dies."""
+    guesses: int = 0
+    """How many calls count in `spent` with their estimate, since their real cost is unknown."""
 
     def estimate(self, call: Step, model: str) -> float | None:
         """Guess what a call will cost from its size. None if the model has no price."""
@@ -35,6 +37,7 @@ class ForkBudget:
         """Count an estimate as spent, or return False if that would pass the cap."""
         if self.spent + estimate > self.cap:
             return False
+        self.guesses += 1
         self._add(estimate)
         return True
 
@@ -44,6 +47,7 @@ class ForkBudget:
         The estimate stands for a reply that reports no usage.
         """
         if step.http and (step.http.status or 0) >= 400:
+            self.guesses -= 1
             self._add(-estimate)
             return
         try:
@@ -52,6 +56,7 @@ class ForkBudget:
             return
         (reading,) = read_steps(derive.trajectory("", [step]), self.prices)
         if reading.usage and reading.usage.cost_usd is not None:
+            self.guesses -= 1
             self._add(reading.usage.cost_usd - estimate)
 
     def _add(self, amount: float) -> None:

@@ -37,7 +37,7 @@ def fork_once(
     if reason := run.unreplayable or wanted.obstacle(run):
         return runner.unreplayable(run, reason)
     agent, check = plan.code_for(run)
-    shared, spent = SharedForkState(budget), budget.spent
+    shared, spent, guesses = SharedForkState(budget), budget.spent, budget.guesses
     fork = Fork(run, plan.settings, load, code.entry_of(agent), wanted, shared)
     played = runner.play(fork, agent, plan.settings)
     fork.end(None, None, "finished")  # if the code never got to end its run
@@ -58,7 +58,8 @@ def fork_once(
     )
     if result.changes is not None and (wanted.from_step or wanted.model or wanted.results):
         result = replace(result, changes=(*result.changes, "the fork's options"))
-    result = replace(result, unused=(), fork_run_id=fork_run_id, cost_usd=budget.spent - spent)
+    cost = budget.spent - spent if budget.guesses == guesses else None
+    result = replace(result, unused=(), fork_run_id=fork_run_id, cost_usd=cost)
     return plan.with_agent(run, result)
 
 

@@ -173,12 +173,12 @@ class Lake:
         if self._catalog is None or properties != self._opened_with:
             self._opened_with = dict(properties)
             if "uri" not in properties and properties.setdefault("type", "sql") == "sql":
-                properties["uri"] = f"sqlite:///{self._default_catalog()}?timeout=30"
+                properties["uri"] = f"sqlite:///{self.default_catalog()}?timeout=30"
             with locked(self.settings.home / "catalog.lock"):
                 self._catalog = catalogs.connect(properties)
         return self._catalog
 
-    def _default_catalog(self) -> Path:
+    def default_catalog(self) -> Path:
         """The path of the SQLite catalog. Each warehouse has its own, or would find another's."""
         suffix = f"-{fingerprint(self.location)}" if self.settings.warehouse else ""
         return self.settings.home / f"catalog{suffix}.db"

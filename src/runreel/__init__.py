@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from runreel.schemas.crossings import Crossing
     from runreel.schemas.messages import Flag
     from runreel.schemas.trajectory import RecordedStep, Trajectory
-    from runreel.warehouse.api import reproduce
+    from runreel.viewer.notebook import reproduce
     from runreel.warehouse.frames import to_arrow, to_pandas
 
 __all__ = [

@@ -236,7 +236,7 @@ def test_a_delta_may_not_describe_a_request_past_the_limit():
 
 
 def test_a_message_of_millions_of_tiny_fields_is_refused(monkeypatch):
-    monkeypatch.setattr(codec._Metered, "left", 1000)
+    monkeypatch.setattr(codec._FieldLimitedStream, "left", 1000)
     with pytest.raises(codec.Undecodable, match="fewer events"):
         codec.decode(codec.encode(Batch("r", [step(1, pieces=[1] * 2_000_000)])), Batch)
     assert codec.decode(codec.encode(Batch("r", [step(1, response=bytes(3 * MIB))])), Batch)

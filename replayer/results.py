@@ -69,7 +69,7 @@ class Result:
         agent: The code that replayed it, as module:function.
         code_version: The version of that code, if known.
         fork_run_id: The stored run that went on live from this one.
-        cost_usd: What a fork's live calls cost. None for a plain replay.
+        cost_usd: What a fork's live calls cost. None for a plain replay, or if one has no price.
         seal: What kept the code from the world. None if it never ran.
         allowed: What was to be let through the seal.
         stopped: What the code tried, and the seal stopped.

@@ -15,7 +15,9 @@ def overview(warehouse: Warehouse, replay_id: str | None) -> Row:
     latest = warehouse.rows(f"""
         SELECT replay_id, max(replayed_at) AS replayed_at, left(max(cohort), 2000) AS cohort,
                max(agent) AS agent, max(code_version) AS code_version, count(*) AS runs,
-               histogram(verdict) AS verdicts, sum(cost_usd) AS cost,
+               histogram(verdict) AS verdicts,
+               CASE WHEN NOT bool_or(fork_run_id IS NOT NULL AND cost_usd IS NULL)
+                    THEN sum(cost_usd) END AS cost,
                count(DISTINCT [verdict, cause]) AS group_count
         FROM replays GROUP BY replay_id
         ORDER BY {chosen} DESC, replayed_at DESC LIMIT {_PASSES}

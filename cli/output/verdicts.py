@@ -61,6 +61,8 @@ class VerdictPrinter:
             terminal.say(f"and {len(groups) - _SHOWN_CAUSES} more causes; --all prints every run")
         cost = self._tally.cost_usd
         spent = "" if cost is None else f"; live calls cost ${cost:.3g}"
+        if unpriced := self._tally.unpriced_forks:
+            spent = f"; the cost of live calls is unknown, since {unpriced:,} forks have no price"
         for caveat in self._tally.caveats():
             terminal.note(f"runreel: {caveat}")
         terminal.note(tally(self._tally.verdicts) + spent)

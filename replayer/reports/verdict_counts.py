@@ -31,6 +31,8 @@ class VerdictCounts:
         self.verdicts: Counter[str] = Counter()
         self.passed = True
         self.cost_usd: float | None = None
+        self.unpriced_forks = 0
+        """How many forks are missing from `cost_usd`."""
         self._groups: dict[tuple[str, str | None], Group] = {}
         self._for_bisect: set[str] = set()
         self._caveats: Counter[str] = Counter()
@@ -44,6 +46,8 @@ class VerdictCounts:
         self._caveats.update(caveats_of(row))
         if row["cost_usd"] is not None:
             self.cost_usd = (self.cost_usd or 0) + row["cost_usd"]
+        elif row["fork_run_id"]:
+            self.unpriced_forks += 1
         if (verdict, cause) not in self._groups and len(self._groups) >= _MAX_GROUPS:
             cause = "other causes"
         self._groups.setdefault((verdict, cause), Group(verdict, cause, row)).runs += 1

@@ -155,6 +155,19 @@ def test_one_cap_holds_all_forks_and_a_retry_loop_cannot_pass_it(shop, server, m
     assert "3 live calls" in runreel.fork(run.run_id, endless, max_calls=3)[0].reason
 
 
+def test_a_fork_whose_model_has_no_price_has_no_cost(server):
+    runreel.init()
+    server.answer = lambda path, body: completion() | {"model": "home-made"}
+    client = openai.OpenAI(base_url=server.url, api_key="key")
+
+    def handle(text="old"):
+        client.chat.completions.create(model="home-made", messages=[{"content": text}])
+
+    run = record(runreel.agent(handle))
+    (result,) = runreel.fork(run.run_id, lambda: handle("new"), max_calls=1)
+    assert result.fork_run_id and result.cost_usd is None
+
+
 def test_time_goes_on_from_the_recording_at_its_real_pace(server):
     runreel.init()
     server.answer = lambda path, body: time.sleep(0.3) or completion()

@@ -154,7 +154,7 @@ class Replay:
         self.diverge(divergence, may_clear=False)
 
     async def stop_past_recording_async(self, step: Step) -> NoReturn:
-        """Stop as `overran` does, unless the task is cancelled when the recorded one was."""
+        """Stop past the recording, unless the task is cancelled when the recorded one was."""
         divergence = self._overrun(step)
         from_outside = self.run.ended and self.run.ended.ending == "cancelled"
         await self.clock.until((self.ended_us if from_outside else step.ended_us or 0) + _SLACK_US)

@@ -35,6 +35,7 @@ def add_evidence(result: Result, replay: Replay) -> Result:
         allowed=guard.allowances.given,
         stopped=tuple(guard.stopped),
         live_reads=tuple(live[:_MOST]),
+        borrowed=tuple(step for each in replay.family for step in each.reusable.borrowed)[:_MOST],
         changes=_changes(replay),
     )
     attempt = next(iter(result.stopped), None)

@@ -20,6 +20,7 @@ _CLIENTS = frozenset(
     (
         *("aiohttp", "anthropic", "boto3", "botocore", "google", "httpcore", "httpcore2", "httpx"),
         *("httpx2", "langsmith", "logfire", "loguru", "mcp", "openai", "opentelemetry", "requests"),
+        *("aiosqlite", "psycopg_pool"),
         *("sentry_sdk", "structlog", "urllib3", "_pytest", "_pydevd_bundle", "debugpy", "pydevd"),
     )
 )

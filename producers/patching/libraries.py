@@ -57,7 +57,19 @@ _STATE: dict[str, str] = {
     "builtins": "state.methods",
 }
 
-_STORES: dict[str, str] = {}
+_STORES = {
+    "aiosqlite.core": "stores.drivers.aiosqlite",
+    "asyncpg": "stores.drivers.asyncpg",
+    "grpc": "stores.drivers.grpc",
+    "psycopg": "stores.drivers.psycopg",
+    "psycopg2": "stores.drivers.psycopg2",
+    "pymysql.connections": "stores.drivers.pymysql",
+    "redis.asyncio.client": "stores.drivers.redis",
+    "redis.client": "stores.drivers.redis",
+    "sqlalchemy": "stores.drivers.sqlalchemy",
+    "sqlalchemy.dialects.postgresql.asyncpg": "stores.drivers.asyncpg:patch_sqlalchemy",
+    "sqlite3": "stores.drivers.sqlite",
+}
 
 _STREAMS: dict[str, str] = {}
 
@@ -91,6 +103,11 @@ def install(chance: bool = True, skipped: Collection[str] = ()) -> None:
     for kind in KINDS:
         if kind not in skipped:
             _install(kind)
+
+
+def capture_stores() -> None:
+    """Capture only the stores, for a replay that is about to import the agent."""
+    _install("stores")
 
 
 def captured_kinds(skipped: Collection[str]) -> frozenset[str]:

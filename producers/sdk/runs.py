@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 from runreel.producers.context import unrecorded
 from runreel.producers.origins import code
 from runreel.producers.patching import libraries
-from runreel.producers.sdk import links, outcomes, process
+from runreel.producers.sdk import links, outcomes, process, start_up
 from runreel.producers.sdk.agent_calls import AgentCall
 from runreel.producers.sdk.calls import Call, Opening
 from runreel.producers.sdk.decorators import decorated
@@ -162,7 +162,9 @@ def _open(
         libraries.follow_lanes()
         follow_greenlets()
         process.prepare_for_end()
-        return _RecordedRun(Recording(outbox, opening, parent), call, scope)
+        recording = Recording(outbox, opening, parent)
+        start_up.hand_over(recording)
+        return _RecordedRun(recording, call, scope)
     except Exception as error:
         outbox.fault(f"a run of {name} was not recorded: {error!r}", events=1)
         return Listener()

@@ -131,6 +131,10 @@ class Player(Protocol):
         """The recorded run."""
 
     @property
+    def objects(self) -> dict[int, tuple[object, dict[str, Any]]]:
+        """What capture keeps about the code's objects for the length of the replay, by id."""
+
+    @property
     def captured(self) -> frozenset[str]:
         """The kinds of capture that were on when it was recorded."""
 
@@ -154,6 +158,18 @@ class Player(Protocol):
 
     async def answer_async(self, call: Call, scope: "Scope") -> Step:
         """As `answer`, for a task, which may be cancelled before it would diverge."""
+
+    def offer(self, call: Call, scope: "Scope", or_failed: bool = False) -> Step | None:
+        """A reusable step that answers the call, or None. It never diverges.
+
+        With `or_failed` the run's own failed attempt comes first.
+        """
+
+    def holds(self, call: Call) -> bool:
+        """Whether any recorded step has this call's name and very request."""
+
+    def stop_unreplayable(self, reason: str) -> NoReturn:
+        """Stop, because the recording cannot show what would happen."""
 
     def value(self, data: bytes | None, near: object) -> Any:
         """Rebuild a typed value. The annotations of `near` help to find its classes."""
@@ -271,6 +287,8 @@ _greenlet: Callable[[], Any] | None = None
 _trace: Callable[[], None] | None = None
 replays: list[Player] = []
 """The replays under way in this process."""
+NEEDS_A_REAL_CONNECTION = "it was recorded without its stores, and this process has none"
+"""Why a run cannot be replayed where an offline connection has been made."""
 REPLAYING = "RUNREEL_REPLAYING"
 """A variable that is set while a replay lasts, so that child processes execute no tool either."""
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn, TypeVar, overload
 
 from runreel.errors import RunreelError
-from runreel.producers.sdk import outcomes, process
+from runreel.producers.sdk import outcomes, process, reuse
 from runreel.producers.sdk.calls import Call
 from runreel.producers.sdk.decorators import decorated
 from runreel.producers.sdk.outcomes import Function
@@ -65,7 +65,10 @@ class _Tool:
         if scope is None or scope.framework_tool in self._names:
             return self._function, None
         named, ignored = self._arguments.of(args, kwargs)
-        called, listener = intercept(_tool_call(self._name, named), scope, self._function)
+        call = _tool_call(self._name, named)
+        if reuse.is_behind_a_cache(self._function):
+            call = call._replace(is_cached=True)
+        called, listener = intercept(call, scope, self._function)
         if listener and ignored:
             numbers = map(listener.step.recording.number_of, ignored.values())
             listener.step.attributes["objects"] = ",".join(map(str, numbers))
@@ -241,6 +244,7 @@ class Answer:
         self._shape, self._near = shape, near
 
     def __call__(self, *_: object, **__: object) -> Any:
+        """Return, raise or yield as the recorded call did, whatever the arguments."""
         shape, step = self._shape, None
         if shape == outcomes.PLAIN:  # which may still have returned a coroutine or a generator
             step = self._player.answer(self._call, self._scope)

@@ -66,8 +66,7 @@ def noticed(original: Function, describe: Describe) -> Function:
     call will be a step. So it does not matter which of the two wrapped the entry point first.
     """
     scope = current.get
-    inner = original.__call__ if issubclass(type(original), stand_ins.StandIn) else original  # type: ignore[operator]
-    is_captured = getattr(inner, "is_captured", bool)
+    is_captured = getattr(stand_ins.called_by(original), "is_captured", bool)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if (scope() is not None or replays) and not is_captured():

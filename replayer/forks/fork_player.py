@@ -130,9 +130,9 @@ class Fork(Replay):
         if self._stopped:
             raise ReplayStopped(f"the fork of run {self.run.run_id} has already stopped")
         try:
-            step = self._matcher.take(call, scope.lane.name)
+            step = self._find(call, scope.lane.name)
         except BrokenDelta as error:
-            self._stop_unreplayable(f"a recorded request cannot be rebuilt: {error}")
+            self.stop_unreplayable(f"a recorded request cannot be rebuilt: {error}")
         if step and step.number not in self._plan.results:
             unanswered = self.clock.live and step.event.ending == "cancelled"
             step = None if unanswered or timeouts.change(step.event, call) else step

@@ -15,6 +15,8 @@ def remarks(row: Mapping[str, Any]) -> Iterator[str]:
         yield from (f"{label}: {each}" for each in untold[:_SHOWN])
         if untold[_SHOWN:]:
             yield f"{label}: {len(untold) - _SHOWN} more, which --json lists"
+    if borrowed := row.get("borrowed"):
+        yield f"borrowed: {borrowed[0]}" + f", and {len(borrowed) - 1} more" * (len(borrowed) > 1)
     if row["allowed"]:
         yield f"allowed: {', '.join(row['allowed'])}"
     if row["control"] == "uncontrolled":
@@ -43,5 +45,7 @@ def caveats_of(row: Mapping[str, Any]) -> Iterator[str]:
         yield "passed uncontrolled, from recordings that do not say which code ran; try --baseline"
     if row["checked"] is False and row["verdict"] == "cleared":
         yield "cleared without an output, so the check did not run"
+    if row.get("borrowed"):
+        yield "took a connection's set-up or a cached answer from an earlier run"
     if row["live_reads"] and row["verdict"] != "unreplayable":
         yield "read live data"

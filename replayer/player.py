@@ -7,6 +7,8 @@ from typing import Any, NoReturn, cast
 
 from runreel.errors import UnknownRun
 from runreel.producers.context import unrecorded
+from runreel.producers.crossings.acts import Act
+from runreel.producers.origins import paths
 from runreel.producers.origins.code import Entry
 from runreel.producers.origins.stack import origin
 from runreel.producers.redaction import credentials, event_redaction
@@ -17,7 +19,7 @@ from runreel.producers.sdk.calls import Call, Opening
 from runreel.producers.sdk.recording import Recording
 from runreel.producers.sdk.runs import RunListener
 from runreel.producers.sdk.scope import Listener, ReplayStopped, Run, Scope
-from runreel.replayer import verdicts
+from runreel.replayer import readings, verdicts
 from runreel.replayer.matching import timeouts
 from runreel.replayer.matching.matcher import Matcher
 from runreel.replayer.matching.notes import Notes
@@ -29,7 +31,7 @@ from runreel.schemas import values
 from runreel.schemas.capture_kinds import captured_in
 from runreel.schemas.crossings import Crossing
 from runreel.schemas.deltas import BrokenDelta
-from runreel.schemas.events import Ending, Error, RunEnded, Step
+from runreel.schemas.events import REDACTED, Ending, Error, RunEnded, Step
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.settings import Limits, Settings
 
@@ -84,6 +86,7 @@ class Replay:
         # The rules are those of the agent's own `init`, if its module has one.
         self._redactor = Redactor(process.settings(), credentials.in_environment())
         self._matcher = Matcher(run, self._redactor)
+        self._readings = readings.Readings(run)
         self._notes = Notes(run.ended.notes)
         self._playback = verdicts.Playback()
         self._timeouts: list[str] = []
@@ -125,6 +128,33 @@ class Replay:
             await self.clock.until(self.ended_us + _SLACK_US)
             self.diverge(found, may_clear=False)
         return found.event
+
+    def reading(
+        self, call: Call, scope: Scope, act: Act | None, look: Callable[[], readings.Outcome]
+    ) -> RecordedStep | None:
+        """Find the step that answers a read of a file or variable. None means today's.
+
+        `act` says what is read, and `look` reads it today, for the result to say if that differs.
+        """
+        with self._lock:
+            step = self._readings.take(call, scope.lane.name, scope.lane.calls)
+        if step is None or act is None:
+            return step
+        if act.kind == "read":
+            act = Act("read", paths.resolved(act.target, entry=False))
+        if self.guard.allowances.name(act):
+            return None
+        if self._readings.has_changed(call):
+            return step
+        is_implied = step.name != call.name
+        is_masked = REDACTED.encode() in (step.event.response or b"")
+        differs = not is_implied and readings.differs_today(readings.outcome_of(step), look)
+        if (differs or is_masked or is_implied) and readings.is_todays_code(act, call, self.entry):
+            return None
+        if differs:
+            self.guard.note_outdated(act, scope)
+        # A fork's live calls need the real secret.
+        return None if self.recording and is_masked and not differs else step
 
     def value(self, data: bytes | None, near: object) -> Any:
         """Rebuild a recorded value, or stop as unreplayable. `near` helps to find classes."""

@@ -16,6 +16,8 @@ CAPTURED = "captured"
 """The attribute of a RunStarted that lists its kinds, with commas between."""
 BACKGROUND = "background"
 """The attribute of a Step that the agent did not choose as an action. Its value is the kind."""
+READ_AFTER = "read_after"
+"""The attribute of a read of a file or variable: how many calls its lane had made before it."""
 
 
 def captured_in(started: RunStarted | None) -> frozenset[str]:
@@ -26,3 +28,8 @@ def captured_in(started: RunStarted | None) -> frozenset[str]:
 def is_background(step: Step) -> bool:
     """Whether it is a query, a command, a file or the like, which rules and budgets pass over."""
     return BACKGROUND in step.attributes
+
+
+def is_read(step: Step) -> bool:
+    """Whether it is a read of a file or variable, which a replay need not make again."""
+    return READ_AFTER in step.attributes

@@ -47,11 +47,22 @@ _CHANCE = {
 }
 
 # The kinds that `skip_capture` can turn off. Each patch asks `scope.capturing(kind)`.
-_FILES: dict[str, str] = {}
+_FILES = {
+    "io": "surroundings.open_files",
+    "os": "surroundings.folders",
+    "pathlib": "surroundings.folders",
+    "shutil": "surroundings.folders",
+    "tempfile": "surroundings.temporary",
+}
 
 _FRAMEWORKS: dict[str, str] = {}
 
-_PROCESSES: dict[str, str] = {}
+_PROCESSES = {
+    "os": "surroundings.commands",
+    "subprocess": "surroundings.popen",
+    "asyncio": "surroundings.loop_processes",
+    "uvloop": "surroundings.loop_processes",
+}
 
 _STATE: dict[str, str] = {
     "builtins": "state.methods",
@@ -61,9 +72,9 @@ _STORES: dict[str, str] = {}
 
 _STREAMS: dict[str, str] = {}
 
-_URLLIB: dict[str, str] = {}
+_URLLIB = {"http.client": "http.http_client"}
 
-_VARIABLES: dict[str, str] = {}
+_VARIABLES = {"os": "surroundings.variables"}
 
 _GROUPS = {
     "lanes": _LANES,

@@ -125,7 +125,7 @@ class Recording:
 
     def __init__(self, outbox: Destination, opening: Opening, parent_run_id: str | None) -> None:
         self.run_id = ids.new_run_id()
-        self.outbox = outbox
+        self.outbox, self.started_us = outbox, ids.now_us()
         self.settings = settings = outbox.settings
         self.source = ids.new_source()
         self.conversation = opening.conversation
@@ -151,7 +151,7 @@ class Recording:
             self.unreplayable(f"the input of {opening.call.name}", opening.call.inexact)
         started = RunStarted(
             source=self.source,
-            at_us=ids.now_us(),
+            at_us=self.started_us,
             service=clean(settings.service),
             version=settings.version and clean(settings.version),
             agent=clean(opening.call.name),

@@ -14,6 +14,7 @@ from runreel.producers import context
 from runreel.producers.context import within
 from runreel.producers.crossings.acts import Act
 from runreel.producers.origins import callers
+from runreel.producers.origins.code import Entry
 from runreel.producers.origins.stack import Origin, origin
 from runreel.producers.sdk import links
 from runreel.producers.sdk.calls import Call, Opening
@@ -23,7 +24,7 @@ from runreel.schemas.capture_kinds import CaptureKind
 from runreel.schemas.events import Error, Step
 
 if TYPE_CHECKING:
-    from runreel.schemas.trajectory import Trajectory
+    from runreel.schemas.trajectory import RecordedStep, Trajectory
 
 
 @dataclass
@@ -111,6 +112,9 @@ class Guard(Protocol):
     def crossing(self, act: Act, scope: "Scope | None") -> None:
         """Raises unless the act may happen. Without a scope its thread belongs to no run."""
 
+    def lets_change(self, path: str) -> bool:
+        """Whether a captured change to this absolute path is to be made as well as answered."""
+
     def check_wait(self, has_waited: bool) -> None:
         """Raises if the code waits for a thread that has been stopped."""
 
@@ -154,6 +158,15 @@ class Player(Protocol):
 
     async def answer_async(self, call: Call, scope: "Scope") -> Step:
         """As `answer`, for a task, which may be cancelled before it would diverge."""
+
+    @property
+    def entry(self) -> Entry:
+        """The function that stands for the recorded one."""
+
+    def reading(
+        self, call: Call, scope: "Scope", act: Act | None, look: Callable[[], dict[str, Any]]
+    ) -> "RecordedStep | None":
+        """The step that answers a read of a file or variable. None if it is to be made today."""
 
     def value(self, data: bytes | None, near: object) -> Any:
         """Rebuild a typed value. The annotations of `near` help to find its classes."""

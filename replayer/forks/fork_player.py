@@ -107,6 +107,13 @@ class Fork(Replay):
             self.log.recalled(scope, what, caller, noted)
         return noted
 
+    def reading(self, call: Call, scope: Scope, *today: Any) -> RecordedStep | None:  # type: ignore[override]
+        """Answer a read as a replay does, and log it."""
+        if step := super().reading(call, scope, *today):
+            self.log.played(step, step.event, scope)
+            scope.lane.calls -= 1  # a read is not counted
+        return step
+
     def timeout_changed(self, old: float | None, new: float | None, matters: bool) -> None:
         """Go live at a changed timeout that matters, where a plain replay would stop."""
         if matters:

@@ -14,6 +14,7 @@ from runreel.producers.sdk.calls import Call
 from runreel.replayer.matching import diffs, equality, meaning
 from runreel.replayer.results import Divergence
 from runreel.schemas import deltas
+from runreel.schemas.capture_kinds import is_read
 from runreel.schemas.events import REDACTED
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 
@@ -32,7 +33,10 @@ class Matcher:
     def __init__(self, run: Trajectory, redactor: Redactor) -> None:
         self._redactor = redactor
         # A step inside a tool is never asked for, because the tool does not run.
-        self.steps = [step for step in run.steps if step.event.parent_seq is None]
+        # Reads of files and variables are found by `replayer/readings.py`.
+        self.steps = [
+            step for step in run.steps if step.event.parent_seq is None and not is_read(step.event)
+        ]
         self.used: dict[int, RecordedStep] = {}
         """By number, in the order of use."""
         self._by_bytes: _Index = defaultdict(dict)

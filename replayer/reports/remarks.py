@@ -4,14 +4,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 _SHOWN = 3
+_LISTS = (("stopped", "stopped"), ("read live", "live_reads"), ("differs today", "outdated"))
 _EXPECTED_CHANGES = ("the function ", "the module ")
 
 
 def remarks(row: Mapping[str, Any]) -> Iterator[str]:
     """Yield what a reader must know beside a verdict. An older release's row has none of it."""
     told = f"{row['divergence']} {row['reason']}"
-    for label, column in (("stopped", "stopped"), ("read live", "live_reads")):
-        untold = [each for each in row[column] or () if each.rpartition(", ")[0] not in told]
+    for label, column in _LISTS:
+        untold = [each for each in row.get(column) or () if each.rpartition(", ")[0] not in told]
         yield from (f"{label}: {each}" for each in untold[:_SHOWN])
         if untold[_SHOWN:]:
             yield f"{label}: {len(untold) - _SHOWN} more, which --json lists"
@@ -45,3 +46,5 @@ def caveats_of(row: Mapping[str, Any]) -> Iterator[str]:
         yield "cleared without an output, so the check did not run"
     if row["live_reads"] and row["verdict"] != "unreplayable":
         yield "read live data"
+    if row.get("outdated"):
+        yield "had recorded files or variables that differ today; --allow NAME takes today's"

@@ -28,7 +28,7 @@ _READS = ("read", "lookup", "database", "variable")
 _MOST = 20
 _TRANSPORTS = tuple(
     f"runreel.producers.capture.http.{client}"
-    for client in ("aiohttp", "httpx", "requests", "urllib3")
+    for client in ("aiohttp", "http_client", "httpx", "requests", "urllib3")
 )
 _stopped_threads: dict[threading.Thread, Crossing] = {}
 """Those outside any run that a guard has raised in, and so may have ended."""
@@ -51,6 +51,8 @@ class Guard:
         """Those of `stopped` that a thread outside the run tried."""
         self.live: dict[Crossing, str] = {}
         """What was read or let through, each with its whole path or its name."""
+        self.outdated: dict[Crossing, None] = {}
+        """What was answered from the recording, and is different today."""
         self.model_is_live = False
         """A fork has called its model, or an address that it may call."""
         self._process, self._thread = os.getpid(), threading.current_thread()
@@ -113,6 +115,16 @@ class Guard:
             raise ReplayStopped(f"the replay stopped {crossing}")
         self._lose_thread(threading.current_thread(), crossing)
         raise PermissionError(errno.EACCES, f"a replay stopped {crossing}")
+
+    def lets_change(self, path: str) -> bool:
+        """Whether a captured change is also made: the user names its path, or it is temporary."""
+        path = paths.resolved(path, entry=False)
+        return paths.is_within(path, self._temporary) or self.allowances.name(Act("write", path))
+
+    def note_outdated(self, act: Act, scope: Scope) -> None:
+        """List a file or variable that is no longer what the recording gave."""
+        if len(self.outdated) < _MOST:
+            self.outdated[_crossing(act, scope.origin())] = None
 
     def judge_system_call(self, act: Act, frame: FrameType | None, program: str | None) -> bool:
         """Whether a system call that the kernel holds may go on, as only a fork's model calls may.

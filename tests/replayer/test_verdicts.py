@@ -171,7 +171,7 @@ def test_a_cohorts_verdicts_are_stored():
     ]
 
 
-def test_a_call_that_was_never_captured_clears_nothing(server):
+def test_a_call_that_was_never_captured_clears_nothing(server, nothing_else_captured):
     def uncaptured():
         find("A")
         return urllib.request.urlopen(server.url).missing

@@ -23,7 +23,8 @@ _PROMPT = re.compile(
 _SECRET = re.compile(
     r"(^|/)(\.env(rc|[._-][^/]*)?|[^/]+\.(env|pem|key|p8|p12|pfx|ppk|jks|keystore|keytab|kdbx|tfvars)"
     r"|id_(rsa|dsa|ecdsa|ed25519)[^/]*|[._]netrc|\.(pgpass|npmrc|pypirc|htpasswd|git-credentials)"
-    r"|\.my\.cnf|kubeconfig|token\.(json|txt|pickle)|\.?(secrets?|credentials)\.[a-z]+"
+    r"|\.my\.cnf|kubeconfig|token\.(json|txt|pickle)"
+    r"|\.?(secrets?|credentials)\.(json|ya?ml|toml|ini|cfg|txt|csv)"
     r"|(client_secret|service[_-]account)[^/]*\.json|[^/]*[_-]credentials\.json"
     r"|[^/]*(api[_-]?key|password)s?\.txt)$"
     r"|(^|/)(\.(ssh|aws|gnupg|kube|docker|azure|secrets)|\.config/gcloud|secrets)/|^/etc/shadow$"

@@ -107,7 +107,7 @@ class Fork(Replay):
             self.log.recalled(scope, what, caller, noted)
         return noted
 
-    def reading(self, call: Call, scope: Scope, *today: Any) -> RecordedStep | None:  # type: ignore[override]
+    def reading(self, call: Call, scope: Scope, *today: Any) -> RecordedStep | None:
         """Answer a read as a replay does, and log it."""
         if step := super().reading(call, scope, *today):
             self.log.played(step, step.event, scope)

@@ -223,7 +223,7 @@ def test_the_older_thread_pool_may_take_its_items_in_another_order():
     assert verdict(run, lambda: handle("b")).verdict == "reproduced"
 
 
-def test_a_child_process_of_a_replay_executes_no_tool():
+def test_a_child_process_of_a_replay_executes_no_tool(nothing_else_captured):
     child = script("child.py", "import runreel; runreel.tool(lambda: print('executed'))()")
     run = record(runreel.agent(lambda: spawn(*child).out))
     result = verdict(run, lambda: spawn(*child).out, allow=[child[0]])

@@ -65,7 +65,8 @@ def patch(module: ModuleType) -> None:
         if pending is None:
             return receive(self)
         if not isinstance(pending, OpenStep):
-            return parsed_response(*pending, self.response_class)
+            answer, player, method = pending
+            return parsed_response(answer, player, method, self.response_class)
         try:
             with unrecorded():
                 response = receive(self)

@@ -86,7 +86,7 @@ def is_let_through(scope: Scope, place: Place) -> bool:
 
 def status_as_list(status: os.stat_result) -> list[int]:
     """Write a file's status as numbers."""
-    return [*status, *(getattr(status, name) for name in _MORE_STATUS)]
+    return [*map(int, status), *(getattr(status, name) for name in _MORE_STATUS)]
 
 
 def status_from(numbers: list[int]) -> os.stat_result:

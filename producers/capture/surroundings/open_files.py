@@ -29,7 +29,6 @@ from runreel.schemas.crossings import Crossing
 
 _PARAMETERS = ("file", "mode", "buffering", "encoding", "errors", "newline", "closefd", "opener")
 _MOST_BYTES = 64 << 20  # of contents, in one run
-_PRIVATE_KEY = b"PRIVATE KEY-----"
 
 
 def patch(module: ModuleType) -> None:
@@ -105,7 +104,7 @@ def _content_of(scope: Scope, descriptor: int) -> steps.Outcome:
         return {"left_out": error.strerror}
     if len(content) != found.st_size:
         return {"left_out": "its size was not what it seemed"}
-    if _PRIVATE_KEY in content:
+    if steps.PRIVATE_KEY in content:
         return {"left_out": "it holds a private key"}
     ledger_of(scope).stored_bytes += len(content)
     return {"value": steps.as_text(content), "stat": disk.status_as_list(found)}
@@ -220,9 +219,9 @@ class _Writing:
         if self._crossings and self._unclosed in self._crossings:
             self._crossings.remove(self._unclosed)
         if self._error and scope.recording:
-            scope.recording.spoil(f"a write to a file failed: {self._error.strerror}")
+            scope.recording.mark_unreplayable(f"a write to a file failed: {self._error.strerror}")
         content, self._content = bytes(self._content), bytearray()
-        is_kept = len(content) == self._size and _PRIVATE_KEY not in content
+        is_kept = len(content) == self._size and steps.PRIVATE_KEY not in content
         about = {"left_out": self._size, "digest": self._digest.hexdigest()}
         written = {"content": steps.as_text(content)} if is_kept else about
         disk.change(scope, "io.write", [self._place], written, lambda: None)

@@ -148,7 +148,7 @@ def _tap(file: io.FileIO, child: _Child, name: str) -> None:
 
     def fileno() -> Any:
         if child.is_real and (scope := child.scope()) and scope.recording:
-            scope.recording.spoil(
+            scope.recording.mark_unreplayable(
                 "it took the descriptor of a child's pipe; do that in a @runreel.tool"
             )
         return real("fileno")
@@ -188,9 +188,10 @@ class _Use:
 
         def real() -> dict[str, Any]:
             """The output of a timeout is kept as text too, and not inside the exception."""
+            more: dict[str, Any] = {}
             try:
                 result = self._real()
-                output, more = result if isinstance(result, tuple) else (), {}
+                output = result if isinstance(result, tuple) else ()
             except subprocess.TimeoutExpired as error:
                 result, output = error, (error.output, error.stderr)
                 more = {"timed_out": error.timeout}

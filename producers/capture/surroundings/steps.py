@@ -23,6 +23,8 @@ Outcome = dict[str, Any]
 """
 MOST_READS = 10_000
 LARGEST_FILE = 4 << 20
+PRIVATE_KEY = b"PRIVATE KEY-----"
+"""A file that holds this is never stored, whatever its name."""
 
 
 def as_text(data: Any) -> Any:
@@ -85,7 +87,7 @@ def read(
     with unwatched():
         if scope.player:
             found = scope.player.reading(call, scope, act, look)
-            outcome: Outcome | None = found and scope.player.value(found.event.response, None)
+            outcome = scope.player.value(found.event.response, None) if found else None
         else:
             outcome = look()
             step = background.begin(scope, kind, call)
@@ -95,7 +97,7 @@ def read(
             is_kept = response.inexact is None
             outcome = outcome if is_kept else {"left_out": response.inexact}
             step.finish(response.data if is_kept else encode(outcome, process.settings()).data)
-    return None if outcome is None or "left_out" in outcome else outcome
+    return None if outcome is None or "left_out" in outcome else dict(outcome)
 
 
 def _places(scope: Scope) -> list[str]:

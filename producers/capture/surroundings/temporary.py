@@ -42,7 +42,7 @@ def _made_folder(scope: Scope, real: Function, folder: Any, /, *args: Any, **kwa
     _note(scope, folder.name)
 
 
-def _note(scope: Scope, made: str | bytes) -> None:
+def _note(scope: Scope, made: Any) -> None:
     ledger, path = ledger_of(scope), os.fsdecode(made)
     ledger.temporary[path] = False
     ledger.made[scope.lane.name] += 1
@@ -66,7 +66,8 @@ def hand_over(scope: Scope, words: Iterable[object]) -> tuple[dict[str, Any], li
     Returns what is in them, by path, and the list of those that are files.
     """
     ledger, text = ledger_of(scope), "\0".join(map(str, words))
-    contents, files = {}, []
+    contents: dict[str, Any] = {}
+    files = []
     with unwatched():
         for path, is_given in list(ledger.temporary.items()):
             if is_given or path not in text:
@@ -88,7 +89,9 @@ def put_back(scope: Scope, files: list[str], contents: list[Any]) -> None:
     """In replay, make the temporary files what the child left them."""
     if scope.player is None:
         if scope.recording and any(isinstance(content, dict) for content in contents):
-            scope.recording.spoil("a child left a temporary file that is too large or secret")
+            scope.recording.mark_unreplayable(
+                "a child left a temporary file that is too large or secret"
+            )
         return
     with unwatched():
         for path, content in zip(files, contents, strict=False):
@@ -112,5 +115,6 @@ def _content(path: str) -> Any:
         size = Path(path).stat().st_size
         if size > steps.LARGEST_FILE or paths.is_secret(path):
             return {"left_out": size}
-        return steps.as_text(Path(path).read_bytes())
+        content = Path(path).read_bytes()
+        return {"left_out": size} if steps.PRIVATE_KEY in content else steps.as_text(content)
     return None

@@ -1,14 +1,17 @@
 """Files and variables come from the recording, unless they are code, secret, large or allowed."""
 
 import gc
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 
 import runreel
+from runreel.producers.capture.surroundings import steps
 from runreel.producers.capture.surroundings.steps import LARGEST_FILE
 from tests.kit.runs import record
 
@@ -185,3 +188,24 @@ def test_what_an_import_or_a_tool_does_is_no_step(monkeypatch):
     run = record(runreel.agent(lambda: (__import__("late_settings").TEXT, tool())))
     del sys.modules["late_settings"]
     assert [step.name for step in run.steps] == ["write"]
+
+
+def test_many_equal_reads_set_off_no_rule_and_past_the_limit_are_left_to_the_watch(monkeypatch):
+    monkeypatch.setattr(steps, "MOST_READS", 300)
+    run = record(agent := runreel.agent(lambda: [os.getenv("A") for _ in range(400)]))
+    assert (len(run.steps), run.flags, names(run.uncaptured)) == (300, {}, ["the variable A"])
+    assert runreel.replay(run, agent).verdict == "reproduced"
+
+
+def test_a_fork_keeps_the_recorded_files_and_calls_its_model_through_urllib(server):
+    def handle():
+        body = {"model": "gpt-4o-mini", "messages": [{"content": Path("question").read_text()}]}
+        with urlopen(f"{server.url}/v1/chat/completions", json.dumps(body).encode()) as response:
+            return json.load(response)["choices"][0]["message"]["content"]
+
+    Path("question").write_text("Why?")
+    run = record(runreel.agent(handle))
+    Path("question").unlink()
+    (fork,) = runreel.fork(run.run_id, handle, from_step=2)
+    assert (fork.output, b"Why?" in server.requests[1][-1]) == ("Hello.", True)
+    assert runreel.replay(fork.fork_run_id, handle).verdict == "reproduced"

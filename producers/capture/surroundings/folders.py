@@ -11,7 +11,7 @@ from typing import Any
 from runreel.producers.capture.surroundings import disk, entry_points, listings, steps
 from runreel.producers.capture.surroundings.entry_points import DECLINED, Capture
 from runreel.producers.patching.stand_ins import Function
-from runreel.producers.sdk.scope import Scope
+from runreel.producers.sdk.scope import ReplayStopped, Scope
 
 _RESOLVING = ("realpath", "_joinrealpath")
 _NAMES = ("path", "src", "dst")
@@ -34,6 +34,7 @@ def patch(module: ModuleType) -> None:
             "scandir": listings.scanned,
             "listdir": listings.listed,
             "mkdir": _made,
+            "chdir": _entered,
             "unlink": partial(_changed, "os.remove", 1, False),
             "chmod": partial(_changed, "os.chmod", 1, True),
             "truncate": partial(_changed, "os.truncate", 1, True),
@@ -64,19 +65,38 @@ def _changed(
     return disk.change(scope, name, places, more if by_amount else {}, lambda: real(*args, **kw))
 
 
-def _made(scope: Scope, real: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Making a folder is kept as a read, since programs mostly do it once in a process's life."""
-    if not (places := _places(scope, 1, args, kwargs)):
-        return DECLINED
+def _is_done(scope: Scope, name: str, place: disk.Place, real: Function) -> bool:
+    """Record or answer, as a read, a call that must not be tried just to compare. It may raise."""
 
     def look() -> steps.Outcome:
-        return {"left_out": "not today"} if scope.player else {"value": real(*args, **kwargs)}
+        return {"left_out": "not tried"} if scope.player else {"value": real()}
 
-    if disk.read(scope, "os.mkdir", places[0], look) is None:
+    return disk.read(scope, name, place, look) is not None
+
+
+def _made(scope: Scope, real: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Making a folder is kept as a read, since programs mostly do it once in a process's life."""
+    places = _places(scope, 1, args, kwargs)
+    if not (places and _is_done(scope, "os.mkdir", places[0], partial(real, *args, **kwargs))):
         return DECLINED
     if disk.is_let_through(scope, places[0]):
         with suppress(OSError):
             real(*args, **kwargs)
+    return None
+
+
+def _entered(scope: Scope, real: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """A replay really changes its working folder, so that folder must be there today."""
+    places = _places(scope, 1, args, kwargs)
+    if not (places and _is_done(scope, "os.chdir", places[0], partial(real, *args, **kwargs))):
+        return DECLINED
+    if scope.player:
+        try:
+            real(*args, **kwargs)
+        except OSError as error:
+            reason = f"the run entered the folder {places[0].name}, and today: {error.strerror}"
+            scope.player.mark_unreplayable(reason)
+            raise ReplayStopped(reason) from None
     return None
 
 

@@ -128,7 +128,10 @@ def _tap(file: io.FileIO, child: _Child, name: str) -> None:
             text = child.step(scope, "read", request, lambda: steps.as_text(real("read", size)))
             if text is None:  # a pipe that does not block
                 return None
-            rest.extend(steps.as_bytes(text))
+            piece = steps.as_bytes(text)
+            if size < 0 or len(piece) <= size:
+                return piece
+            rest.extend(piece)  # the replayed code reads in smaller pieces
         piece = bytes(rest if size < 0 else rest[:size])
         del rest[: len(piece)]
         return piece

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -209,3 +210,24 @@ def test_a_fork_keeps_the_recorded_files_and_calls_its_model_through_urllib(serv
     (fork,) = runreel.fork(run.run_id, handle, from_step=2)
     assert (fork.output, b"Why?" in server.requests[1][-1]) == ("Hello.", True)
     assert runreel.replay(fork.fork_run_id, handle).verdict == "reproduced"
+
+
+def test_a_folder_that_the_run_entered_must_be_there_today():
+    def handle():
+        with chdir("data"):
+            return Path("a").exists()
+
+    failed = record(agent := runreel.agent(handle))
+    Path("data").mkdir()
+    run = record(agent)
+    assert [runreel.replay(each, agent).verdict for each in (failed, run)] == ["reproduced"] * 2
+    Path("data").rmdir()
+    result = runreel.replay(run, agent)
+    assert (result.verdict, "entered the folder data" in result.reason) == ("unreplayable", True)
+
+
+def test_the_password_in_a_variables_address_is_not_stored(monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", "postgresql://shop:hunter2@db/shop")
+    run = record(agent := runreel.agent(lambda: os.environ["DATABASE_URL"].partition("@")[2]))
+    result = runreel.replay(run, agent)
+    assert (b"hunter2" in stored(run), result.output, result.outdated) == (False, "db/shop", ())

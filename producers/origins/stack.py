@@ -22,6 +22,7 @@ _USER_CODE_WRAPPERS = (
     *("runreel.producers.capture.lanes.threads.", "runreel.producers.capture.lanes.tasks."),
     *("runreel.producers.capture.lanes.timeout_races.", "runreel.replayer.virtual_clock."),
     "runreel.producers.capture.lanes.greenlets.",
+    *("runreel.producers.sdk.streams.", "runreel.producers.capture.web.dependencies."),
 )
 _PURPOSES: dict[str, Purpose] = {
     # A captured stream may send while it is read, to acknowledge or to close.

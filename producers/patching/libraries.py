@@ -66,11 +66,20 @@ _PROCESSES = {
 
 _STATE: dict[str, str] = {
     "builtins": "state.methods",
+    "django.http.response": "web.django",
+    "flask": "web.flask",
+    "starlette.responses": "web.starlette",
 }
 
 _STORES: dict[str, str] = {}
 
-_STREAMS: dict[str, str] = {}
+_STREAMS: dict[str, str] = {
+    "anthropic._streaming": "web.model_streams",
+    "django.http.response": "web.django",
+    "flask": "web.flask",
+    "openai._streaming": "web.model_streams",
+    "starlette.responses": "web.starlette",
+}
 
 _URLLIB = {"http.client": "http.http_client"}
 

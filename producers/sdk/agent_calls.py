@@ -13,13 +13,15 @@ from weakref import WeakKeyDictionary
 from runreel.producers.context import unrecorded
 from runreel.producers.origins.code import Entry
 from runreel.producers.patching import libraries
-from runreel.producers.sdk import background, process
+from runreel.producers.sdk import background, outcomes, process, streams
 from runreel.producers.sdk.calls import Call
 from runreel.producers.sdk.outcomes import Function
 from runreel.producers.sdk.recording import OpenStep
 from runreel.producers.sdk.scope import Listener, Player, Scope, active
+from runreel.schemas import values
 from runreel.schemas.events import Step
 
+_PLAIN_RESULTS = (str, dict, list, type(None))
 _OPENING = "opening"
 """The attribute of an opening step."""
 
@@ -31,8 +33,8 @@ class Reply(NamedTuple):
     """Plain data that stands for it. For a stream this is the first item, unless it is None."""
     stream: Any = None
     """The iterator or async iterator that has yet to be read."""
-    replace: Callable[[Any], None] = lambda _: None
-    """Puts another iterator in the place of `stream`."""
+    holding: Callable[[Any], object] = lambda _: None
+    """Gives the result, with another iterator in the place of `stream`."""
     item: Callable[[Any], Any] = lambda item: item
     """Gives the plain data that stands for one of the stream's items."""
 
@@ -106,19 +108,71 @@ def opening_steps(scope: Scope) -> dict[str, bytes | None]:
     return _taken[player]
 
 
-class AgentListener(Listener):
-    """Passes an agent's outcome on to the listener of its run."""
+def reply_in(result: object, scope: Scope) -> Reply | None:
+    """Read a result as a Reply. None if it is none, or is of a kind that the run leaves out."""
+    owner = scope.recording or scope.player
+    if owner is None or type(result) in _PLAIN_RESULTS:
+        return None
+    with _harmless("a run's reply"):
+        for read in reply_readers:
+            if reply := read(result):
+                kind = "state" if reply.stream is None else "streams"
+                return reply if kind in owner.captured else None
+    return None
+
+
+def items_read(player: Player) -> int | None:
+    """Count the items of a recorded run whose reader left early. None if it read them all."""
+    ended = player.run.ended
+    if ended is None or not ended.output or "yielded" not in ended.attributes:
+        return None
+    has_left = ended.ending == "cut_short" or (ended.ending == "cancelled" and not ended.error)
+    return len(values.plain(ended.output)) if has_left else None
+
+
+class AgentListener(outcomes.ResultListener):
+    """Passes an agent's outcome on to the listener of its run, which lasts as long as its stream.
+
+    If the stream or the generator is dropped unread, so is this, and that ends the run.
+    """
 
     def __init__(self, run: Listener, on_end: list[Callable[[], None]]) -> None:
         self.scope, self._run, self._on_end = run.scope, run, on_end
-        self._is_over = False
+        self._is_over = self._has_items = False
+        self._item: Callable[[Any], Any] | None = None
+        self._count, self._most = 0, None
+        if run.scope and run.scope.player:
+            self._most = items_read(run.scope.player)
+
+    def __del__(self) -> None:
+        if self._has_items and not self._is_over:
+            self.raised(GeneratorExit())
+
+    def passed_on(self, result: object) -> object:
+        """End the run with a result, or go on with the stream that it holds."""
+        reply = reply_in(result, self.scope) if self.scope else None
+        if reply is None or reply.stream is None:
+            self.returned(reply.output if reply else result)
+            return result
+        self.deferred(outcomes.STREAM)
+        if reply.output is not None:
+            self.yielded(reply.output)
+        self._item = reply.item
+        return reply.holding(streams.followed(reply.stream, self))
 
     def deferred(self, shape: str) -> None:
         """Pass on that the outcome comes later."""
+        self._has_items = shape != outcomes.COROUTINE
         self._run.deferred(shape)
 
     def yielded(self, item: object) -> None:
-        """Pass on an item."""
+        """Pass on an item, as plain data if it is a stream's."""
+        self._count += 1
+        if self._item and self._most is not None and self._count > self._most:
+            return  # a replay was quicker than the cancellation that it was waiting for
+        if self._item:
+            with _harmless("an item of a stream"):
+                item = self._item(item)
         self._run.yielded(item)
 
     def received(self) -> None:

@@ -9,6 +9,8 @@ from typing import Any
 from runreel.producers.sdk.scope import Listener, Scope, current
 
 PLAIN, COROUTINE, GENERATOR, ASYNC_GENERATOR = "plain", "coroutine", "generator", "async_generator"
+STREAM = "stream"
+"""No function has this shape: it is a stream inside what an agent has returned."""
 _SHAPED = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 Function = Callable[..., Any]
 Begin = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Function, Listener | None]]
@@ -20,6 +22,14 @@ class GeneratorListener(Listener):
 
     def thrown(self, error: BaseException) -> None:
         """An error is about to be raised in it: by `throw`, `close` or the block of a `with`."""
+
+
+class ResultListener(Listener):
+    """May go on following a result, and put another in its place."""
+
+    def passed_on(self, result: object) -> object:
+        """Hear of the call's result in place of `returned`, and give what the caller is to get."""
+        raise NotImplementedError
 
 
 def shape_of(function: Function) -> str:
@@ -92,6 +102,24 @@ def followed(listener: Listener, function: Function, args: Any = (), kwargs: Any
     if isinstance(result, AsyncGeneratorType):
         listener.deferred(ASYNC_GENERATOR)
         return _async_generator(turn, result)
+    return _passed_on(listener, result)
+
+
+def each_item(listener: Listener, items: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    """Follow a generator that no call gave."""
+    return _generator(_Turn(listener), items)
+
+
+def each_async_item(
+    listener: Listener, items: AsyncGenerator[Any, Any]
+) -> AsyncGenerator[Any, Any]:
+    """Follow an async generator that no call gave."""
+    return _async_generator(_Turn(listener), items)
+
+
+def _passed_on(listener: Listener, result: object) -> Any:
+    if isinstance(listener, ResultListener):
+        return listener.passed_on(result)
     listener.returned(result)
     return result
 
@@ -120,8 +148,7 @@ class _Turn:
 async def _coroutine(turn: _Turn, inner: Coroutine[Any, Any, Any]) -> Any:
     with turn:
         result = await inner
-    turn.listener.returned(result)
-    return result
+    return _passed_on(turn.listener, result)
 
 
 def _generator(turn: _Turn, inner: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:

@@ -176,13 +176,15 @@ class RunListener(Listener):
         self._items: list[bytes] | None = None
         self._size = 0
         self._inexact: str | None = None
+        self._is_stream = False
 
     def ended(self, output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
         """Take the outcome. Subclasses record it or judge it."""
         raise NotImplementedError
 
     def deferred(self, shape: str) -> None:
-        """Begin to collect a generator's items."""
+        """Begin to collect the items of a generator or a stream."""
+        self._is_stream = shape == outcomes.STREAM
         if shape != outcomes.COROUTINE:
             self._items = []
 
@@ -206,7 +208,9 @@ class RunListener(Listener):
     def raised(self, error: BaseException) -> None:
         """End with this error, unless it is a clean exit or a reader that left."""
         ending = ending_of(error)
-        harmless = ending == "cut_short" or is_clean_exit(error)
+        # A server cancels the reading of a stream when its client hangs up.
+        has_left = ending == "cut_short" or (ending == "cancelled" and self._is_stream)
+        harmless = has_left or is_clean_exit(error)
         self.ended(
             self._output(NO_OUTPUT), None if harmless else describe(error, self._settings), ending
         )

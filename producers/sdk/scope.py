@@ -115,6 +115,9 @@ class Guard(Protocol):
     def lets_change(self, path: str) -> bool:
         """Whether a captured change to this absolute path is to be made as well as answered."""
 
+    def preparing(self) -> AbstractContextManager[None]:
+        """For a block, refuse what the user's code tries before or after the run itself."""
+
     def check_wait(self, has_waited: bool) -> None:
         """Raises if the code waits for a thread that has been stopped."""
 

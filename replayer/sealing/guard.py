@@ -58,7 +58,7 @@ class Guard:
         self._process, self._thread = os.getpid(), threading.current_thread()
         self._temporary = temporary.folder()
         self._last_program: Crossing | None = None
-        self._is_over = self._stopped_a_thread = False
+        self._is_over = self._stopped_a_thread = self._is_preparing = False
 
     @property
     def seal(self) -> Seal:
@@ -84,6 +84,18 @@ class Guard:
                     sealed.finish_run(self._last_program is not None)
                 self._is_over = True
 
+    @contextmanager
+    def preparing(self) -> Iterator[None]:
+        """Guard the user's code that runs around the agent, such as its class's constructor.
+
+        That was no part of the recorded run, so an attempt fails and is no divergence.
+        """
+        before, self._is_preparing = self._is_preparing, True
+        try:
+            yield
+        finally:
+            self._is_preparing = before
+
     def crossing(self, act: Act, scope: Scope | None) -> None:
         """Judge a call that the watch has noticed, and raise unless it may happen.
 
@@ -108,6 +120,8 @@ class Guard:
             if len(self.live) < 10 * _MOST and _is_the_agents_read(act, source):
                 self.live[crossing] = act.target
             return
+        if not scope and self._is_preparing:
+            raise PermissionError(errno.EACCES, f"the seal stopped {crossing}")
         if not scope:
             self.from_outside.add(crossing)
         self._stop(crossing)
@@ -179,7 +193,7 @@ class Guard:
     def _guards_this_thread(self) -> bool:
         """Whether a call from outside any run comes from a thread that works for the agent."""
         if threading.current_thread() in (self._thread, threading.main_thread()):
-            return False
+            return self._is_preparing
         if self.model_is_live and not kernel.in_force:  # it may be the one that serves the model
             return False
         return other_threads.works_for_the_agent(sys._getframe(), self.package)

@@ -12,8 +12,6 @@ from runreel.schemas.values import snapshots
 from runreel.schemas.values.snapshots import IsPlain
 from runreel.schemas.values.standard import TAG
 
-MOST_BYTES = 4 << 20
-"""The limit for one attribute, unless `max_payload_bytes` is lower."""
 _ADD_NO_STATE = ("builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol")
 _FORMS_OF_TEXT = ("bytes", "bytearray", "UUID")
 
@@ -39,13 +37,14 @@ def trees_of(
     package: str,
     outside: Collection[object],
     on_refusal: Callable[[str, str], None],
+    most_bytes: int,
 ) -> dict[str, Any]:
     """Give the tree of each value. One that is past a limit, or raises, is only described.
 
     `on_refusal` is given the name of each such value, and the reason.
     """
     settings, is_plain, trees = process.settings(), plain_classes(package), {}
-    most = min(MOST_BYTES, settings.max_payload_bytes)
+    most = min(most_bytes, settings.max_payload_bytes)
     for name, value in held.items():
         try:
             trees[name] = snapshots.snapshot(value, is_plain, settings.max_depth, most, outside)

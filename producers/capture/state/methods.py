@@ -20,6 +20,8 @@ from runreel.schemas.values import snapshots
 from runreel.schemas.values.writing import dump
 
 STEP = "self"
+MOST_BYTES = 4 << 20
+"""The limit for one attribute, unless `max_payload_bytes` is lower."""
 
 
 @dataclass
@@ -141,7 +143,7 @@ def _trees(thing: object, scope: Scope, skipped: set[str], refused: dict[str, st
     found = snapshots.attributes(thing)
     found.pop("__pydantic_fields_set__", None)
     found |= dict.fromkeys(skipped & found.keys(), thing)
-    return held.trees_of(found, scope.package, [thing], refused.__setitem__)
+    return held.trees_of(found, scope.package, [thing], refused.__setitem__, MOST_BYTES)
 
 
 def _keep_texts(thing: object, first: _FirstSight) -> None:

@@ -18,7 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import runreel
-from runreel.producers.capture.state import changes, held
+from runreel.producers.capture.state import changes, methods
 from runreel.schemas import values
 from runreel.schemas.values.writing import dump
 from tests.kit.commands import cli
@@ -220,6 +220,20 @@ def test_a_class_that_cannot_be_made_says_what_to_do():
     assert verdicts(runs, Needy(None).turn) == ["reproduced"] * 3
 
 
+class Logging(Declared):
+    def __init__(self, user="ann"):
+        super().__init__(user)
+        Path("made.log").write_text(user)
+
+
+def test_a_constructor_runs_under_the_seal():
+    (run,) = turns(Logging("ann"), 1)
+    Path("made.log").unlink()
+    result = runreel.replay(run, f"{__name__}:Logging.turn")
+    assert result.verdict == "unreplayable" and "the seal stopped a change to" in result.reason
+    assert not Path("made.log").exists()
+
+
 class Holder:
     def __init__(self, api_key):
         self.api_key, self.token, self.logins = api_key, None, {}
@@ -263,7 +277,7 @@ def test_what_is_too_large_or_cannot_be_encoded_is_named_and_ignoring_it_is_not(
             self.jobs.append(threading.Lock())
             return ask(text)
 
-    monkeypatch.setattr(held, "MOST_BYTES", 1000)
+    monkeypatch.setattr(methods, "MOST_BYTES", 1000)
     runs = turns(Heavy(), 2)
     assert [step.name for step in runs[1].steps] == ["ask"]
     assert [each.target.split()[0] for each in runs[1].uncaptured] == ["self.index", "self.jobs"]

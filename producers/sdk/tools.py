@@ -241,6 +241,7 @@ class Answer:
         self._shape, self._near = shape, near
 
     def __call__(self, *_: object, **__: object) -> Any:
+        """Give the recorded outcome in the function's own shape, whatever the arguments."""
         shape, step = self._shape, None
         if shape == outcomes.PLAIN:  # which may still have returned a coroutine or a generator
             step = self._player.answer(self._call, self._scope)

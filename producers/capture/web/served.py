@@ -55,8 +55,8 @@ class Served:
         self.fields |= {"headers": [], "schemes": [], "jar": []}
         for name, value in headers:
             self._add_header(name.lower(), value)
-        if name := self.fields.get("parameter"):
-            call.input[name] = f"{method} {path}{query and '?'}{query}"
+        if parameter := self.fields.get("parameter"):
+            call.input[parameter] = f"{method} {path}{query and '?'}{query}"
 
     def record(self, scope: Scope) -> None:
         """Send the step, if the run is being recorded."""

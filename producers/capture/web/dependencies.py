@@ -47,7 +47,10 @@ class _Parameter(NamedTuple):
 
 def sort_out(call: AgentCall, found: Served) -> None:
     """Take out of a call's input what replay is to make again, and mask the credentials in it."""
-    for name, parameter in _parameters(call.function).items():
+    function = getattr(call.function, "__func__", call.function)  # so that no object is cached
+    if not inspect.isfunction(function):
+        return
+    for name, parameter in _parameters(function).items():
         if name in call.ignored and parameter.is_injected:
             found.fields.setdefault("ignored", []).append(name)
         elif name not in call.input or name == found.fields.get("parameter"):
@@ -75,7 +78,7 @@ def _masked(value: Any, name: str, marker: Any, secrets: list[str]) -> Any:
         is_secret = is_login or bool(credential_fields.kind_of(name))
     else:
         is_secret = isinstance(marker, params.Cookie)
-    if not (is_secret and value and isinstance(value, str)):
+    if not (is_secret and isinstance(value, str) and value):
         return value
     scheme, space, secret = (
         value.partition(" ") if value[:7].lower() == "bearer " else ("", "", value)

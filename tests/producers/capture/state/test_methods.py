@@ -96,6 +96,17 @@ def test_each_turn_of_two_chats_reproduces_alone_in_any_order(server, monkeypatc
     assert ann.history is history and history == before
 
 
+@pytest.mark.long
+def test_a_fork_of_a_late_turn_sends_the_edited_prompt_with_the_history(server, monkeypatch):
+    monkeypatch.setattr(Chat, "url", server.url)
+    run = turns(Chat("ann"))[2]
+    monkeypatch.setitem(SYSTEM, "content", "Be thorough.")
+    (result,) = runreel.fork(run.run_id, Chat.turn, max_calls=1)
+    before, after = (json.loads(body)["messages"] for _, _, body in server.requests[2:])
+    assert after == [SYSTEM, *before[1:]] and len(after) == 6
+    assert verdicts([runreel.reproduce(result.fork_run_id)], Chat.turn) == ["reproduced"]
+
+
 class Memory:
     def __init__(self):
         self.rules, self.notes = "Remember.", []
@@ -352,7 +363,8 @@ MODULE = """
 """
 
 
-@pytest.mark.parametrize("name", ["Chat", pytest.param("bot", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["Chat", "bot"])
 def test_a_sealed_worker_replays_a_method_by_its_class_or_its_instance(name, monkeypatch):
     Path("chats.py").write_text(textwrap.dedent(MODULE))
     monkeypatch.syspath_prepend(Path.cwd())

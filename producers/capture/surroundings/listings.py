@@ -13,6 +13,8 @@ from runreel.producers.patching.stand_ins import Function
 from runreel.producers.sdk.scope import Scope
 
 _MOST_ENTRIES = 10_000
+Status = list[int] | int
+"""A file's status, or the number of the error that asking for it gave."""
 _TOO_MANY = {"left_out": f"it has more than {_MOST_ENTRIES:,} entries"}
 
 
@@ -62,14 +64,14 @@ def _like(place: disk.Place, name: str) -> str | bytes:
     return os.fsencode(name) if isinstance(place.given, bytes) else name
 
 
-def _statuses(entry: os.DirEntry[Any]) -> list[list[int] | None]:
+def _statuses(entry: os.DirEntry[Any]) -> list[Status]:
     """The status of an entry, and of a link's target. The entry's own `stat` would cache them."""
-    found: list[list[int] | None] = []
+    found: list[Status] = []
     for follow in (False, True) if entry.is_symlink() else (False,):
         try:
             found.append(disk.status_as_list(os.stat(entry.path, follow_symlinks=follow)))  # noqa: PTH116
-        except OSError:
-            found.append(None)
+        except OSError as error:
+            found.append(error.errno or errno.ENOENT)
     return found
 
 
@@ -98,7 +100,7 @@ class _Entries:
 class _Entry:
     """A recorded `os.DirEntry`, a class of which Python code cannot make instances."""
 
-    def __init__(self, folder: Any, name: Any, *statuses: list[int] | None) -> None:
+    def __init__(self, folder: Any, name: Any, *statuses: Status) -> None:
         self.name, self.path = name, os.path.join(folder, name)  # noqa: PTH118
         self._statuses = statuses
 
@@ -113,8 +115,8 @@ class _Entry:
         return f"<DirEntry {self.name!r}>"
 
     def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
-        if (found := self._statuses[-1 if follow_symlinks else 0]) is None:
-            raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), self.path)
+        if isinstance(found := self._statuses[-1 if follow_symlinks else 0], int):
+            raise OSError(found, os.strerror(found), self.path)
         return disk.status_from(found)
 
     def inode(self) -> int:
@@ -133,5 +135,7 @@ class _Entry:
         return False
 
     def _mode(self, follow_symlinks: bool) -> int:
-        found = self._statuses[-1 if follow_symlinks else 0]
-        return found[0] if found else 0
+        try:
+            return self.stat(follow_symlinks=follow_symlinks).st_mode
+        except FileNotFoundError:
+            return 0

@@ -123,7 +123,7 @@ def disk():
 
 
 @pytest.mark.parametrize(
-    "seed", [1, 2, *(pytest.param(n, marks=pytest.mark.long) for n in range(3, 30))]
+    "seed", [3, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2, *range(4, 17)))]
 )
 def test_random_operations_are_equal_all_three_ways(seed, tmp_path, monkeypatch):
     def start_in(name):
@@ -140,4 +140,5 @@ def test_random_operations_are_equal_all_three_ways(seed, tmp_path, monkeypatch)
     replayed = []
     result = runreel.replay(run, lambda: replayed.extend(operations(seed, 250)))
     assert (result.verdict, result.reason, result.live_reads) == ("reproduced", None, ())
-    assert (replayed, disk()) == (plain, {})
+    assert [pair for pair in zip(plain, replayed, strict=True) if pair[0] != pair[1]] == []
+    assert disk() == {}

@@ -119,6 +119,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             "control": _TEXT,
             "changes": pa.large_list(_TEXT),
             "checked": pa.bool_(),
+            "outdated": pa.large_list(_TEXT),
             "borrowed": pa.large_list(_TEXT),
         }
     ),

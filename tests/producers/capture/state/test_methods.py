@@ -18,7 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import runreel
-from runreel.producers.capture.state import changes, held
+from runreel.producers.capture.state import changes, methods
 from runreel.schemas import values
 from runreel.schemas.values.writing import dump
 from tests.kit.commands import cli
@@ -94,6 +94,17 @@ def test_each_turn_of_two_chats_reproduces_alone_in_any_order(server, monkeypatc
     assert verdicts(runs[::-2], bob.turn) == ["reproduced"] * 3
     assert verdicts(runs[::2], lambda text: ann.turn(text)) == ["reproduced"] * 3
     assert ann.history is history and history == before
+
+
+@pytest.mark.long
+def test_a_fork_of_a_late_turn_sends_the_edited_prompt_with_the_history(server, monkeypatch):
+    monkeypatch.setattr(Chat, "url", server.url)
+    run = turns(Chat("ann"))[2]
+    monkeypatch.setitem(SYSTEM, "content", "Be thorough.")
+    (result,) = runreel.fork(run.run_id, Chat.turn, max_calls=1)
+    before, after = (json.loads(body)["messages"] for _, _, body in server.requests[2:])
+    assert after == [SYSTEM, *before[1:]] and len(after) == 6
+    assert verdicts([runreel.reproduce(result.fork_run_id)], Chat.turn) == ["reproduced"]
 
 
 class Memory:
@@ -220,6 +231,20 @@ def test_a_class_that_cannot_be_made_says_what_to_do():
     assert verdicts(runs, Needy(None).turn) == ["reproduced"] * 3
 
 
+class Logging(Declared):
+    def __init__(self, user="ann"):
+        super().__init__(user)
+        Path("made.log").write_text(user)
+
+
+def test_a_constructor_runs_under_the_seal():
+    (run,) = turns(Logging("ann"), 1)
+    Path("made.log").unlink()
+    result = runreel.replay(run, f"{__name__}:Logging.turn")
+    assert result.verdict == "unreplayable" and "the seal stopped a change to" in result.reason
+    assert not Path("made.log").exists()
+
+
 class Holder:
     def __init__(self, api_key):
         self.api_key, self.token, self.logins = api_key, None, {}
@@ -263,7 +288,7 @@ def test_what_is_too_large_or_cannot_be_encoded_is_named_and_ignoring_it_is_not(
             self.jobs.append(threading.Lock())
             return ask(text)
 
-    monkeypatch.setattr(held, "MOST_BYTES", 1000)
+    monkeypatch.setattr(methods, "MOST_BYTES", 1000)
     runs = turns(Heavy(), 2)
     assert [step.name for step in runs[1].steps] == ["ask"]
     assert [each.target.split()[0] for each in runs[1].uncaptured] == ["self.index", "self.jobs"]
@@ -338,7 +363,8 @@ MODULE = """
 """
 
 
-@pytest.mark.parametrize("name", ["Chat", pytest.param("bot", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["Chat", "bot"])
 def test_a_sealed_worker_replays_a_method_by_its_class_or_its_instance(name, monkeypatch):
     Path("chats.py").write_text(textwrap.dedent(MODULE))
     monkeypatch.syspath_prepend(Path.cwd())

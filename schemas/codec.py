@@ -201,6 +201,9 @@ def _event(record: dict[str, Any]) -> Event:
     for field, kind in _NESTED.items():
         if body.get(field) is not None:
             body[field] = _built(kind, body[field])
+    status = body.get("http") and body["http"].status
+    if status and not -(1 << 31) <= status < 1 << 31:  # which fastavro reads, but will not write
+        raise Undecodable(f"an HTTP status is {status}, which is no Avro int")
     return _with_valid_times(_built(_EVENTS[name], body))
 
 

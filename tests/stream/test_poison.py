@@ -242,6 +242,13 @@ def test_a_message_of_millions_of_tiny_fields_is_refused(monkeypatch):
     assert codec.decode(codec.encode(Batch("r", [step(1, response=bytes(3 * MIB))])), Batch)
 
 
+def test_a_status_that_could_not_be_written_again_is_refused():
+    sent = codec.encode(Batch("r", [step(1, http=Http(method="GET", url="/", status=2**31 - 1))]))
+    wider = sent.replace(b"\xfe\xff\xff\xff\x0f", b"\xfe\xff\xff\xff\x7f")
+    with pytest.raises(codec.Undecodable, match="no Avro int"):
+        codec.decode(wider, Batch)
+
+
 def test_chunks_that_do_not_add_up_are_all_kept():
     log, sent = Log(), [codec.encode(Chunk(b"digest", n, 2, b"x")) for n in range(2)]
     for value in sent:

@@ -1,5 +1,7 @@
+import faulthandler
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -50,6 +52,13 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def full(request):
     return request.config.getoption("full")
+
+
+@pytest.fixture(autouse=True)
+def time_limit(full):
+    """At its full size a test may take far longer than `faulthandler_timeout` allows."""
+    if full:
+        faulthandler.dump_traceback_later(2 * 3600, exit=True, file=sys.__stderr__)
 
 
 @pytest.fixture(autouse=True)

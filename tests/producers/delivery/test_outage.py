@@ -1,6 +1,5 @@
 """The real broker stops for ten minutes, with every setting at its default."""
 
-import faulthandler
 import json
 import subprocess
 import sys
@@ -51,7 +50,6 @@ def supervise(stack, seconds):
 @pytest.mark.long
 @pytest.mark.servers
 def test_after_ten_minutes_without_kafka_every_run_is_whole_and_none_abandoned(home):
-    faulthandler.dump_traceback_later(1800, exit=True, file=sys.__stderr__)  # the suite's is less
     stack, agents = Stack(settings.load()), []
     try:
         configured = stack.up()

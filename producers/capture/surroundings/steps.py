@@ -15,6 +15,7 @@ from runreel.producers.sdk.calls import Call
 from runreel.producers.sdk.recording import encode
 from runreel.producers.sdk.scope import Scope
 from runreel.schemas.capture_kinds import READ_AFTER, CaptureKind
+from runreel.schemas.reuse import REUSABLE
 
 Outcome = dict[str, Any]
 """What a read gave: its `value` or `error`, or why it is `left_out`.
@@ -91,7 +92,8 @@ def read(
         else:
             outcome = look()
             step = background.begin(scope, kind, call)
-            scope.lane.calls -= 1  # which notes are found by, and a cache must not shift them
+            # Notes are found by this count, and a cache must not shift them.
+            scope.lane.calls -= REUSABLE not in step.attributes
             step.attributes[READ_AFTER] = str(scope.lane.calls)
             response = encode(outcome, step.recording.settings)
             is_kept = response.inexact is None

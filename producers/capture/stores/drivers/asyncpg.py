@@ -3,6 +3,7 @@
 import asyncio
 import re
 import uuid
+from collections.abc import Iterator
 from dataclasses import replace
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -212,6 +213,17 @@ def _show(connection: Any, state: dict[str, Any], scope: Scope) -> None:
             connection._protocol.abort()
 
 
+class _Positions(dict[str, int]):
+    """A record's columns by name. It lists a name as often as the query did."""
+
+    def __init__(self, names: list[str]) -> None:
+        super().__init__({name: at for at, name in enumerate(names)})
+        self._names = names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+
 def _add_types() -> None:
     def columns(record: Any) -> Any:
         pairs = list(record.items())
@@ -219,7 +231,7 @@ def _add_types() -> None:
 
     def record(kept: Any) -> Any:
         pairs = list(kept.items() if isinstance(kept, dict) else kept)
-        names = {name: at for at, (name, _) in enumerate(pairs)}
+        names = _Positions([name for name, _ in pairs])
         return protocol._create_record(names, tuple(value for _, value in pairs))
 
     portable.converters[asyncpg.Record] = "$record", columns

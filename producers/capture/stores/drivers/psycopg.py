@@ -7,11 +7,12 @@ objects in their places, and the driver's own code then gives descriptions and m
 import functools
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
+from psycopg import DataError
 from psycopg.pq import DiagnosticField
 
 from runreel.producers.capture.stores import methods, offline
@@ -258,7 +259,8 @@ def _show(cursor: Any, state: dict[str, Any], scope: Scope) -> None:
     cursor.pgresult = None
     if "result" in state:
         cursor.pgresult = _Result(state["result"], state["columns"], cursor._encoding)
-        cursor._make_row = cursor._make_row_maker()
+        with suppress(DataError):  # which the recorded call has raised already
+            cursor._make_row = cursor._make_row_maker()
 
 
 @contextmanager

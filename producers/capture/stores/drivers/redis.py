@@ -49,6 +49,8 @@ def _upper(word: Any) -> str:
 def _without_secrets(words: tuple[Any, ...]) -> list[Any]:
     if " ".join(map(_upper, words[:2])).startswith(_WITH_PASSWORDS):
         return [words[0], REDACTED]
+    if _upper(words[0]) in ("HSET", "HMSET") and len(set(words[2::2])) == len(words[3::2]):
+        return [*words[:2], dict(zip(words[2::2], words[3::2], strict=True))]  # for redaction
     return list(words)
 
 

@@ -72,7 +72,7 @@ async def use_a_cursor(connection, cursor, seed, mark, more=()):
     calls = [
         *[selected] * 4,
         *[lambda: inserted(row())] * 3,
-        lambda: inserted((row() for _ in range(3)), many=True),
+        lambda: inserted(iter([row() for _ in range(3)]), many=True),
         lambda: ran("select id, id, name from item order by 1"),
         lambda: ran(f"update item set name = {mark} where id < 9", ("changed",)),
         lambda: (cursor.description, cursor.rowcount, getattr(cursor, "rownumber", None)),
@@ -248,7 +248,7 @@ def test_asyncpg(postgres, seeds):
 
         calls = [
             lambda: pool.execute(insert, *row()),
-            lambda: pool.executemany(insert, (row() for _ in range(2))),
+            lambda: pool.executemany(insert, iter([row(), row()])),
             lambda: pool.fetch(select, chance.randrange(9)),
             lambda: pool.fetchrow("select id, id, name from item order by 1"),
             lambda: pool.fetchval("select $1::date", datetime.date(2024, 2, 3)),

@@ -46,10 +46,10 @@ def differences(expected, found):
 
 def three_ways(program, seeds):
     """`program(seed)` is async, starts from a clean store, and gives a list of outcomes."""
+    plains = [asyncio.run(program(seed)) for seed in seeds]
     runreel.init()
     agent, runs = runreel.agent(program), []
-    for seed in seeds:
-        plain = asyncio.run(program(seed))
+    for seed, plain in zip(seeds, plains, strict=True):
         run = record(lambda seed=seed: asyncio.run(agent(seed)))
         assert not (run.error or run.unreplayable or run.uncaptured), (
             seed,

@@ -73,7 +73,7 @@ def play(replay: Replay, agent: Function, settings: Limits) -> Played:
     """
     libraries.install()
     follow_greenlets()
-    if reason := libraries.unguarded_tools():
+    if reason := libraries.unguarded_tools(replay.captured):
         raise RunreelError(f"{reason}, so a replay would execute its tools")
     virtual_clock.install()
     began = time.perf_counter()

@@ -23,6 +23,8 @@ _CLIENTS = frozenset(
         *("sentry_sdk", "structlog", "urllib3", "_pytest", "_pydevd_bundle", "debugpy", "pydevd"),
     )
 )
+# The rest of ADK counts as the client "google", under which name its lanes are stored.
+_ADK_CLOCK_AND_IDS = ("google.adk.platform.time", "google.adk.platform.uuid")
 _LOOPS = ("anyio", "gevent", "greenlet", "uvloop")
 _PLUMBING = frozenset(("runreel", *_LOOPS, *sys.stdlib_module_names)) - {"__main__"}
 WRAPPERS = ("opentelemetry.instrumentation.threading", "sentry_sdk.integrations.threading")
@@ -37,6 +39,8 @@ def owner(module: str) -> str | None:
         return None
     if module.startswith(WRAPPERS):
         return None
+    if module.startswith(_ADK_CLOCK_AND_IDS):
+        return "adk"
     return package if package in _FRAMEWORKS or package in _CLIENTS else USER
 
 

@@ -36,6 +36,7 @@ _PURPOSES: dict[str, Purpose] = {
     **dict.fromkeys(("ctypes.util", "gettext", "importlib.metadata", "inspect"), "housekeeping"),
     **dict.fromkeys(("linecache", "locale", "mimetypes", "platform", "traceback"), "housekeeping"),
     **dict.fromkeys(("uuid", "zoneinfo", "multiprocessing.resource_tracker"), "housekeeping"),
+    **dict.fromkeys(("crewai.telemetry", "crewai_core.project", "crewai_core.telemetry"), "log"),
     **dict.fromkeys(("_pydevd_bundle", "bdb", "coverage", "debugpy", "pdb"), "housekeeping"),
 }
 _FUNCTIONS_WITHOUT_A_FILE = ("<stdin", "<string>", "<ipython", "<python-input")

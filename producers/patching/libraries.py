@@ -55,7 +55,22 @@ _FILES = {
     "tempfile": "surroundings.temporary",
 }
 
-_FRAMEWORKS: dict[str, str] = {}
+_FRAMEWORKS: dict[str, str] = {
+    "agno.tools.function": "frameworks.agno",
+    "autogen_core.tools._base": "frameworks.autogen",
+    "crewai.memory.storage.kickoff_task_outputs_storage": "frameworks.state.crewai_outputs",
+    "crewai.tools.base_tool": "frameworks.crewai",
+    "dspy": "frameworks.state.dspy_cache:patch_first_use",
+    "dspy._vendor.lm15.transports": "http.lm15",
+    "dspy.adapters.types.tool": "frameworks.dspy",
+    "dspy.clients.cache": "frameworks.state.dspy_cache",
+    "google.adk.platform.time": "frameworks.adk:patch_clock",
+    "google.adk.tools.base_tool": "frameworks.adk",
+    "llama_index.core.tools.function_tool": "frameworks.llama_index",
+    "smolagents.tools": "frameworks.smolagents",
+    "strands.tools.decorator": "frameworks.strands",
+    "strands.tools.tools": "frameworks.strands:patch_module_tools",
+}
 
 _PROCESSES = {
     "os": "surroundings.commands",
@@ -69,6 +84,12 @@ _STATE: dict[str, str] = {
     "django.http.response": "web.django",
     "flask": "web.flask",
     "starlette.responses": "web.starlette",
+    "agents.memory.session": "frameworks.state.openai_sessions",
+    "agents.run": "frameworks.state.openai_sessions:patch_runner",
+    "google.adk.sessions.base_session_service": "frameworks.state.adk_sessions",
+    "langgraph.checkpoint.base": "frameworks.state.langgraph",
+    "langgraph.pregel._runner": "frameworks.state.langgraph:patch_runner",
+    "langgraph.store.base": "frameworks.state.langgraph:patch_store",
 }
 
 _STORES: dict[str, str] = {}
@@ -123,9 +144,15 @@ def captures_calls() -> bool:
     return "calls" in _installed
 
 
-def unguarded_tools() -> str | None:
-    """Say why a loaded framework's tools would execute in a replay. None if none would."""
-    frameworks = ("langchain", "mcp", "openai_agents", "pydantic_ai")
+def unguarded_tools(captured: Collection[str] = KINDS) -> str | None:
+    """Say why a loaded framework's tools would execute in a replay. None if none would.
+
+    `captured` has the kinds that the run was recorded with.
+    """
+    frameworks = ["langchain", "mcp", "openai_agents", "pydantic_ai"]
+    if "frameworks" in captured:
+        frameworks += "adk", "agno", "autogen", "crewai", "dspy", "llama_index"
+        frameworks += "smolagents", "strands"
     return next((failed[name] for name in frameworks if name in failed), None)
 
 

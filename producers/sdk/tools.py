@@ -103,6 +103,19 @@ def framework_call(name: str, arguments: Callable[[], Any], call: Function, near
     return outcomes.followed(listener, called)
 
 
+def needs_framework_step(name: str) -> bool:
+    """Whether a call of this tool is to be a step of the kind of capture `frameworks`.
+
+    It is not outside a run, in a run that lacks that kind, or where the call has its step already.
+    """
+    scope = active()
+    owner = (scope.recording or scope.player) if scope else next(reversed(replays), None)
+    if owner and "frameworks" not in owner.captured:
+        return False
+    scope = _scope_for(name)
+    return scope is not None and scope.framework_tool != name
+
+
 def intercept(
     call: Call, scope: Scope, function: Function, near: object = None
 ) -> tuple[Function, "StepListener | None"]:

@@ -166,7 +166,7 @@ class Replay:
         with self._lock, unrecorded():
             own = self._matcher.take(call, scope.lane.name) if or_failed else None
             step = own or self.reusable.take(call, scope.lane.name)
-            return step and step.event
+            return step.event if step else None
 
     def holds(self, call: Call) -> bool:
         """Whether a step of the run, or a reusable one, has this call's name and very request."""

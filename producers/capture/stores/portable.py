@@ -103,7 +103,7 @@ def _object(content: list[Any]) -> Any:
     kind = vars(sys.modules[module])[name]
     if not (isinstance(kind, type) and _is_a_drivers_value(kind)):
         raise LookupError(f"{module}.{name} is no value of a driver")
-    value = object.__new__(kind)
+    value: Any = object.__new__(kind)
     for key, each in attributes.items():
         object.__setattr__(value, key, each)
     return value

@@ -195,7 +195,7 @@ class _Read:
         if ends:
             _open.set(self.cursor, None)
             self.step.finish()
-        return found  # type: ignore[no-any-return]
+        return found
 
     def given(self, found: list[Any], stop: type[BaseException]) -> Any:
         """What the caller gets of these plain rows."""

@@ -19,7 +19,7 @@ from runreel.producers.capture.stores.rows import Rows
 from runreel.producers.patching.stand_ins import Function, wrap_method
 from runreel.producers.sdk.scope import Scope
 
-_UNKNOWN = {"code": None, "details": None, "initial": [], "trailing": []}
+_UNKNOWN: dict[str, Any] = {"code": None, "details": None, "initial": [], "trailing": []}
 
 
 def patch(module: object) -> None:

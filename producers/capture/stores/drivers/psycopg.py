@@ -286,7 +286,7 @@ def _error(error: Any) -> dict[str, Any] | None:
 
 
 def _same_error(module: ModuleType, kept: dict[str, Any]) -> BaseException:
-    kind = getattr(module.errors, kept["class"], None)
+    kind: Any = getattr(module.errors, kept["class"], None)
     is_its_own = isinstance(kind, type) and issubclass(kind, module.Error)
     error: BaseException = (kind if is_its_own else module.Error)(
         *kept["args"], info=kept["fields"]

@@ -97,7 +97,8 @@ class _Offline(extensions.connection):  # type: ignore[misc]
 
     def set_session(self, *args: Any, **options: Any) -> None:
         given = dict(zip(_OF_A_SESSION, args, strict=False)) | options
-        vars(self).update({name: value for name, value in given.items() if value is not None})
+        for name, value in given.items():
+            setattr(self, name, getattr(self, name) if value is None else value)
 
     def set_isolation_level(self, level: int | None) -> None:
         self.autocommit, self.isolation_level = level == 0, level or None
@@ -224,7 +225,7 @@ def _error(error: Any) -> dict[str, Any] | None:
 
 
 def _same_error(kept: dict[str, Any]) -> BaseException:
-    kind = getattr(errors, kept["class"], None)
+    kind: Any = getattr(errors, kept["class"], None)
     is_its_own = isinstance(kind, type) and issubclass(kind, psycopg2.Error)
     error: Any = (kind if is_its_own else psycopg2.Error)(*kept["args"])
     error.__setstate__(kept["state"])

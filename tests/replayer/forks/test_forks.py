@@ -13,7 +13,7 @@ import requests
 
 import runreel
 from tests.kit.commands import cli, script, spawn, sql
-from tests.kit.model_server import completion
+from tests.kit.model_server import Response, completion
 from tests.kit.runs import record
 
 
@@ -157,7 +157,8 @@ def test_one_cap_holds_all_forks_and_a_retry_loop_cannot_pass_it(shop, server, m
 
 def test_a_fork_whose_model_has_no_price_has_no_cost(server):
     runreel.init()
-    server.answer = lambda path, body: completion() | {"model": "home-made"}
+    reply = completion().body.replace(b"gpt-4o-mini", b"home-made")
+    server.answer = lambda path, body: Response(reply)
     client = openai.OpenAI(base_url=server.url, api_key="key")
 
     def handle(text="old"):
@@ -165,7 +166,7 @@ def test_a_fork_whose_model_has_no_price_has_no_cost(server):
 
     run = record(runreel.agent(handle))
     (result,) = runreel.fork(run.run_id, lambda: handle("new"), max_calls=1)
-    assert result.fork_run_id and result.cost_usd is None
+    assert (result.error, result.cost_usd, len(server.requests)) == (None, None, 2)
 
 
 def test_time_goes_on_from_the_recording_at_its_real_pace(server):

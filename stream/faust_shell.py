@@ -65,6 +65,30 @@ class GroupApp(faust.App):
         await self.crash(error)
 
 
+def lose_nothing_at_recovery(app: faust.App) -> None:
+    """Have the agents see every message that is fetched while the app's tables recover.
+
+    Faust ends a recovery by resuming the partitions, seeking to the committed offsets, and emptying
+    the agents' queues. What it has queued by then is gone, and a partition with no commit is not
+    read again. So the queues stay shut until that moment, and such a partition is read from its
+    start. No private name is used, but this rests on that order.
+    """
+
+    async def seek_to_committed() -> Mapping[TP, int]:
+        consumer: Any = app.consumer
+        committed: dict[TP, int] = dict(await type(consumer).seek_to_committed(consumer))
+        changelogs = app.tables.changelog_topics
+        if new := [tp for tp, at in committed.items() if not at and tp.topic not in changelogs]:
+            await consumer.seek_wait(await consumer.earliest_offsets(*new))
+        return committed
+
+    async def before_resuming(*_: object, **__: object) -> None:
+        app.flow_control.suspend()
+        vars(app.consumer)["seek_to_committed"] = seek_to_committed
+
+    app.on_rebalance_complete.connect(before_resuming)
+
+
 def replace_fetch_loop(app: faust.App, loop: Callable[[Any], Awaitable[None]]) -> None:
     """Have `loop(fetcher)` read the app's messages in place of Faust's own loop.
 

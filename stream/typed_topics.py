@@ -24,7 +24,7 @@ from runreel.schemas.messages import Alert, Assembled
 from runreel.schemas.trajectory import Trajectory
 from runreel.settings import Settings
 from runreel.stream import derive, metrics, schema_registry
-from runreel.stream.faust_shell import GroupApp
+from runreel.stream.faust_shell import GroupApp, lose_nothing_at_recovery
 
 log = logging.getLogger("runreel.stream")
 _NO_VALUE = object()
@@ -41,6 +41,7 @@ class TypedApp(GroupApp):
         self.flags = self.topic(settings.topic("flags"), schema=_Schema(self, _alert))
         self.task(self._joining.keep_releasing)
         self.on_partitions_revoked.connect(self._joining.forget)
+        lose_nothing_at_recovery(self)
 
     def stream(self, channel: Any, beacon: Any = None, **kwargs: Any) -> faust.StreamT[Any]:
         """As Faust's, without the events that hold no value."""

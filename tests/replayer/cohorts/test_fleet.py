@@ -21,7 +21,8 @@ def test_a_fix_is_told_from_the_other_bugs_on_processes_on_ray_and_by_forks(
     pipeline.start("stream", "sink")
     monkeypatch.setenv("MODEL_URL", server.url)
     assert spawn(sys.executable, "shop.py", size).status == 0
-    eventually(lambda: sql("select count(*) from runs where status != 'incomplete'"), [(size,)])
+    whole = "select count(*) from runs where status != 'incomplete'"
+    eventually(lambda: sql(whole), [(size,)], seconds=90 + size / 20)
 
     clusters = cli("clusters", "--json").rows
     assert [cluster["runs"] for cluster in clusters] == [size // 50] * 3

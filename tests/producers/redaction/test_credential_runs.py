@@ -87,7 +87,7 @@ def test_it_replays_in_a_new_process_that_has_other_keys(server):
     run = recorded(server)
     server.stop()
     Path("other.py").write_text(
-        "from tests.producers import key_holder, planted\n"
+        "from tests.producers.redaction import key_holder, planted\n"
         "key_holder.keys['own'] = planted.shapes(2) | dict.fromkeys(key_holder.NAMED, 'unset')\n"
         "holder = key_holder.holder\n"
     )

@@ -69,6 +69,8 @@ def home(tmp_path, monkeypatch):
     process.configure({})
     yield tmp_path / "home"
     process.configure({})
+    for script in tmp_path.glob("*.py"):  # many tests write a `shop.py` of their own
+        sys.modules.pop(script.stem, None)
 
 
 @pytest.fixture

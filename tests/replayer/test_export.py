@@ -26,7 +26,7 @@ from runreel.schemas.deltas import DeltaWriter
 from runreel.schemas.events import Delta, Error, Http, Label, Silence, Usage
 from runreel.schemas.messages import Assembled, Batch, Flag
 from runreel.schemas.run_files import bodies, run_file
-from runreel.schemas.run_files.json_layout import laid_out
+from runreel.schemas.run_files.json_layout import format_json
 from runreel.schemas.run_files.run_file import BadRunFile, RunFile
 from runreel.warehouse import loading
 from tests.kit.commands import cli, script, spawn, sql
@@ -94,7 +94,7 @@ def resealed(change):
 @hypothesis_settings(max_examples=200)
 @given(st.lists(SPELLED | st.binary(max_size=6), max_size=3).map(b"".join))
 def test_any_body_comes_back_byte_for_byte(data):
-    assert bodies.from_json(json.loads(laid_out(bodies.to_json(data)).decode())) == data
+    assert bodies.from_json(json.loads(format_json(bodies.to_json(data)).decode())) == data
 
 
 @pytest.mark.parametrize(

@@ -145,7 +145,8 @@ def test_an_unreplayable_value_is_named_where_it_is_passed_or_returned(caplog):
     assert passed.startswith("an unreplayable value in use (")
     assert returned.startswith("an unreplayable value in its output (")
     assert taken.what.startswith("an unreplayable value in the input of take (")
-    assert len(caplog.messages) == len(runreel.faults().causes) == 3
+    logged = [each for each in caplog.messages if "Kafka" not in each]  # an earlier test's client
+    assert len(logged) == len(runreel.faults().causes) == 3
 
 
 def test_what_is_wrapped_works_as_before():

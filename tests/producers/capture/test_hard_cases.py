@@ -261,7 +261,7 @@ def test_a_5_mb_image_in_eleven_calls_is_stored_whole_and_about_once(chat, serve
     run = record(handle)
     assert [step.request for step in run.steps] == [body for _, _, body in server.requests]
     assert sum(path.stat().st_size for path in home.rglob("*.parquet")) < 1.1 * len(image)
-    assert "[image_url]" in cli("show", run.run_id).out
+    assert "[image]" in cli("show", run.run_id).out
     assert len(cli("show", run.run_id, "--json").rows[0]["steps"]) == 11
     assert_replays(run, handle, server)
 

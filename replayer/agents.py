@@ -1,14 +1,58 @@
-"""Works out how to call an agent with a recorded input."""
+"""Works out how to call an agent with a recorded input, and makes the object of a method."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import MethodType
 from typing import Any
+
+from runreel.references import Method
+from runreel.schemas.values import classes
 
 Function = Callable[..., Any]
 
 
 class Mismatch(Exception):
     """The agent cannot take the recorded input."""
+
+
+def bound(agent: Function, given: Mapping[str, Any]) -> Function:
+    """Give a method that lacks its object a new one. Any other agent comes back as it is.
+
+    `given` are the recorded arguments of the constructor. Raises Mismatch if they will not do.
+    """
+    if isinstance(agent, Method):
+        owner, agent = agent.owner, agent.func
+    elif not (owner := _owner_of(agent)):  # type: ignore[assignment]
+        return agent
+    if next(iter(inspect.signature(agent).parameters), None) != "self":
+        return agent
+    try:
+        taken = inspect.signature(owner).parameters
+        return MethodType(agent, owner(**{n: v for n, v in given.items() if n in taken}))
+    except Exception as error:
+        raise Mismatch(
+            f"a {owner.__name__} cannot be made from the recording ({type(error).__name__}: "
+            f"{error}); make one in your module, and name it as module:instance.method"
+        ) from error
+
+
+def object_of(agent: Function) -> object | None:
+    """Find the object of a bound method, also inside a partial. None for any other agent."""
+    while isinstance(agent, partial):
+        agent = agent.func
+    thing = agent.__self__ if inspect.ismethod(agent) else None
+    return None if isinstance(thing, type) else thing
+
+
+def _owner_of(agent: Function) -> type | None:
+    owner, _, name = getattr(agent, "__qualname__", "").rpartition(".")
+    if not inspect.isfunction(agent) or not owner or owner.endswith("<locals>"):
+        return None
+    try:
+        return classes.find(owner, agent.__module__, lambda kind: vars(kind).get(name) is agent)
+    except classes.UnknownClass:
+        return None
 
 
 def arguments(

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from runreel.producers.origins import code, paths
-from runreel.replayer import git
+from runreel.producers.origins import code
 from runreel.replayer.player import Replay
+from runreel.replayer.readings import is_code
 from runreel.replayer.results import Result
 from runreel.schemas import code as code_format
 from runreel.schemas.code import Code
@@ -27,7 +27,7 @@ def add_evidence(result: Result, replay: Replay) -> Result:
     live = [
         crossing
         for crossing, path in list(guard.live.items())
-        if crossing.kind != "read" or not _is_code(Path(path), replay.entry)
+        if crossing.kind != "read" or not is_code(Path(path), replay.entry)
     ]
     result = replace(
         result,
@@ -35,6 +35,8 @@ def add_evidence(result: Result, replay: Replay) -> Result:
         allowed=guard.allowances.given,
         stopped=tuple(guard.stopped),
         live_reads=tuple(live[:_MOST]),
+        outdated=tuple(guard.outdated),
+        borrowed=tuple(step for each in replay.family for step in each.reusable.borrowed)[:_MOST],
         changes=_changes(replay),
     )
     attempt = next(iter(result.stopped), None)
@@ -92,7 +94,7 @@ def _differences(recorded: Code, today: Code, replay: Replay) -> Iterator[str]:
             yield f"the module {name}"
     for name, hashed in recorded.files.items():
         path = _found(name, replay.entry)
-        if path and code.digest(path) not in (hashed, None) and _is_code(path, replay.entry):
+        if path and code.digest(path) not in (hashed, None) and is_code(path, replay.entry):
             yield f"the file {name}"
     for name, version in recorded.packages.items():
         if today.packages.get(name, version) != version:
@@ -105,11 +107,3 @@ def _found(name: str, entry: code.Entry) -> Path | None:
     return next(
         (path for root, path in candidates if path.is_relative_to(root) and path.is_file()), None
     )
-
-
-def _is_code(path: Path, entry: code.Entry) -> bool:
-    """Whether a file counts as code: a prompt by its name, or any file that git tracks."""
-    relative = entry.relative(str(path))
-    if relative and paths.is_prompt(f"{relative}/.txt" if path.is_dir() else relative):
-        return True
-    return git.tracks(path)

@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from runreel import references
 from runreel.errors import RunreelError
 from runreel.producers.sdk import outcomes, process
 from runreel.producers.sdk.recording import encode
-from runreel.replayer import exported
+from runreel.replayer import exported, importing
 from runreel.replayer.agents import Function
 from runreel.replayer.player import Load
 from runreel.replayer.results import Result
@@ -79,6 +79,10 @@ class Plan:
         for choice in self._choices():
             for each in choice:
                 _function(each)
+
+    def start_up(self, item: Item, fetch: Fetch) -> AbstractContextManager[None]:
+        """A block in which to `load`, so that stores answer as they did in this run's process."""
+        return importing.as_recorded(*self.open(item, fetch), self.settings)
 
     def code_for(self, run: Trajectory) -> tuple[Function, Function | None]:
         """Import the agent and the check for a run's service, or raise RunreelError."""

@@ -7,27 +7,34 @@ from typing import Any, NoReturn, cast
 
 from runreel.errors import UnknownRun
 from runreel.producers.context import unrecorded
+from runreel.producers.crossings.acts import Act
+from runreel.producers.origins import paths
 from runreel.producers.origins.code import Entry
 from runreel.producers.origins.stack import origin
 from runreel.producers.redaction import credentials, event_redaction
 from runreel.producers.redaction.redactor import Redactor
 from runreel.producers.sdk import process
+from runreel.producers.sdk.agent_calls import is_opening
 from runreel.producers.sdk.calls import Call, Opening
 from runreel.producers.sdk.recording import Recording
+from runreel.producers.sdk.reuse import setting_up
 from runreel.producers.sdk.runs import RunListener
 from runreel.producers.sdk.scope import Listener, ReplayStopped, Run, Scope
-from runreel.replayer import verdicts
+from runreel.replayer import readings, verdicts
 from runreel.replayer.matching import timeouts
 from runreel.replayer.matching.matcher import Matcher
 from runreel.replayer.matching.notes import Notes
+from runreel.replayer.matching.reusable import ReusableSteps, is_reusable
 from runreel.replayer.results import Divergence
 from runreel.replayer.sealing.allowances import Allowances
 from runreel.replayer.sealing.guard import Guard
 from runreel.replayer.virtual_clock import VirtualClock
 from runreel.schemas import values
+from runreel.schemas.capture_kinds import captured_in
 from runreel.schemas.crossings import Crossing
 from runreel.schemas.deltas import BrokenDelta
-from runreel.schemas.events import Ending, Error, RunEnded, Step
+from runreel.schemas.events import REDACTED, Ending, Error, RunEnded, Step
+from runreel.schemas.reuse import REUSABLE
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.settings import Limits, Settings
 
@@ -54,6 +61,7 @@ class Replay:
     ) -> None:
         assert run.started and run.ended
         self.run, self._settings, self._load = run, settings, load
+        self.captured = captured_in(run.started)
         self.entry = entry
         """The function that stands for the recorded one."""
         self.has_other_input = False
@@ -80,7 +88,10 @@ class Replay:
         )
         # The rules are those of the agent's own `init`, if its module has one.
         self._redactor = Redactor(process.settings(), credentials.in_environment())
-        self._matcher = Matcher(run, self._redactor)
+        self._matcher = Matcher([s for s in run.steps if not is_reusable(s)], self._redactor)
+        self.reusable = ReusableSteps(run, load, self._redactor)
+        self.objects: dict[int, tuple[object, dict[str, Any]]] = outer.objects if outer else {}
+        self._readings = readings.Readings(run)
         self._notes = Notes(run.ended.notes)
         self._playback = verdicts.Playback()
         self._timeouts: list[str] = []
@@ -123,6 +134,47 @@ class Replay:
             self.diverge(found, may_clear=False)
         return found.event
 
+    def reading(
+        self, call: Call, scope: Scope, act: Act | None, look: Callable[[], readings.Outcome]
+    ) -> RecordedStep | None:
+        """Find the step that answers a read of a file or variable. None means today's.
+
+        `act` says what is read, and `look` reads it today, for the result to say if that differs.
+        """
+        with self._lock:
+            step = self._readings.take(call, scope.lane.name, scope.lane.calls)
+        if step is None or act is None:
+            return step
+        if act.kind == "read":
+            act = Act("read", paths.resolved(act.target, entry=False))
+        if self.guard.allowances.name(act):
+            return None
+        if self._readings.has_changed(call):
+            return step
+        is_implied = step.name != call.name
+        is_masked = REDACTED.encode() in (step.event.response or b"")
+        differs = not is_implied and readings.differs_today(readings.outcome_of(step), look)
+        if (differs or is_masked or is_implied) and readings.is_todays_code(act, call, self.entry):
+            return None
+        if differs:
+            self.guard.note_outdated(act, scope)
+        # A fork's live calls need the real secret.
+        return None if self.recording and is_masked and not differs else step
+
+    def offer(self, call: Call, scope: Scope, or_failed: bool = False) -> Step | None:
+        """Find a reusable step for a call, or with `or_failed` first the run's own failed one."""
+        with self._lock, unrecorded():
+            own = self._matcher.take(call, scope.lane.name) if or_failed else None
+            step = own or self.reusable.take(call, scope.lane.name)
+            return step.event if step else None
+
+    def holds(self, call: Call) -> bool:
+        """Whether a step of the run, or a reusable one, has this call's name and very request."""
+        with self._lock, unrecorded():
+            matchers = (self._matcher, *dict(self.reusable.matchers()).values())
+            steps = (step for each in matchers for step in each.steps if step.name == call.name)
+            return any(step.request == call.request for step in steps)
+
     def value(self, data: bytes | None, near: object) -> Any:
         """Rebuild a recorded value, or stop as unreplayable. `near` helps to find classes."""
         try:
@@ -132,13 +184,13 @@ class Replay:
                 else values.decode(data, near=near, on_use=self.mark_unreplayable)
             )
         except (LookupError, TypeError, ValueError) as error:
-            self._stop_unreplayable(str(error))
+            self.stop_unreplayable(str(error))
 
     def exception(self, error: Error, near: object) -> BaseException:
         """Rebuild a recorded error for the caller to raise, or stop as unreplayable."""
         rebuilt = self.value(error.value, near)
         if not isinstance(rebuilt, BaseException):
-            self._stop_unreplayable(f"{error} was recorded only as text")
+            self.stop_unreplayable(f"{error} was recorded only as text")
         self.raised.append(rebuilt)
         return rebuilt
 
@@ -151,7 +203,7 @@ class Replay:
         self.diverge(divergence, may_clear=False)
 
     async def stop_past_recording_async(self, step: Step) -> NoReturn:
-        """Stop as `overran` does, unless the task is cancelled when the recorded one was."""
+        """Stop past the recording, unless the task is cancelled when the recorded one was."""
         divergence = self._overrun(step)
         from_outside = self.run.ended and self.run.ended.ending == "cancelled"
         await self.clock.until((self.ended_us if from_outside else step.ended_us or 0) + _SLACK_US)
@@ -185,7 +237,8 @@ class Replay:
         name, started = opening.call.name, self.run.started
         children = {s.name for s in self._matcher.steps if "child_run_id" in s.event.attributes}
         same_name = started is not None and started.agent == name
-        if not self.entered and (same_name or not (name in children or self._matcher.used)):
+        has_begun = any(not is_opening(step.event) for step in self._matcher.used.values())
+        if not self.entered and (same_name or not (name in children or has_begun)):
             self.entered, self.entry = True, opening.entry
             if started and started.input and not opening.block:
                 self.has_other_input = not verdicts.is_among(started.input, [opening.call.request])
@@ -252,25 +305,45 @@ class Replay:
             if self._stopped:
                 raise ReplayStopped(f"the replay of run {self.run.run_id} has already stopped")
             lane = scope.lane.name
-            scope.lane.calls += 1
             try:
-                if step := self._matcher.take(call, lane):
+                step = self._find(call, lane)
+                scope.lane.calls += not (step and REUSABLE in step.event.attributes)
+                if step:
                     if scope.lane.is_shared:
                         self._playback.unordered.add(step.number)
                     if change := timeouts.change(step.event, call):
                         self.timeout_changed(*change, matters=True)
                     return step
-                divergence = self._matcher.explain(call, lane, self.site())
+                divergence = self._explain(call, lane)
             except BrokenDelta as error:
-                self._stop_unreplayable(f"a recorded request cannot be rebuilt: {error}")
+                self.stop_unreplayable(f"a recorded request cannot be rebuilt: {error}")
             if call.http and self.run.started and "http" in self.run.started.attributes:
-                self._stop_unreplayable(
+                self.stop_unreplayable(
                     "it was recorded without runreel.init(), so its HTTP calls were not"
                 )
             spent = all(step.event.lane != lane for step in self._matcher.unused())
             if not (spent and self._notes.left_unfinished(lane)):
                 self.diverge(divergence)
             return divergence
+
+    def _find(self, call: Call, lane: str) -> RecordedStep | None:
+        if setting_up.get():  # its `rollback` must not use up the run's own
+            return self.reusable.take(call, lane) or self._matcher.take(call, lane)
+        return self._matcher.take(call, lane) or self.reusable.take(call, lane)
+
+    def _explain(self, call: Call, lane: str) -> Divergence:
+        """Against a reusable step, if only such a one has the call's name."""
+        if all(step.name != call.name for step in self._matcher.unused()):
+            for run_id, matcher in self.reusable.matchers():
+                unused = (s for s in matcher.steps if s.event.attributes[REUSABLE] == "cached")
+                if any(step.name == call.name for step in unused):
+                    found = matcher.explain(call, lane, self.site())
+                    return found if run_id == self.run.run_id else replace(found, step=None)
+        found = self._matcher.explain(call, lane, self.site())
+        if missing := self.reusable.missing:
+            lack = f"run {missing[0]}, on whose set-up and caches this one may rest, is not stored"
+            return replace(found, reason=f"{found.reason}; {lack}")
+        return found
 
     def _note(self, divergence: Divergence, may_clear: bool) -> None:
         with self._lock:
@@ -285,15 +358,18 @@ class Replay:
         raise ReplayStopped(f"the recording of this thread ends {divergence}")
 
     def _overrun(self, step: Step) -> Divergence:
-        recorded = next(each for each in self.run.steps if _is_same_step(each.event, step))
+        own = (each for each in self.run.steps if _is_same_step(each.event, step))
+        recorded = next(own, None)
         reason = (
             step.inexact
             or {
                 "cancelled": "the recorded run stopped waiting for this call, so it has no answer",
+                "finished": "the recorded run read no further than this",
                 "cut_short": "the recorded run stopped reading this stream here",
             }[step.ending]
         )
-        return Divergence(recorded.number, f"{recorded.kind} {recorded.name}", self.site(), reason)
+        number, kind = (recorded.number, recorded.kind) if recorded else (None, step.kind)
+        return Divergence(number, f"{kind} {step.name}", self.site(), reason)
 
     def _stuck(self) -> None:
         reason = "the code waits for something that never happens in the recording"
@@ -305,7 +381,8 @@ class Replay:
             if not self._stopped:
                 self._playback.inexact = reason
 
-    def _stop_unreplayable(self, reason: str) -> NoReturn:
+    def stop_unreplayable(self, reason: str) -> NoReturn:
+        """Mark the run as unreplayable, and raise ReplayStopped."""
         self.mark_unreplayable(reason)
         raise ReplayStopped(reason)
 
@@ -314,9 +391,9 @@ class Replay:
             with unrecorded():
                 run = self._load(step.event.attributes.get("child_run_id", ""))
         except UnknownRun:
-            self._stop_unreplayable(f"the run of the nested agent {step.name} is not stored")
+            self.stop_unreplayable(f"the run of the nested agent {step.name} is not stored")
         if run.gap:
-            self._stop_unreplayable(f"the nested agent {step.name}: {run.gap}")
+            self.stop_unreplayable(f"the nested agent {step.name}: {run.gap}")
         return run
 
     def _open_child(self, opening: Opening, scope: Scope) -> Listener:

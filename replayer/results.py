@@ -78,6 +78,8 @@ class Result:
         changes: How the code differs from the recorded run's. None if the recording does not say.
         control: For `fixed` and `cleared`, what shows that a change made the difference.
         checked: Whether the check ran, which it does only on an output. None if there is no check.
+        outdated: The files and variables that came from the recording, and are different today.
+        borrowed: The calls that an earlier run of the recorded process answered, with its id.
     """
 
     run_id: str
@@ -104,6 +106,8 @@ class Result:
     changes: tuple[str, ...] | None = field(default=None, repr=False, compare=False)
     control: Control | None = field(default=None, repr=False, compare=False)
     checked: bool | None = field(default=None, repr=False, compare=False)
+    outdated: tuple[Crossing, ...] = field(default=(), repr=False, compare=False)
+    borrowed: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
     def as_unreplayable(self, cause: str, reason: str) -> "Result":
         """Turn this into an `unreplayable` result, when the evidence cannot carry its verdict."""

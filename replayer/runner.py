@@ -2,20 +2,23 @@
 
 import asyncio
 import contextvars
+import copy
 import inspect
-import itertools
 import os
 import time
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, aclosing, closing, contextmanager, nullcontext
+from contextlib import ExitStack, aclosing, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from runreel.errors import RunreelError
+from runreel.producers.capture.state import methods
+from runreel.producers.capture.web import views
 from runreel.producers.origins import code
 from runreel.producers.patching import libraries
 from runreel.producers.sdk import outcomes
+from runreel.producers.sdk.agent_calls import AgentListener, Reply, items_read, reply_in
 from runreel.producers.sdk.scope import REPLAYING, ReplayStopped, current, follow_greenlets, replays
 from runreel.replayer import agents, evidence, virtual_clock
 from runreel.replayer.agents import Function
@@ -27,6 +30,8 @@ from runreel.schemas import values
 from runreel.schemas.trajectory import Trajectory
 from runreel.settings import Limits, Settings
 from runreel.stream.trajectories.signatures import masked
+
+_END = object()
 
 
 def replay_run(
@@ -68,14 +73,17 @@ def play(replay: Replay, agent: Function, settings: Limits) -> Played:
     """
     libraries.install()
     follow_greenlets()
-    if reason := libraries.unguarded_tools():
+    if reason := libraries.unguarded_tools(replay.captured):
         raise RunreelError(f"{reason}, so a replay would execute its tools")
     virtual_clock.install()
     began = time.perf_counter()
     output = exception = None
-    with _replaying(replay):
+    with methods.borrowing() as borrowed, _replaying(replay):
         try:
             output = contextvars.copy_context().run(_execute, replay, agent, settings)
+            if borrowed:  # the output may be part of an object that is about to be put back
+                with suppress(Exception):
+                    output = copy.deepcopy(output)
         except agents.Mismatch as error:
             replay.mark_unreplayable(str(error))
         except ReplayStopped:
@@ -149,34 +157,106 @@ def _forget(replay: Replay) -> None:
 
 
 def _execute(replay: Replay, agent: Function, settings: Limits) -> Any:
-    started, ended = replay.run.started, replay.run.ended
-    assert started and ended
-    recorded = replay.value(started.input, inspect.unwrap(agent))
-    args, kwargs = agents.arguments(agent, recorded, started.attributes.get("entry") == "block")
+    assert replay.run.started
     current.set(None)
-    result = outcomes.followed(outcome_listener(replay, settings), agent, args, kwargs)
-    # A generator whose reader left early is read just as far again.
-    most = len(values.plain(ended.output)) if ended.ending == "cut_short" and ended.output else None
-    if inspect.isgenerator(result):
-        with closing(result):
-            return list(itertools.islice(result, most))
-    if inspect.isasyncgen(result):
-        result = _collect(result, most)
-    return (
-        _await(_with_recorded_cancellation(result, replay), replay)
-        if inspect.iscoroutine(result)
-        else result
-    )
+    with replay.guard.preparing():
+        agent = agents.bound(agent, methods.recorded(replay.scope).get("arguments", {}))
+    if (thing := agents.object_of(agent)) is not None:
+        methods.restore(thing, replay.scope)
+    recorded = replay.value(replay.run.started.input, inspect.unwrap(agent))
+    with views.Serving(agent, replay.scope) as serving:
+        call = _Call(replay, agent, recorded, serving, settings)
+        if outcomes.shape_of(agent) in (outcomes.COROUTINE, outcomes.ASYNC_GENERATOR):
+            return call.awaited(call.in_a_loop())
+        return call.here()
 
 
-async def _collect(items: AsyncGenerator[Any, Any], most: int | None) -> list[Any]:
-    collected = []
-    async with aclosing(items):
-        async for item in items:
-            collected.append(item)
-            if len(collected) == most:
-                break
-    return collected
+class _Call:
+    """Calls the agent, and reads what it gives as far as the recorded run's caller did."""
+
+    def __init__(
+        self,
+        replay: Replay,
+        agent: Function,
+        recorded: Any,
+        serving: views.Serving,
+        settings: Limits,
+    ) -> None:
+        self._replay, self._agent, self._recorded = replay, agent, recorded
+        self._serving = serving
+        self._listener = AgentListener(outcome_listener(replay, settings), [])
+        self._most = items_read(replay)
+
+    def here(self) -> Any:
+        """Call a plain function or a generator function, and give its output."""
+        with self._serving.arguments() as more:
+            result = self._begin(more)
+            if inspect.iscoroutine(result):
+                return self.awaited(self._finish(result))
+            reply = self._reply(result)
+            self._serving.leave_view()
+            if isinstance(reply.stream, AsyncIterator):
+                return self.awaited(self._read_async(reply))
+            return self._read(reply)
+
+    async def in_a_loop(self) -> Any:
+        """Call an async function of either kind, and give its output."""
+        async with self._serving.arguments_async() as more:
+            return await self._finish(self._begin(more))
+
+    def awaited(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        """Run a coroutine in an event loop on the replay's clock, and give its result."""
+        return _await(_with_recorded_cancellation(coroutine, self._replay), self._replay)
+
+    def _begin(self, more: dict[str, Any]) -> Any:
+        assert self._replay.run.started
+        is_block = self._replay.run.started.attributes.get("entry") == "block"
+        given = self._recorded | more if more else self._recorded
+        args, kwargs = agents.arguments(self._agent, given, is_block)
+        return outcomes.followed(self._listener, self._agent, args, kwargs)
+
+    async def _finish(self, result: Any) -> Any:
+        if inspect.iscoroutine(result):
+            result = await result
+            reply = reply_in(result, self._replay.scope) or Reply(result)
+        else:
+            reply = self._reply(result)
+        is_async = isinstance(reply.stream, AsyncIterator)
+        return await self._read_async(reply) if is_async else self._read(reply)
+
+    def _reply(self, result: Any) -> Reply:
+        if inspect.isgenerator(result) or inspect.isasyncgen(result):
+            return Reply(None, result)
+        return reply_in(result, self._replay.scope) or Reply(result)
+
+    def _read(self, reply: Reply) -> Any:
+        if reply.stream is None:
+            return reply.output
+        items = [] if reply.output is None else [reply.output]
+        with closing(reply.stream):
+            while len(items) != self._most and (item := next(reply.stream, _END)) is not _END:
+                items.append(reply.item(item))
+        self._listener.raised(GeneratorExit())  # a generator that never began has not said so
+        return items
+
+    async def _read_async(self, reply: Reply) -> list[Any]:
+        items = [] if reply.output is None else [reply.output]
+        async with aclosing(reply.stream) as stream:
+            while len(items) != self._most and (item := await anext(stream, _END)) is not _END:
+                items.append(reply.item(item))
+            if len(items) == self._most:
+                await self._hang_up(stream)
+        self._listener.raised(GeneratorExit())
+        return items
+
+    async def _hang_up(self, stream: AsyncIterator[Any]) -> None:
+        """Be cancelled while waiting for the next item, if the recorded run's reader was."""
+        task, ended = asyncio.current_task(), self._replay.run.ended
+        if task and ended and ended.ending == "cancelled":
+            if not self._replay.playback().unused:  # otherwise at the recorded moment
+                task.cancel()
+            with suppress(asyncio.CancelledError):
+                await anext(stream, None)
 
 
 async def _with_recorded_cancellation(coroutine: Coroutine[Any, Any, Any], replay: Replay) -> Any:

@@ -119,6 +119,8 @@ SCHEMAS: dict[str, pa.Schema] = {
             "control": _TEXT,
             "changes": pa.large_list(_TEXT),
             "checked": pa.bool_(),
+            "outdated": pa.large_list(_TEXT),
+            "borrowed": pa.large_list(_TEXT),
         }
     ),
     "pending_labels": pa.schema({"run_id": _TEXT, "event": _BYTES, **_KEPT}),

@@ -10,6 +10,7 @@ from hypothesis import settings as hypothesis_settings
 from runreel import settings
 from runreel.infra.stack import Stack
 from runreel.producers.sdk import process
+from runreel.schemas.capture_kinds import KINDS
 from tests.kit.model_server import ModelServer
 from tests.kit.pipeline import Pipeline
 
@@ -71,6 +72,13 @@ def home(tmp_path, monkeypatch):
     process.configure({})
     for script in tmp_path.glob("*.py"):  # many tests write a `shop.py` of their own
         sys.modules.pop(script.stem, None)
+
+
+@pytest.fixture
+def nothing_else_captured(home, monkeypatch):
+    """Runs record their model and tools only, which leaves all else to the watch and the seal."""
+    monkeypatch.setenv("RUNREEL_SKIP_CAPTURE", ",".join(KINDS))
+    process.configure({})
 
 
 @pytest.fixture

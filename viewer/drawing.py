@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from runreel.schemas import values
+from runreel.schemas.capture_kinds import is_background
 from runreel.schemas.deltas import BrokenDelta
 from runreel.schemas.events import Error, RunStarted, clean
 from runreel.schemas.readings import ChatMessage, Reading
@@ -96,6 +97,7 @@ class Drawing:
             "number": number,
             "kind": step.kind,
             "name": clipped(reading.model or step.name, 200),
+            "background": is_background(event) or None,
             "lane": event.lane,
             "parent": self._numbers.get((event.parent_source or event.source, event.parent_seq)),
             "started": event.started_us,

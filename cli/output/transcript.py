@@ -2,22 +2,28 @@
 
 import shutil
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
-from runreel.cli.output.terminal import cell, safe
+from runreel.cli.output.terminal import cell, counted, safe
 
 Row = Mapping[str, Any]
 _LINES = 6
 _LABEL = 9
+_NAMES, _LONGEST_NAME = 3, 30
 _CONSOLE = Console()  # rich asks for one to wrap text; nothing is printed through it
 
 
 def lines(run: Row, steps: Sequence[Row], full: bool) -> Iterator[str]:
-    """The lines that show a run and its steps. Unless `full`, a long text keeps only its ends."""
+    """The lines that show a run and its steps.
+
+    Unless `full`, a long text keeps only its ends, and background steps that went well are folded.
+    """
     width = min(shutil.get_terminal_size().columns, 140)
     yield f"run {cell(run['run_id'])}: {run['status']}{', failed' if run['failed'] else ''}"
     took = run["ended_at"] - run["started_at"] if run["started_at"] and run["ended_at"] else None
@@ -46,26 +52,48 @@ def lines(run: Row, steps: Sequence[Row], full: bool) -> Iterator[str]:
         text = f"{flag['rule']} ({flag['severity']}){place}: {flag['evidence']}"
         yield from _field("", "flag", text, width, full)
 
-    for step in steps:
-        flags = [flag["rule"] for flag in run["flag_details"] if flag["step"] == step["number"]]
-        indent = "     " if step["parent_seq"] is None else "         "
-        yield ""
-        yield f"{step['number']:>{len(indent) - 2}}  " + cell(
-            _joined(
-                f"{step['kind']} {step['name']}",
-                step["duration_ms"] is not None and _duration(step["duration_ms"]),
-                _usage(step),
-                step["lane"] != "0" and f"lane {step['lane']}",
-                step["ending"] != "finished" and step["ending"].replace("_", " "),
-                flags and f"⚑ {', '.join(flags)}",
-            )
-        )
-        for label, column in (("in", "input"), ("out", "output"), ("error", "error")):
-            yield from _field(indent, label, step[column], width, full)
+    flagged = {flag["step"] for flag in run["flag_details"]}
+    for is_folded, group in groupby(steps, lambda s: not full and _may_fold(s, flagged)):
+        if is_folded:
+            yield from ("", _fold(list(group)))
+            continue
+        for step in group:
+            yield from _step(run, step, width, full)
     yield ""
     yield from _field("", "output", run["output"], width, full)
     yield from _field("", "error", run["error"], width, full)
     yield from _field("", "", run["traceback"], width, full, from_end=True)
+
+
+def _step(run: Row, step: Row, width: int, full: bool) -> Iterator[str]:
+    flags = [flag["rule"] for flag in run["flag_details"] if flag["step"] == step["number"]]
+    indent = "     " if step["parent_seq"] is None else "         "
+    yield ""
+    yield f"{step['number']:>{len(indent) - 2}}  " + cell(
+        _joined(
+            f"{step['kind']} {step['name']}",
+            step["duration_ms"] is not None and _duration(step["duration_ms"]),
+            _usage(step),
+            step["lane"] != "0" and f"lane {step['lane']}",
+            step["ending"] != "finished" and step["ending"].replace("_", " "),
+            flags and f"⚑ {', '.join(flags)}",
+        )
+    )
+    for label, column in (("in", "input"), ("out", "output"), ("error", "error")):
+        yield from _field(indent, label, step[column], width, full)
+
+
+def _may_fold(step: Row, flagged: Collection[int | None]) -> bool:
+    return bool(step["background"]) and step["error"] is None and step["number"] not in flagged
+
+
+def _fold(steps: Sequence[Row]) -> str:
+    """One line for background steps that follow one another, with their commonest names."""
+    counts = Counter(step["name"][:_LONGEST_NAME] for step in steps)
+    named = [name if n == 1 else f"{name} ×{n}" for name, n in counts.most_common(_NAMES)]
+    what = ", ".join([*named, "…"] if len(counts) > _NAMES else named)
+    count = counted(len(steps), "background step")
+    return f"{steps[0]['number']:>3}  {count}: {cell(what)} (--full lists them)"
 
 
 def _field(

@@ -9,7 +9,7 @@ def register(commands: Commands) -> None:
     """Adds the command and its options to the parser."""
     parser = command(commands, "show", show, json=True)
     parser.add_argument("run_id", metavar="RUN_ID", help="or any unique part of it")
-    parser.add_argument("--full", action="store_true", help="do not shorten long text")
+    parser.add_argument("--full", action="store_true", help="show all text and every step")
     parser.add_argument("--html", action="store_true", help="print one self-contained page")
 
 

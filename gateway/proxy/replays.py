@@ -25,7 +25,7 @@ class Replay:
         self.divergence: Divergence | None = None
         self._ended: RunEnded | None = None
         calls = replace(run, steps=[step for step in run.steps if step.event.http])
-        self._matcher = Matcher(calls, Redactor(settings))
+        self._matcher = Matcher(calls.steps, Redactor(settings))
 
     def answer(self, call: Call) -> RecordedStep | None:
         """The step that answers the call. None from the first obstacle or divergence on."""

@@ -66,10 +66,15 @@ class Uncaptured:
             return paths.may_change(path)
         if is_for_a_client(source):
             return True
+        relative = self.note_read(path)
+        return bool(relative and paths.is_prompt(relative))
+
+    def note_read(self, path: str) -> str | None:
+        """Note a file that may be part of the run's code, and give its name in the project."""
         relative = self.entry.relative(path)
         if relative and len(self.files) < _MOST_FILES:
             self.files.add(path)
-        return bool(relative and paths.is_prompt(relative))
+        return relative
 
 
 def is_for_a_client(source: Origin) -> bool:

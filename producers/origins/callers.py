@@ -20,9 +20,12 @@ _CLIENTS = frozenset(
     (
         *("aiohttp", "anthropic", "boto3", "botocore", "google", "httpcore", "httpcore2", "httpx"),
         *("httpx2", "langsmith", "logfire", "loguru", "mcp", "openai", "opentelemetry", "requests"),
+        *("aiosqlite", "psycopg_pool"),
         *("sentry_sdk", "structlog", "urllib3", "_pytest", "_pydevd_bundle", "debugpy", "pydevd"),
     )
 )
+# The rest of ADK counts as the client "google", under which name its lanes are stored.
+_ADK_CLOCK_AND_IDS = ("google.adk.platform.time", "google.adk.platform.uuid")
 _LOOPS = ("anyio", "gevent", "greenlet", "uvloop")
 _PLUMBING = frozenset(("runreel", *_LOOPS, *sys.stdlib_module_names)) - {"__main__"}
 WRAPPERS = ("opentelemetry.instrumentation.threading", "sentry_sdk.integrations.threading")
@@ -37,6 +40,8 @@ def owner(module: str) -> str | None:
         return None
     if module.startswith(WRAPPERS):
         return None
+    if module.startswith(_ADK_CLOCK_AND_IDS):
+        return "adk"
     return package if package in _FRAMEWORKS or package in _CLIENTS else USER
 
 

@@ -20,6 +20,15 @@ _PROMPT = re.compile(
     r"(^|/)(prompts?|templates)/|prompt[^/]*(?<!\.json)$|(^|/)prompts?\.json$"
     r"|(^|/)(system|instructions|template)\.(txt|md)$"
 )
+_SECRET = re.compile(
+    r"(^|/)(\.env(rc|[._-][^/]*)?|[^/]+\.(env|pem|key|p8|p12|pfx|ppk|jks|keystore|keytab|kdbx|tfvars)"
+    r"|id_(rsa|dsa|ecdsa|ed25519)[^/]*|[._]netrc|\.(pgpass|npmrc|pypirc|htpasswd|git-credentials)"
+    r"|\.my\.cnf|kubeconfig|token\.(json|txt|pickle)"
+    r"|\.?(secrets?|credentials)\.(json|ya?ml|toml|ini|cfg|txt|csv)"
+    r"|(client_secret|service[_-]account)[^/]*\.json|[^/]*[_-]credentials\.json"
+    r"|[^/]*(api[_-]?key|password)s?\.txt)$"
+    r"|(^|/)(\.(ssh|aws|gnupg|kube|docker|azure|secrets)|\.config/gcloud|secrets)/|^/etc/shadow$"
+)
 
 
 def may_change(path: str) -> bool:
@@ -57,9 +66,17 @@ def is_bytecode(path: str) -> bool:
 
 def is_fixed(path: str) -> bool:
     """Whether a read of this absolute path gives code or the machine's set-up, and not data."""
-    if path.endswith((".py", ".pyc")) or is_installed(path):
-        return True
-    return path.startswith(_SYSTEM) and not path.startswith("/dev/shm/")
+    return path.endswith((".py", ".pyc")) or is_set_up(path)
+
+
+def is_set_up(path: str) -> bool:
+    """Whether an absolute path belongs to Python, an installed package or the system."""
+    return is_installed(path) or (path.startswith(_SYSTEM) and not path.startswith("/dev/shm/"))
+
+
+def is_secret(path: str) -> bool:
+    """Whether a file's name marks it as a key or a store of secrets, which is never recorded."""
+    return bool(_SECRET.search(path.lower()))
 
 
 def is_prompt(relative: str) -> bool:

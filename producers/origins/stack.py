@@ -11,6 +11,8 @@ STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep  # noqa: PTH120
 _OBSERVER_MODULES = (
     "runreel.producers.sdk.scope",
     "runreel.producers.watch.",
+    "runreel.producers.capture.surroundings.",
+    "runreel.producers.capture.http.http_client",
     "runreel.producers.crossings.",
     "runreel.producers.origins.",
     "runreel.replayer.sealing.",
@@ -20,6 +22,7 @@ _USER_CODE_WRAPPERS = (
     *("runreel.producers.capture.lanes.threads.", "runreel.producers.capture.lanes.tasks."),
     *("runreel.producers.capture.lanes.timeout_races.", "runreel.replayer.virtual_clock."),
     "runreel.producers.capture.lanes.greenlets.",
+    *("runreel.producers.sdk.streams.", "runreel.producers.capture.web.dependencies."),
 )
 _PURPOSES: dict[str, Purpose] = {
     # A captured stream may send while it is read, to acknowledge or to close.
@@ -33,6 +36,7 @@ _PURPOSES: dict[str, Purpose] = {
     **dict.fromkeys(("ctypes.util", "gettext", "importlib.metadata", "inspect"), "housekeeping"),
     **dict.fromkeys(("linecache", "locale", "mimetypes", "platform", "traceback"), "housekeeping"),
     **dict.fromkeys(("uuid", "zoneinfo", "multiprocessing.resource_tracker"), "housekeeping"),
+    **dict.fromkeys(("crewai.telemetry", "crewai_core.project", "crewai_core.telemetry"), "log"),
     **dict.fromkeys(("_pydevd_bundle", "bdb", "coverage", "debugpy", "pdb"), "housekeeping"),
 }
 _FUNCTIONS_WITHOUT_A_FILE = ("<stdin", "<string>", "<ipython", "<python-input")

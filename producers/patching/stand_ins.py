@@ -18,6 +18,7 @@ import copyreg
 import ctypes
 import functools
 import gc
+import inspect
 import sys
 from collections.abc import Callable
 from types import (
@@ -26,6 +27,7 @@ from types import (
     FunctionType,
     MethodDescriptorType,
     MethodType,
+    WrapperDescriptorType,
 )
 from typing import Any
 
@@ -38,7 +40,8 @@ _HEADER = sys.getsizeof(object())
 _C_METHODS: tuple[type, ...] = (MethodDescriptorType, ClassMethodDescriptorType)
 _C_FUNCTIONS: list[type] = type.__subclasses__(BuiltinFunctionType)
 _ROOM = max(kind.__basicsize__ for kind in (BuiltinFunctionType, *_C_FUNCTIONS, *_C_METHODS))
-_BASE_TYPE, _METHOD_DESCRIPTOR = 1 << 10, 1 << 17  # of Py_TPFLAGS
+_IMMUTABLE, _BASE_TYPE, _METHOD_DESCRIPTOR = 1 << 8, 1 << 10, 1 << 17  # of Py_TPFLAGS
+_FLAGS_OFFSET = _HEADER + 19 * ctypes.sizeof(ctypes.c_void_p)
 _copy = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
     ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0
 )
@@ -159,6 +162,8 @@ def stand_in(original: Function, call: Function, home: str | None = None) -> Fun
     """
     if type(original) is FunctionType:
         return functools.wraps(original)(call)
+    if issubclass(type(original), StandIn):  # another patch has been here
+        original = original_of(original)  # type: ignore[arg-type]
     if home:
         _homes[id(original)] = home
         _replaced.append(original)
@@ -172,21 +177,51 @@ def set_method(owner: type, name: str, call: Function) -> None:
     For a C class method, `call` takes the class first. Raises TypeError where it is not safe.
     """
     original = vars(owner).get(name)
+    if issubclass(type(original), StandIn):  # another patch has been here
+        original = original_of(original)  # type: ignore[arg-type]
     if type(original) is MethodDescriptorType:
-        method = _QuickMethod(original, call)
+        set_attribute(owner, name, _QuickMethod(original, call))
     elif type(original) is ClassMethodDescriptorType:
-        method = _class_method(original, call)
+        set_attribute(owner, name, _class_method(original, call))
+    elif type(original) is WrapperDescriptorType:
+        _set_special_method(owner, name, call)
     else:
-        setattr(owner, name, call)
-        return
+        set_attribute(owner, name, call)
+
+
+def wrap_method(owner: type, name: str, wrap: Callable[[Function], Function]) -> None:
+    """Replace a method by what `wrap` makes of it, as `set_method` does."""
+    set_method(owner, name, wrap(called_by(inspect.getattr_static(owner, name))))
+
+
+def called_by(function: Any) -> Function:
+    """What a stand-in calls, or else the function itself."""
+    inner: Function = function.__call__ if issubclass(type(function), StandIn) else function
+    return inner
+
+
+def set_attribute(owner: type, name: str, value: object) -> None:
+    """Set an attribute of a class, also of one that may not be changed."""
+    _replaced.append(vars(owner).get(name))  # CPython's caches can hold it until the last line
     try:
-        setattr(owner, name, method)
+        setattr(owner, name, value)
     except TypeError:
-        # What CPython does for a class that may be changed. Its caches can hold the original until
-        # the last line, and the stand-in keeps that alive.
         (attributes,) = gc.get_referents(vars(owner))
-        attributes[name] = method
+        attributes[name] = value
         ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))(owner)
+
+
+def _set_special_method(owner: type, name: str, call: Function) -> None:
+    """CPython reaches such a method through a slot, which only its own `setattr` updates."""
+    flags = ctypes.c_ulong.from_address(id(owner) + _FLAGS_OFFSET)
+    if flags.value != owner.__flags__:
+        raise TypeError("this CPython lays a class out in another way")
+    immutable = flags.value & _IMMUTABLE
+    flags.value &= ~_IMMUTABLE
+    try:
+        setattr(owner, name, call)
+    finally:
+        flags.value |= immutable
 
 
 def _reduced(original: Any, pickled: object = None) -> Any:

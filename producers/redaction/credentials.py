@@ -10,6 +10,10 @@ from runreel.producers.redaction.credential_fields import is_secret_parameter
 from runreel.schemas.events import REDACTED
 
 _SECRET_VARIABLE = r"(API_?KEY|SECRET_(ACCESS_)?KEY|_TOKEN|_SECRET|PASSWORD)$"
+_ANY_SECRET_VARIABLE = (
+    r"API_?KEY|SECRET|PASSW|PASSPHRASE|CREDENTIAL|PRIVATE_?KEY|TOKEN$|_PWD$"
+    r"|(^|_)(KEYS?|PASS|PAT|AUTH|AUTHORIZATION|JWT|COOKIE|SALT)(_?\d+)?$|(^|_)TOKEN_\d+$"
+)
 _UNRECORDED = (
     r"169\.254\.(169\.254|170\.2|170\.23)|fd00:ec2::.*|metadata\.google\.internal"
     r"|(oauth2|sts|iamcredentials)\.googleapis\.com|login\.microsoftonline\.com"
@@ -66,6 +70,12 @@ def in_environment() -> list[str]:
 @lru_cache(1024)
 def _is_secret_variable(name: str) -> bool:
     return bool(re.search(_SECRET_VARIABLE, name))
+
+
+@lru_cache(1024)
+def is_secret_variable(name: str) -> bool:
+    """Whether a variable's name says that its value must never be stored."""
+    return bool(re.search(_ANY_SECRET_VARIABLE, name.upper()))
 
 
 def is_form(text: str) -> bool:

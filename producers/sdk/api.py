@@ -7,7 +7,7 @@ from runreel.producers import ids, native_threads
 from runreel.producers.delivery import packing
 from runreel.producers.delivery.fault_counts import Faults
 from runreel.producers.patching import libraries, watched_libraries
-from runreel.producers.sdk import process
+from runreel.producers.sdk import process, start_up
 from runreel.producers.sdk.scope import active
 from runreel.schemas.events import Label, as_text
 
@@ -27,7 +27,8 @@ def init(service: str | None = None, version: str | None = None, **settings: Any
         scope = active()
         if not (scope and scope.player):
             process.configure({"service": service, "version": version, **settings})
-        libraries.install(chance=process.settings().capture_chance)
+            start_up.begin()
+        libraries.install(process.settings().capture_chance, process.settings().skip_capture)
         if process.settings().watch:
             watched_libraries.install()
     except Exception as error:

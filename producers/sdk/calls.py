@@ -20,6 +20,8 @@ class Call(NamedTuple):
     """How long an HTTP client would wait for the next bytes."""
     model: str | None = None
     """From a fork: ask this model in place of the one that the request names."""
+    is_cached: bool = False
+    """It is a tool with a cache around it."""
 
 
 class Opening(NamedTuple):

@@ -9,6 +9,8 @@ from typing import Any
 from runreel.producers.sdk.scope import Listener, Scope, current
 
 PLAIN, COROUTINE, GENERATOR, ASYNC_GENERATOR = "plain", "coroutine", "generator", "async_generator"
+STREAM = "stream"
+"""No function has this shape: it is a stream inside what an agent has returned."""
 _SHAPED = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 Function = Callable[..., Any]
 Begin = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Function, Listener | None]]
@@ -20,6 +22,14 @@ class GeneratorListener(Listener):
 
     def thrown(self, error: BaseException) -> None:
         """An error is about to be raised in it: by `throw`, `close` or the block of a `with`."""
+
+
+class ResultListener(Listener):
+    """May go on following a result, and put another in its place."""
+
+    def passed_on(self, result: object) -> object:
+        """Hear of the call's result in place of `returned`, and give what the caller is to get."""
+        raise NotImplementedError
 
 
 def shape_of(function: Function) -> str:
@@ -92,6 +102,24 @@ def followed(listener: Listener, function: Function, args: Any = (), kwargs: Any
     if isinstance(result, AsyncGeneratorType):
         listener.deferred(ASYNC_GENERATOR)
         return _async_generator(turn, result)
+    return _passed_on(listener, result)
+
+
+def each_item(listener: Listener, items: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    """Follow a generator that no call gave."""
+    return _generator(_Turn(listener), items)
+
+
+def each_async_item(
+    listener: Listener, items: AsyncGenerator[Any, Any]
+) -> AsyncGenerator[Any, Any]:
+    """Follow an async generator that no call gave."""
+    return _async_generator(_Turn(listener), items)
+
+
+def _passed_on(listener: Listener, result: object) -> Any:
+    if isinstance(listener, ResultListener):
+        return listener.passed_on(result)
     listener.returned(result)
     return result
 
@@ -120,8 +148,7 @@ class _Turn:
 async def _coroutine(turn: _Turn, inner: Coroutine[Any, Any, Any]) -> Any:
     with turn:
         result = await inner
-    turn.listener.returned(result)
-    return result
+    return _passed_on(turn.listener, result)
 
 
 def _generator(turn: _Turn, inner: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
@@ -190,8 +217,9 @@ class Arguments:
             self._signature = None
         parameters = self._signature.parameters if self._signature else {}
         first = next(iter(parameters), "")
-        self._ignored = {ignore} if isinstance(ignore, str) else set(ignore)
-        self._ignored |= {first} & {"self", "cls"}
+        self.ignored = frozenset([ignore] if isinstance(ignore, str) else ignore)
+        """The names that the user asked to leave out."""
+        self._left_out = self.ignored | ({first} & {"self", "cls"})
         # Other defaults are sentinels and shared resources, which say nothing about the call.
         self._defaults = {
             name: parameter.default
@@ -201,8 +229,8 @@ class Arguments:
 
     def of(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
-    ) -> tuple[dict[str, Any], list[Any]]:
-        """The arguments to record, by name, and those that are ignored."""
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arguments to record and those that are left out, each by name."""
         try:
             if self._signature is None:
                 raise TypeError
@@ -210,5 +238,5 @@ class Arguments:
         except TypeError:  # the call itself will raise the same, and that is recorded
             named = {"*": list(args), **kwargs} if args else dict(kwargs)
         named |= {name: value for name, value in self._defaults.items() if name not in named}
-        ignored = [named.pop(name) for name in list(named) if name in self._ignored]
+        ignored = {name: named.pop(name) for name in list(named) if name in self._left_out}
         return named, ignored

@@ -7,6 +7,7 @@ import sys
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
@@ -16,10 +17,12 @@ from runreel.producers.delivery import packing
 from runreel.producers.delivery.outbox import Outbox
 from runreel.producers.origins.stack import Origin
 from runreel.producers.patching import libraries, watched_libraries
+from runreel.producers.sdk import reuse
 from runreel.producers.sdk.calls import Call, Opening
 from runreel.producers.sdk.lanes import Lane
 from runreel.producers.shutdown import open_runs
 from runreel.schemas import values
+from runreel.schemas.capture_kinds import CAPTURED
 from runreel.schemas.crossings import Crossing
 from runreel.schemas.events import (
     SHUTDOWN,
@@ -33,6 +36,7 @@ from runreel.schemas.events import (
     as_text,
     clean,
 )
+from runreel.schemas.reuse import EARLIER, REUSABLE
 from runreel.settings import CaptureSettings, Limits
 
 _MAX_MESSAGE = 100_000  # characters; the exception's typed value still holds it all
@@ -124,7 +128,7 @@ class Recording:
 
     def __init__(self, outbox: Destination, opening: Opening, parent_run_id: str | None) -> None:
         self.run_id = ids.new_run_id()
-        self.outbox = outbox
+        self.outbox, self.started_us = outbox, ids.now_us()
         self.settings = settings = outbox.settings
         self.source = ids.new_source()
         self.conversation = opening.conversation
@@ -141,6 +145,9 @@ class Recording:
         self.unfinished: set[str] = set()
         """The lanes that have not run to their end."""
         self.attributes: dict[str, str] = {}
+        self.at_end: list[Callable[[], object]] = []
+        self.captured = libraries.captured_kinds(settings.skip_capture)
+        """The kinds of capture that are on for this run."""
         is_watched = settings.watch and watched_libraries.is_installed()
         self.package = opening.entry.package
         self.uncaptured = Uncaptured(opening.entry, outbox.fault, is_watched)
@@ -148,7 +155,7 @@ class Recording:
             self.unreplayable(f"the input of {opening.call.name}", opening.call.inexact)
         started = RunStarted(
             source=self.source,
-            at_us=ids.now_us(),
+            at_us=self.started_us,
             service=clean(settings.service),
             version=settings.version and clean(settings.version),
             agent=clean(opening.call.name),
@@ -158,6 +165,7 @@ class Recording:
             conversation_id=opening.conversation,
             inexact=opening.call.inexact and f"its input: {opening.call.inexact}",
             attributes={"entry": "block" if opening.block else "function"}
+            | ({CAPTURED: ",".join(sorted(self.captured))} if self.captured else {})
             | ({} if libraries.captures_calls() else {"http": "not captured"}),
         )
         self._handling = id(sys.exception())  # a run may be part of the clean-up after one
@@ -173,9 +181,15 @@ class Recording:
 
     def begin(self, call: Call, place: Place, form: str = "value") -> "OpenStep":
         """Number a call, and give the step to finish. `form` becomes the step's `format`."""
+        is_outermost = place.parent_seq is None
+        reusable = reuse.reuse_of(call, self.uncaptured.entry.code) if is_outermost else None
         with self._lock:
             step = OpenStep(self, next(self._seqs), call, place, form)
-            place.lane.calls += 1
+            if reusable:  # a replay may not make it, so the lane's notes must not count on it
+                step.attributes[REUSABLE] = reusable
+                self._remember(call, replaces=reusable == "cached")
+            else:
+                place.lane.calls += 1
             if self._count >= self.settings.max_steps:
                 self.mark_unreplayable(
                     f"it has more than max_steps ({self.settings.max_steps:,}) steps", events=1
@@ -184,6 +198,21 @@ class Recording:
                 self._count += 1
                 self._open[step.seq] = step
             return step
+
+    def adopt(self, step: Step) -> None:
+        """Make a step that was recorded before the run one of its own, and reusable."""
+        now, attributes = ids.now_us(), {**step.attributes, REUSABLE: "start-up"}
+        moved = {"started_us": now, "ended_us": now, "piece_us": [0] * len(step.piece_us)}
+        with self._lock:
+            self._count += 1
+            own = {"source": self.source, "seq": next(self._seqs), "attributes": attributes}
+        self.outbox.put(self.run_id, replace(step, **own, **moved))  # type: ignore[arg-type]
+        self._remember(Call(step.kind, step.name, step.request), replaces=False)
+
+    def _remember(self, call: Call, replaces: bool) -> None:
+        if self._is_live:
+            content = None if call.http else hash(call.request)  # a token's request is never equal
+            reuse.remember((call.name, content), self.run_id, replaces)
 
     def note(self, lane: Lane, what: str, caller: str, value: object) -> None:
         """Keep a small read. `value` is plain JSON, and may be filled in until the run ends."""
@@ -248,7 +277,12 @@ class Recording:
 
     def _send_end(self, output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
         for step in list(self._open.values()):  # a dropped stream, a thread left running
-            step.finish(ending="cut_short" if step.answered else "cancelled")
+            left: Ending = "finished" if step.ends_with_run else "cut_short"
+            step.finish(ending=left if step.answered else "cancelled")
+        for tidy in self.at_end:
+            tidy()
+        if self._is_live and (earlier := reuse.earlier_runs(self.run_id)):
+            self.attributes[EARLIER] = earlier
         if output and output.inexact:
             self._inexact = self._inexact or f"its output: {output.inexact}"
             self.unreplayable("its output", output.inexact, lost=packing.is_refusal(output.inexact))
@@ -284,6 +318,8 @@ class OpenStep:
         self.inexact = call.inexact
         self.request = call.request
         self.answered = False
+        self.ends_with_run = False
+        """It is whole as it is, and stays open only in case more is read."""
         self._call, self._place = call, place
         self._status: int | None = None
         self._headers: Headers = ()

@@ -8,7 +8,8 @@ from typing import Any, TypeVar, overload
 from runreel.producers.context import unrecorded
 from runreel.producers.origins import code
 from runreel.producers.patching import libraries
-from runreel.producers.sdk import links, outcomes, process
+from runreel.producers.sdk import links, outcomes, process, start_up
+from runreel.producers.sdk.agent_calls import AgentCall
 from runreel.producers.sdk.calls import Call, Opening
 from runreel.producers.sdk.decorators import decorated
 from runreel.producers.sdk.outcomes import Function
@@ -48,7 +49,8 @@ def agent(
         function: The agent. Its arguments are the run's input, and its result is the output.
         name: The run's agent name. By default the function's.
         tags: Stored with each run, as text.
-        ignore: Names of arguments to leave out of the input, such as a connection.
+        ignore: Names of arguments to leave out of the input, such as a connection. "self" or
+            "self.name" leaves a method's object, or one attribute, out of the recorded state.
     """
     if function is None:
         return lambda function: agent(function, name=name, tags=tags, ignore=ignore)  # type: ignore[call-overload]
@@ -77,8 +79,12 @@ class _Agent:
             code.hash_loaded_modules(self._entry)
 
     def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Function, Listener]:
-        linked, input = links.links_for(None, None, self._tags), self._arguments.of(args, kwargs)[0]
-        return self._function, _open(self._name, input, linked, self._entry, block=False)
+        named, left_out = self._arguments.of(args, kwargs)
+        call = AgentCall(self._function, self._entry, named, left_out, self._arguments.ignored)
+        call.prepare()
+        linked = links.links_for(None, None, self._tags)
+        listener = _open(self._name, call.input, linked, self._entry, block=False)
+        return self._function, call.opened(listener)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A function that is pickled by value must not take all of its module's globals along."""
@@ -156,7 +162,9 @@ def _open(
         libraries.follow_lanes()
         follow_greenlets()
         process.prepare_for_end()
-        return _RecordedRun(Recording(outbox, opening, parent), call, scope)
+        recording = Recording(outbox, opening, parent)
+        start_up.hand_over(recording)
+        return _RecordedRun(recording, call, scope)
     except Exception as error:
         outbox.fault(f"a run of {name} was not recorded: {error!r}", events=1)
         return Listener()
@@ -170,13 +178,15 @@ class RunListener(Listener):
         self._items: list[bytes] | None = None
         self._size = 0
         self._inexact: str | None = None
+        self._is_stream = False
 
     def ended(self, output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
         """Take the outcome. Subclasses record it or judge it."""
         raise NotImplementedError
 
     def deferred(self, shape: str) -> None:
-        """Begin to collect a generator's items."""
+        """Begin to collect the items of a generator or a stream."""
+        self._is_stream = shape == outcomes.STREAM
         if shape != outcomes.COROUTINE:
             self._items = []
 
@@ -200,7 +210,9 @@ class RunListener(Listener):
     def raised(self, error: BaseException) -> None:
         """End with this error, unless it is a clean exit or a reader that left."""
         ending = ending_of(error)
-        harmless = ending == "cut_short" or is_clean_exit(error)
+        # A server cancels the reading of a stream when its client hangs up.
+        has_left = ending == "cut_short" or (ending == "cancelled" and self._is_stream)
+        harmless = has_left or is_clean_exit(error)
         self.ended(
             self._output(NO_OUTPUT), None if harmless else describe(error, self._settings), ending
         )

@@ -14,15 +14,17 @@ from runreel.producers import context
 from runreel.producers.context import within
 from runreel.producers.crossings.acts import Act
 from runreel.producers.origins import callers
+from runreel.producers.origins.code import Entry
 from runreel.producers.origins.stack import Origin, origin
 from runreel.producers.sdk import links
 from runreel.producers.sdk.calls import Call, Opening
 from runreel.producers.sdk.lanes import Lane
 from runreel.producers.sdk.recording import Recording
+from runreel.schemas.capture_kinds import CaptureKind
 from runreel.schemas.events import Error, Step
 
 if TYPE_CHECKING:
-    from runreel.schemas.trajectory import Trajectory
+    from runreel.schemas.trajectory import RecordedStep, Trajectory
 
 
 @dataclass
@@ -110,6 +112,12 @@ class Guard(Protocol):
     def crossing(self, act: Act, scope: "Scope | None") -> None:
         """Raises unless the act may happen. Without a scope its thread belongs to no run."""
 
+    def lets_change(self, path: str) -> bool:
+        """Whether a captured change to this absolute path is to be made as well as answered."""
+
+    def preparing(self) -> AbstractContextManager[None]:
+        """For a block, refuse what the user's code tries before or after the run itself."""
+
     def check_wait(self, has_waited: bool) -> None:
         """Raises if the code waits for a thread that has been stopped."""
 
@@ -128,6 +136,14 @@ class Player(Protocol):
     @property
     def run(self) -> "Trajectory":
         """The recorded run."""
+
+    @property
+    def objects(self) -> dict[int, tuple[object, dict[str, Any]]]:
+        """What capture keeps about the code's objects for the length of the replay, by id."""
+
+    @property
+    def captured(self) -> frozenset[str]:
+        """The kinds of capture that were on when it was recorded."""
 
     @property
     def ended_us(self) -> int:
@@ -150,6 +166,27 @@ class Player(Protocol):
     async def answer_async(self, call: Call, scope: "Scope") -> Step:
         """As `answer`, for a task, which may be cancelled before it would diverge."""
 
+    @property
+    def entry(self) -> Entry:
+        """The function that stands for the recorded one."""
+
+    def reading(
+        self, call: Call, scope: "Scope", act: Act | None, look: Callable[[], dict[str, Any]]
+    ) -> "RecordedStep | None":
+        """The step that answers a read of a file or variable. None if it is to be made today."""
+
+    def offer(self, call: Call, scope: "Scope", or_failed: bool = False) -> Step | None:
+        """A reusable step that answers the call, or None. It never diverges.
+
+        With `or_failed` the run's own failed attempt comes first.
+        """
+
+    def holds(self, call: Call) -> bool:
+        """Whether any recorded step has this call's name and very request."""
+
+    def stop_unreplayable(self, reason: str) -> NoReturn:
+        """Stop, because the recording cannot show what would happen."""
+
     def value(self, data: bytes | None, near: object) -> Any:
         """Rebuild a typed value. The annotations of `near` help to find its classes."""
 
@@ -167,6 +204,9 @@ class Player(Protocol):
 
     def timeout_changed(self, old: float | None, new: float | None, matters: bool) -> None:
         """Report a changed timeout, and stop if it `matters` to what the recording shows."""
+
+    def mark_unreplayable(self, reason: str) -> None:
+        """Make the verdict `unreplayable`, unless the replay has stopped. Does not raise."""
 
     def stop_at_stray_tool(self, name: str) -> NoReturn:
         """Stop, because a tool was called from a thread that belongs to no run."""
@@ -263,6 +303,8 @@ _greenlet: Callable[[], Any] | None = None
 _trace: Callable[[], None] | None = None
 replays: list[Player] = []
 """The replays under way in this process."""
+NEEDS_A_REAL_CONNECTION = "it was recorded without its stores, and this process has none"
+"""Why a run cannot be replayed where an offline connection has been made."""
 REPLAYING = "RUNREEL_REPLAYING"
 """A variable that is set while a replay lasts, so that child processes execute no tool either."""
 
@@ -318,6 +360,13 @@ def observed() -> Scope | None:
     """The active scope, unless it is inside a tool, where nothing needs to be repeatable."""
     scope = active()
     return scope if scope and scope.parent_seq is None else None
+
+
+def capturing(kind: CaptureKind) -> Scope | None:
+    """The observed scope, if its run records calls of this kind or was recorded with them."""
+    scope = observed()
+    owner = scope and (scope.recording or scope.player)
+    return scope if owner and kind in owner.captured else None
 
 
 @contextmanager

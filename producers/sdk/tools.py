@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn, TypeVar, overload
 
 from runreel.errors import RunreelError
-from runreel.producers.sdk import outcomes, process
+from runreel.producers.sdk import outcomes, process, reuse
 from runreel.producers.sdk.calls import Call
 from runreel.producers.sdk.decorators import decorated
 from runreel.producers.sdk.outcomes import Function
@@ -65,9 +65,12 @@ class _Tool:
         if scope is None or scope.framework_tool in self._names:
             return self._function, None
         named, ignored = self._arguments.of(args, kwargs)
-        called, listener = intercept(_tool_call(self._name, named), scope, self._function)
+        call = _tool_call(self._name, named)
+        if reuse.is_behind_a_cache(self._function):
+            call = call._replace(is_cached=True)
+        called, listener = intercept(call, scope, self._function)
         if listener and ignored:
-            numbers = map(listener.step.recording.number_of, ignored)
+            numbers = map(listener.step.recording.number_of, ignored.values())
             listener.step.attributes["objects"] = ",".join(map(str, numbers))
         return called, listener
 
@@ -103,6 +106,19 @@ def framework_call(name: str, arguments: Callable[[], Any], call: Function, near
     return outcomes.followed(listener, called)
 
 
+def needs_framework_step(name: str) -> bool:
+    """Whether a call of this tool is to be a step of the kind of capture `frameworks`.
+
+    It is not outside a run, in a run that lacks that kind, or where the call has its step already.
+    """
+    scope = active()
+    owner = (scope.recording or scope.player) if scope else next(reversed(replays), None)
+    if owner and "frameworks" not in owner.captured:
+        return False
+    scope = _scope_for(name)
+    return scope is not None and scope.framework_tool != name
+
+
 def intercept(
     call: Call, scope: Scope, function: Function, near: object = None
 ) -> tuple[Function, "StepListener | None"]:
@@ -111,7 +127,7 @@ def intercept(
     if scope.recording:
         return function, StepListener(scope.recording.begin(call, scope), scope)
     assert scope.player
-    return _Answer(scope.player, call, scope, outcomes.shape_of(function), near or function), None
+    return Answer(scope.player, call, scope, outcomes.shape_of(function), near or function), None
 
 
 def _tool_call(name: str, arguments: object) -> Call:
@@ -233,7 +249,7 @@ class StepListener(outcomes.GeneratorListener):
         return encoded.data
 
 
-class _Answer:
+class Answer:
     """Stands in for a function, and gives what it gave when it was recorded."""
 
     def __init__(self, player: Player, call: Call, scope: Scope, shape: str, near: object) -> None:
@@ -241,6 +257,7 @@ class _Answer:
         self._shape, self._near = shape, near
 
     def __call__(self, *_: object, **__: object) -> Any:
+        """Give the recorded outcome in the function's own shape, whatever the arguments."""
         shape, step = self._shape, None
         if shape == outcomes.PLAIN:  # which may still have returned a coroutine or a generator
             step = self._player.answer(self._call, self._scope)

@@ -4,6 +4,7 @@ Each public function watches one driver. `patching/watched_libraries.py` lists t
 """
 
 import os
+import sys
 from types import ModuleType
 from typing import Any
 
@@ -62,7 +63,15 @@ def watch_psycopg2(module: ModuleType) -> None:
 
 def watch_asyncpg(module: ModuleType) -> None:
     """Watch asyncpg at the check that each query makes first, since on uvloop it sends from C."""
-    notice_methods(module.Connection, ["_check_open"], lambda of: _postgres_at(of._addr))
+
+    def checked(connection: Any) -> list[Act]:
+        frame = sys._getframe()
+        while frame.f_back and not str(frame.f_globals.get("__name__")).startswith("asyncpg."):
+            frame = frame.f_back
+        sends = frame.f_code.co_name not in ("_reset", "cursor", "transaction")
+        return _postgres_at(connection._addr) if sends else []
+
+    notice_methods(module.Connection, ["_check_open"], checked)
 
 
 def _postgres_at(address: Any) -> list[Act]:

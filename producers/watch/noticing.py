@@ -8,6 +8,7 @@ from typing import Any
 
 from runreel.producers.crossings.acts import Act
 from runreel.producers.patching import stand_ins
+from runreel.producers.patching.declining import declined_by
 from runreel.producers.patching.stand_ins import Function, set_method
 from runreel.producers.sdk.scope import active, current, here, replays
 
@@ -60,11 +61,20 @@ def is_replay() -> bool:
 
 
 def noticed(original: Function, describe: Describe) -> Function:
-    """Wrap a function so that each call inside a run is reported before it is made."""
+    """Wrap a function so that each call inside a run is reported before it is made.
+
+    Capture marks its own wrappers with `is_captured`, a function that says whether the present
+    call will be a step. So it does not matter which of the two wrapped the entry point first.
+    Beneath a wrapper that decides by the arguments, only the calls that it declines are reported.
+    """
+    if declined := declined_by(original):
+        declined.function = noticed(declined.function, describe)
+        return original
     scope = current.get
+    is_captured = getattr(stand_ins.called_by(original), "is_captured", bool)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if scope() is not None or replays:
+        if (scope() is not None or replays) and not is_captured():
             notice(describe, args, kwargs)
         return original(*args, **kwargs)
 
@@ -76,7 +86,8 @@ def noticed(original: Function, describe: Describe) -> Function:
 
 def stand_in(original: Function, describe: Describe, module: str) -> Function:
     """Wrap a built-in function as `noticed` does, so that pickle still finds it in `module`."""
-    return stand_ins.stand_in(original, noticed(original, describe), module)
+    call = noticed(original, describe)
+    return original if call is original else stand_ins.stand_in(original, call, module)
 
 
 def notice_methods(owner: type, names: Iterable[str], describe: Describe) -> None:

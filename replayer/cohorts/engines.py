@@ -1,12 +1,13 @@
 """Replays runs, here or in workers, each beside its baseline, and controls their verdicts."""
 
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 
 from runreel.errors import RunreelError
 from runreel.producers.sdk import api, process
+from runreel.producers.sdk.scope import NEEDS_A_REAL_CONNECTION
 from runreel.references import Unloadable
 from runreel.replayer import verdicts
 from runreel.replayer.cohorts import control, workers
@@ -52,8 +53,6 @@ def replay(
     items: Iterable[Item], plan: Plan, fetch: Fetch, engine: Engine
 ) -> Generator[Result, None, None]:
     """Replay the items, yielding results as they finish. Those from workers are packed."""
-    if not engine.uses_workers:
-        plan.load()
     replayed = 0
     with closing(Pool(plan, fetch, engine)) as pool:
         for replayed, result in enumerate(pool.replay(items), 1):  # noqa: B007
@@ -148,9 +147,12 @@ class _ReplaySlot:
             for _ in range(2):  # they share globals, so the old code must go on failing
                 baselines.append((yield from old.do(Job(item))))
         self._is_fresh = False
-        if self._engine.isolate or self._new.is_closed or (old and old.is_closed):
+        is_lost = any(
+            each.verdict in ("hung", "crashed") or each.reason == NEEDS_A_REAL_CONNECTION
+            for each in (result, *baselines)
+        )
+        if self._engine.isolate or is_lost or self._new.is_closed or (old and old.is_closed):
             self.close()
-        is_lost = any(each.verdict in ("hung", "crashed") for each in (result, *baselines))
         return control.controlled(result, self._plan.changed, baselines, self._is_same), is_lost
 
 
@@ -163,6 +165,7 @@ class _JobRunner:
         self._plan = plan.portable() if in_a_worker else plan
         self._fetch, self._checkout, self.in_a_worker = fetch, checkout, in_a_worker
         self._worker: workers.Worker | None = None
+        self._is_loaded = False
 
     @property
     def is_closed(self) -> bool:
@@ -195,6 +198,11 @@ class _JobRunner:
         return verdicts.is_same_error(recorded, self._checkout.moved_back(str(result.error)))
 
     def _do_here(self, job: Job, budget: ForkBudget | None) -> Result:
+        if not self._is_loaded:
+            recorded = self._plan.start_up(job.item, self._fetch) if job.may_be_offline else None
+            with recorded or nullcontext():
+                self._plan.load()
+            self._is_loaded = True
         if job.fork and budget:
             keep = process.outbox().put_packed
             return forking.fork_once(job.item, self._plan, job.fork, self._fetch, budget, keep)

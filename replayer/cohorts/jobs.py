@@ -22,6 +22,11 @@ class Job:
     spent: float = 0.0
     """By the command's forks so far."""
 
+    @property
+    def may_be_offline(self) -> bool:
+        """Whether the agent can be imported with no real store, which a live tool would need."""
+        return not (self.fork and self.fork.live_tools)
+
 
 @dataclass(frozen=True)
 class Loaded:

@@ -8,7 +8,7 @@ import faulthandler
 import os
 import signal
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 
@@ -66,15 +66,19 @@ def serve(connection: Connection, supervisor: Connection, plan: Plan, dump: int)
     if os.environ.get("PYTHONBREAKPOINT") != "0":
         sys.breakpointhook = parent.hand_back
     when_imported("pdb", "runreel.replayer.cohorts.jobs")
-    with suppress(EOFError, BrokenPipeError):
+    with suppress(EOFError, BrokenPipeError), ExitStack() as lasting:
         try:
+            job = connection.recv()
+            if job.may_be_offline:  # a pool's threads go on connecting after the import
+                lasting.enter_context(plan.start_up(job.item, parent.fetch))
             plan.load()
             _seal(plan, supervisor, own=(1, 2, connection.fileno(), supervisor.fileno()))
             parent.tell(Loaded("kernel" if kernel.in_force else "python"))
             while True:
-                result = plan.packed(_do(connection.recv(), plan, parent))
+                result = plan.packed(_do(job, plan, parent))
                 is_tainted = kernel.in_force is not None and kernel.in_force.is_tainted
                 parent.tell(Done(result, is_tainted or bool(guard.attempt_of_a_lost_thread())))
+                job = connection.recv()
         except RunreelError as error:
             parent.tell(error)
 

@@ -91,8 +91,7 @@ class Worker:
             job = replace(job, item=job.item.absolute())
         seconds = self._plan.timeout if self._seal else max(self._plan.timeout, _START_SECONDS)
         deadline, stopped = time.monotonic() + seconds, None
-        if self._seal:
-            self._send(job)
+        self._send(job)
         while not isinstance(message := (yield from self._next(deadline)), Done):
             if isinstance(message, RunreelError):
                 raise message
@@ -104,7 +103,6 @@ class Worker:
             if isinstance(message, Loaded):
                 self._seal, seconds = message.seal, self._plan.timeout
                 deadline = time.monotonic() + seconds
-                self._send(job)
             elif isinstance(message, Stopped):
                 stopped = message.result
                 deadline = min(deadline, time.monotonic() + _STOPPED_SECONDS)

@@ -15,6 +15,8 @@ from runreel.producers.sdk import process
 from runreel.producers.sdk.calls import Call, Opening
 from runreel.producers.sdk.recording import Recording
 from runreel.producers.sdk.scope import Scope
+from runreel.schemas import reuse
+from runreel.schemas.capture_kinds import captured_in
 from runreel.schemas.events import Event, RunEnded, RunStarted, Step
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.settings import Settings
@@ -41,6 +43,10 @@ class ForkLog:
         self._recalled: list[list[Any]] = []
         opening = Opening(Call("tool", "", None), {}, None, block=False, entry=entry)
         self.recording = Recording(self, opening, parent_run_id)
+        self.recording.captured = captured_in(origin.started)
+        if "stores" in self.recording.captured:  # whose set-up it does not record again
+            earlier = [origin.run_id, *reuse.earlier_ids(origin.events)]
+            self.recording.attributes[reuse.EARLIER] = ",".join(earlier)
 
     def put(self, run_id: str, event: Event) -> None:
         """Keep a live event in memory, and tell `on_step` if it is a step."""

@@ -107,6 +107,13 @@ class Fork(Replay):
             self.log.recalled(scope, what, caller, noted)
         return noted
 
+    def reading(self, call: Call, scope: Scope, *today: Any) -> RecordedStep | None:
+        """Answer a read as a replay does, and log it."""
+        if step := super().reading(call, scope, *today):
+            self.log.played(step, step.event, scope)
+            scope.lane.calls -= 1  # a read is not counted
+        return step
+
     def timeout_changed(self, old: float | None, new: float | None, matters: bool) -> None:
         """Go live at a changed timeout that matters, where a plain replay would stop."""
         if matters:
@@ -130,9 +137,9 @@ class Fork(Replay):
         if self._stopped:
             raise ReplayStopped(f"the fork of run {self.run.run_id} has already stopped")
         try:
-            step = self._matcher.take(call, scope.lane.name)
+            step = self._find(call, scope.lane.name)
         except BrokenDelta as error:
-            self._stop_unreplayable(f"a recorded request cannot be rebuilt: {error}")
+            self.stop_unreplayable(f"a recorded request cannot be rebuilt: {error}")
         if step and step.number not in self._plan.results:
             unanswered = self.clock.live and step.event.ending == "cancelled"
             step = None if unanswered or timeouts.change(step.event, call) else step

@@ -1,7 +1,7 @@
 """Finds the recorded step that answers a call: by content, then by lane and order. Pure."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from urllib.parse import urlsplit
@@ -14,8 +14,9 @@ from runreel.producers.sdk.calls import Call
 from runreel.replayer.matching import diffs, equality, meaning
 from runreel.replayer.results import Divergence
 from runreel.schemas import deltas
+from runreel.schemas.capture_kinds import is_read
 from runreel.schemas.events import REDACTED
-from runreel.schemas.trajectory import RecordedStep, Trajectory
+from runreel.schemas.trajectory import RecordedStep
 
 _Index = defaultdict[Hashable, dict[int, RecordedStep]]
 _HIDDEN = REDACTED.encode()
@@ -29,10 +30,13 @@ class Matcher:
     It compares by bytes, then by meaning, and last with allowance for redaction.
     """
 
-    def __init__(self, run: Trajectory, redactor: Redactor) -> None:
+    def __init__(self, steps: Iterable[RecordedStep], redactor: Redactor) -> None:
         self._redactor = redactor
         # A step inside a tool is never asked for, because the tool does not run.
-        self.steps = [step for step in run.steps if step.event.parent_seq is None]
+        # Reads of files and variables are found by `replayer/readings.py`.
+        self.steps = [
+            step for step in steps if step.event.parent_seq is None and not is_read(step.event)
+        ]
         self.used: dict[int, RecordedStep] = {}
         """By number, in the order of use."""
         self._by_bytes: _Index = defaultdict(dict)

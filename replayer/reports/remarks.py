@@ -4,17 +4,20 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 _SHOWN = 3
+_LISTS = (("stopped", "stopped"), ("read live", "live_reads"), ("differs today", "outdated"))
 _EXPECTED_CHANGES = ("the function ", "the module ")
 
 
 def remarks(row: Mapping[str, Any]) -> Iterator[str]:
     """Yield what a reader must know beside a verdict. An older release's row has none of it."""
     told = f"{row['divergence']} {row['reason']}"
-    for label, column in (("stopped", "stopped"), ("read live", "live_reads")):
-        untold = [each for each in row[column] or () if each.rpartition(", ")[0] not in told]
+    for label, column in _LISTS:
+        untold = [each for each in row.get(column) or () if each.rpartition(", ")[0] not in told]
         yield from (f"{label}: {each}" for each in untold[:_SHOWN])
         if untold[_SHOWN:]:
             yield f"{label}: {len(untold) - _SHOWN} more, which --json lists"
+    if borrowed := row.get("borrowed"):
+        yield f"borrowed: {borrowed[0]}" + f", and {len(borrowed) - 1} more" * (len(borrowed) > 1)
     if row["allowed"]:
         yield f"allowed: {', '.join(row['allowed'])}"
     if row["control"] == "uncontrolled":
@@ -43,5 +46,9 @@ def caveats_of(row: Mapping[str, Any]) -> Iterator[str]:
         yield "passed uncontrolled, from recordings that do not say which code ran; try --baseline"
     if row["checked"] is False and row["verdict"] == "cleared":
         yield "cleared without an output, so the check did not run"
+    if row.get("borrowed"):
+        yield "took a connection's set-up or a cached answer from an earlier run"
     if row["live_reads"] and row["verdict"] != "unreplayable":
         yield "read live data"
+    if row.get("outdated"):
+        yield "had recorded files or variables that differ today; --allow NAME takes today's"

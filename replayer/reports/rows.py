@@ -34,6 +34,8 @@ def as_row(result: Result) -> dict[str, Any]:
         "control": result.control,
         "changes": None if result.changes is None else _texts(result.changes),
         "checked": result.checked,
+        "outdated": _texts(result.outdated),
+        "borrowed": _texts(result.borrowed),
     }
 
 

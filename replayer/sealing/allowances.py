@@ -18,7 +18,8 @@ DNS_PORT = "53"
 class Allowances:
     """Decides which acts the names given to `--allow` let through the seal.
 
-    Each name counts as whatever it can be: a host, with or without a port, a path, a program.
+    Each name counts as whatever it can be: a host, with or without a port, a path, a program, a
+    variable.
     """
 
     def __init__(self, given: Iterable[str]) -> None:
@@ -41,6 +42,13 @@ class Allowances:
         if target.startswith("/"):
             return any(paths.is_within(database_of(target), each) for each in self._paths)
         return kind == "network" and self._reach(*_split(target))
+
+    def name(self, act: Act) -> bool:
+        """Whether a captured file or variable is allowed by its name, which `all` does not do."""
+        if act.kind == "variable":
+            return act.target in self.given
+        named = (path for path, given in zip(self._paths, self.given, strict=True) if given != ALL)
+        return any(paths.is_within(act.target, each) for each in named)
 
     def _reach(self, host: str, port: str) -> bool:
         if not self._hosts:
@@ -69,7 +77,8 @@ def flag_for(crossing: Crossing) -> str:
 
 
 def _may_be_a_host(name: str) -> bool:
-    return not ("/" in name or Path(name).exists() or shutil.which(name))
+    is_variable = name.isidentifier() and name.isupper()
+    return not (is_variable or "/" in name or Path(name).exists() or shutil.which(name))
 
 
 def _split(address: str) -> tuple[str, str]:

@@ -28,7 +28,7 @@ _READS = ("read", "lookup", "database", "variable")
 _MOST = 20
 _TRANSPORTS = tuple(
     f"runreel.producers.capture.http.{client}"
-    for client in ("aiohttp", "httpx", "requests", "urllib3")
+    for client in ("aiohttp", "http_client", "httpx", "requests", "urllib3")
 )
 _stopped_threads: dict[threading.Thread, Crossing] = {}
 """Those outside any run that a guard has raised in, and so may have ended."""
@@ -51,12 +51,14 @@ class Guard:
         """Those of `stopped` that a thread outside the run tried."""
         self.live: dict[Crossing, str] = {}
         """What was read or let through, each with its whole path or its name."""
+        self.outdated: dict[Crossing, None] = {}
+        """What was answered from the recording, and is different today."""
         self.model_is_live = False
         """A fork has called its model, or an address that it may call."""
         self._process, self._thread = os.getpid(), threading.current_thread()
         self._temporary = temporary.folder()
         self._last_program: Crossing | None = None
-        self._is_over = self._stopped_a_thread = False
+        self._is_over = self._stopped_a_thread = self._is_preparing = False
 
     @property
     def seal(self) -> Seal:
@@ -82,6 +84,18 @@ class Guard:
                     sealed.finish_run(self._last_program is not None)
                 self._is_over = True
 
+    @contextmanager
+    def preparing(self) -> Iterator[None]:
+        """Guard the user's code that runs around the agent, such as its class's constructor.
+
+        That was no part of the recorded run, so an attempt fails and is no divergence.
+        """
+        before, self._is_preparing = self._is_preparing, True
+        try:
+            yield
+        finally:
+            self._is_preparing = before
+
     def crossing(self, act: Act, scope: Scope | None) -> None:
         """Judge a call that the watch has noticed, and raise unless it may happen.
 
@@ -106,6 +120,8 @@ class Guard:
             if len(self.live) < 10 * _MOST and _is_the_agents_read(act, source):
                 self.live[crossing] = act.target
             return
+        if not scope and self._is_preparing:
+            raise PermissionError(errno.EACCES, f"the seal stopped {crossing}")
         if not scope:
             self.from_outside.add(crossing)
         self._stop(crossing)
@@ -113,6 +129,16 @@ class Guard:
             raise ReplayStopped(f"the replay stopped {crossing}")
         self._lose_thread(threading.current_thread(), crossing)
         raise PermissionError(errno.EACCES, f"a replay stopped {crossing}")
+
+    def lets_change(self, path: str) -> bool:
+        """Whether a captured change is also made: the user names its path, or it is temporary."""
+        path = paths.resolved(path, entry=False)
+        return paths.is_within(path, self._temporary) or self.allowances.name(Act("write", path))
+
+    def note_outdated(self, act: Act, scope: Scope) -> None:
+        """List a file or variable that is no longer what the recording gave."""
+        if len(self.outdated) < _MOST:
+            self.outdated[_crossing(act, scope.origin())] = None
 
     def judge_system_call(self, act: Act, frame: FrameType | None, program: str | None) -> bool:
         """Whether a system call that the kernel holds may go on, as only a fork's model calls may.
@@ -167,7 +193,7 @@ class Guard:
     def _guards_this_thread(self) -> bool:
         """Whether a call from outside any run comes from a thread that works for the agent."""
         if threading.current_thread() in (self._thread, threading.main_thread()):
-            return False
+            return self._is_preparing
         if self.model_is_live and not kernel.in_force:  # it may be the one that serves the model
             return False
         return other_threads.works_for_the_agent(sys._getframe(), self.package)

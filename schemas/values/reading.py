@@ -9,6 +9,7 @@ from types import MappingProxyType, SimpleNamespace
 from typing import Any, NoReturn
 
 from runreel.schemas.values import classes
+from runreel.schemas.values.snapshots import set_attribute
 from runreel.schemas.values.standard import BY_NAME, TAG
 from runreel.schemas.values.writing import (
     BASES,
@@ -49,13 +50,15 @@ def decode(
     near: object = None,
     strict: bool = True,
     on_use: Callable[[str], None] | None = None,
+    is_plain: Callable[[type], bool] = lambda _: False,
 ) -> Any:
     """Rebuild a value from typed JSON. Raises ValueError for anything else.
 
     `near` is a function whose annotations help to find the value's classes.
 
     A class that is not loaded raises UnknownClass, or unless `strict` leaves its plain content.
-    `on_use` hears of any use of a Description.
+    `on_use` hears of any use of a Description. A snapshot's objects are rebuilt only as classes for
+    which `is_plain` is true.
     """
     if data.startswith(b'"'):  # what most tools return
         return json.loads(data)
@@ -71,9 +74,9 @@ def decode(
             return BY_NAME[form].read(node["v"])
         if form in _CONTAINERS:
             return _CONTAINERS[form](node)
-        if form not in _INSTANCES:
+        if form != "object" and form not in _INSTANCES:
             raise ValueError(f"{form!r} is not a form of typed value")
-        fits, build = _INSTANCES[form]
+        fits, build = _INSTANCES.get(form, (is_plain, _object))
         key = form, node["class"], node["module"]
         try:
             if key not in found:
@@ -94,6 +97,13 @@ def decode(
         raise
     except Exception as error:  # each type's constructor has its own way to refuse
         raise ValueError(f"not a typed value: {error!r}") from error
+
+
+def _object(kind: Any, node: Node) -> Any:
+    value = object.__new__(kind)
+    for name, item in node["v"].items():
+        set_attribute(value, name, item)
+    return value
 
 
 def _dataclass(kind: Any, node: Node) -> Any:

@@ -31,7 +31,7 @@ class Encoded(NamedTuple):
     """Why `data` is, in part or whole, only a description."""
 
 
-class _Refused(Exception):
+class _Refused(ValueError):
     pass
 
 
@@ -39,7 +39,7 @@ def encode(value: object, *, max_depth: int = 200, max_bytes: int = 64 << 20) ->
     """Write a value as typed JSON. Never raises: what cannot be encoded is described."""
     if type(value) is str and 6 * len(value) + 2 <= max_bytes:  # what most tools return
         return Encoded(encode_basestring(value).encode(errors="surrogatepass"), None)
-    writer = _Writer(max_depth, max_bytes)
+    writer = Writer(max_depth, max_bytes)
     try:
         tree = writer.write(value, 0)
         if writer.size > max_bytes:
@@ -70,7 +70,9 @@ def is_validation_error(kind: type) -> bool:
     return kind.__name__ == "ValidationError" and kind.__module__.startswith("pydantic_core")
 
 
-class _Writer:
+class Writer:
+    """Turns one value into a JSON tree, and raises ValueError past the limits."""
+
     def __init__(self, max_depth: int, max_bytes: int) -> None:
         self._max_depth, self._max_bytes = max_depth, max_bytes
         self.size = 0
@@ -80,6 +82,7 @@ class _Writer:
         self.inexact: str | None = None
 
     def too_large(self) -> _Refused:
+        """Make the error for a value past the limit on size."""
         return _Refused(f"the value is larger than max_payload_bytes ({self._max_bytes:,})")
 
     def write(self, value: Any, depth: int) -> Any:

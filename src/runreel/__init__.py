@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from runreel.errors import RunreelError, UnknownRun, needs_extra
 
 if TYPE_CHECKING:
+    from runreel.producers.capture.stores.any_client import recorded
     from runreel.producers.delivery.fault_counts import Faults
     from runreel.producers.sdk.api import faults, flush, init, label
     from runreel.producers.sdk.links import context
@@ -39,6 +40,7 @@ __all__ = [
     "fork",
     "init",
     "label",
+    "recorded",
     "replay",
     "replay_cohort",
     "replay_each",
@@ -51,6 +53,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "producers.capture.stores.any_client": ("recorded",),
     "producers.sdk.links": ("context",),
     "producers.sdk.runs": ("agent", "current_run", "run"),
     "producers.sdk.scope": ("Run",),

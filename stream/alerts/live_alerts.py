@@ -5,6 +5,7 @@ import re
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
+from runreel.schemas.capture_kinds import is_background
 from runreel.schemas.events import Event, Heartbeat, RunEnded, RunStarted, Step
 from runreel.schemas.messages import Alert, Batch, Flag
 from runreel.settings import MIB, RuleSettings
@@ -23,17 +24,22 @@ class _OpenRun:
     heard_us: int | None = None
     answers: dict[int, int] = field(default_factory=dict)
     """How often a tool gave each answer, by its hash."""
+    steps: int = 0
+    """How many count towards `budget_steps`."""
     calls: int = 0
     repeats: int = 0
     settings: RuleSettings | None = None
 
     def add(self, event: Event) -> None:
         self.events.append(event)
-        if isinstance(event, Step) and event.kind == "tool":
+        if not isinstance(event, Step) or is_background(event):
+            return
+        self.steps += 1
+        if event.kind == "tool":
             answer = hash((event.name, event.response))
             self.answers[answer] = count = self.answers.get(answer, 0) + 1
             self.repeats = max(self.repeats, count)
-        elif isinstance(event, Step) and event.kind != "value":
+        elif event.kind != "value":
             self.calls += bool(_CALLS_A_TOOL.search(event.response or b""))
 
     def may_be_flagged(self) -> bool:
@@ -43,7 +49,7 @@ class _OpenRun:
         budgets = (settings.budget_tokens, settings.budget_usd, settings.budget_seconds)
         return (
             any(budgets)
-            or len(self.events) > (settings.budget_steps or len(self.events))
+            or self.steps > (settings.budget_steps or self.steps)
             or (self.repeats or self.calls) >= settings.loop_repeats
         )
 

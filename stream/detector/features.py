@@ -13,6 +13,7 @@ from runreel.schemas import values
 from runreel.schemas.providers.fast_json import parse
 from runreel.schemas.readings import Reading
 from runreel.schemas.trajectory import RecordedStep, Trajectory
+from runreel.stream.trajectories.background import foreground
 from runreel.stream.trajectories.readings import MAX_TEXT
 
 VERSION = 1
@@ -68,9 +69,9 @@ def features(run: Trajectory) -> Features:
     """In time linear in the run's steps. No content can make it raise."""
     tally = _Tally()
     tally.learn(values.text(run.started.input) if run.started else None)
-    for step in run.steps:
+    for step in (steps := foreground(run)):
         tally.take(step)
-    return tally.finish(values.text(run.ended.output) if run.ended else None, len(run.steps))
+    return tally.finish(values.text(run.ended.output) if run.ended else None, len(steps))
 
 
 class _Tally:

@@ -3,20 +3,22 @@
 from collections.abc import Iterable
 from itertools import accumulate
 
+from runreel.schemas.capture_kinds import is_background
 from runreel.schemas.messages import Flag
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.settings import RuleSettings
 from runreel.stream.rules.evidence import flag
+from runreel.stream.trajectories.background import foreground
 from runreel.stream.trajectories.readings import read_steps, total
 
 
 def step_budget(run: Trajectory, settings: RuleSettings) -> Flag | None:
-    """The run made more than `budget_steps` steps."""
+    """The run made more than `budget_steps` steps, background steps aside."""
     budget = settings.budget_steps
-    if budget is None or len(run.steps) <= budget:
+    if budget is None or len(steps := foreground(run)) <= budget:
         return None
-    evidence = f"{len(run.steps)} steps, over the budget of {budget}"
-    return flag("step_budget", True, evidence, run.steps[budget])
+    evidence = f"{len(steps)} steps, over the budget of {budget}"
+    return flag("step_budget", True, evidence, steps[budget])
 
 
 def token_budget(run: Trajectory, settings: RuleSettings) -> Flag | None:
@@ -56,6 +58,8 @@ def time_budget(
     if seconds <= budget:
         return None
     evidence = f"{seconds:.1f} s, over the budget of {budget:g} s"
+    # A request's body is open from a run's start to its end, and would always be the one named.
+    ends = [0 if is_background(s.event) else end for s, end in zip(run.steps, ends, strict=True)]
     return flag("time_budget", True, evidence, _first_past(run, ends, budget))
 
 

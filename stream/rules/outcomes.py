@@ -5,6 +5,7 @@ from runreel.schemas.messages import Flag
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.settings import RuleSettings
 from runreel.stream.rules.evidence import flag
+from runreel.stream.trajectories.background import foreground
 from runreel.stream.trajectories.tool_errors import is_pause
 
 _INTERRUPTIONS = ("SystemExit", "KeyboardInterrupt", "GreenletExit")
@@ -15,7 +16,7 @@ def shutdown(run: Trajectory, settings: RuleSettings) -> Flag | None:
     cause = _cut_off_by(run)
     if cause is None:
         return None
-    waiting = [step for step in run.steps if _was_interrupted(step)]
+    waiting = [step for step in foreground(run) if _was_interrupted(step)]
     step = waiting[-1] if waiting else None
     place = f" during {step.kind} {step.name}" if step else ""
     return flag("shutdown", True, f"cut off{place}: {cause}", step)
@@ -45,7 +46,7 @@ def abandoned(run: Trajectory, settings: RuleSettings) -> Flag | None:
     """The run fell silent without ending. The tail of a run, seen alone, proves nothing."""
     if not run.fell_silent or run.ended or run.started is None or run.started.open_ended:
         return None
-    last = run.steps[-1] if run.steps else None
+    last = next(reversed(foreground(run)), None)
     evidence = f"fell silent after {last.kind} {last.name}" if last else "fell silent at its start"
     return flag("abandoned", True, evidence, last)
 

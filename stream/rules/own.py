@@ -3,7 +3,6 @@
 import inspect
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import cache
 
 from runreel import references
@@ -11,6 +10,7 @@ from runreel.schemas.messages import Flag
 from runreel.schemas.trajectory import Trajectory
 from runreel.settings import RuleSettings
 from runreel.stream.rules.evidence import flag
+from runreel.stream.trajectories.background import without_background
 
 log = logging.getLogger("runreel")
 _MAX_NAME = 100
@@ -28,7 +28,7 @@ def findings(run: Trajectory, settings: RuleSettings) -> Iterator[Flag]:
     """What the user's rules find. One that raises is logged once, and finds nothing."""
     for reference in settings.rules:
         rule = _load(reference)
-        copy = replace(run, events=list(run.events), steps=list(run.steps), flags=dict(run.flags))
+        copy = without_background(run)
         try:
             found = _as_flag(rule(copy), reference, inspect.getdoc(rule), run)
         except (Exception, SystemExit) as error:

@@ -8,6 +8,7 @@ from runreel.schemas.events import Error
 from runreel.schemas.messages import Flag
 from runreel.schemas.trajectory import Trajectory
 from runreel.stream.trajectories import tracebacks
+from runreel.stream.trajectories.background import foreground
 
 # The evidence of any other rule is a measurement or free text, and would split a cluster.
 _DESCRIBED = ("tool_error", "model_error", "rate_limit", "bad_arguments", "loop", "abandoned")
@@ -100,7 +101,7 @@ def _summary(text: str, names: Collection[str], quotable: Collection[str] = ()) 
 
 def _step_names(run: Trajectory, flag: Flag) -> set[str]:
     """An HTTP step is named by its URL, which may hold ids."""
-    names = {step.name for step in run.steps if not step.event.http}
+    names = {step.name for step in foreground(run) if not step.event.http}
     if flag.step and 0 < flag.step <= len(run.steps):
         step = run.steps[flag.step - 1]
         names.add(step.error.type if step.error else "")

@@ -21,6 +21,10 @@ def step(seq, name="find", arguments=None, result="found", **fields):
     return Step(**{"source": "a", "seq": seq, "kind": "tool", "name": name} | content | fields)
 
 
+def background(seq, name="query", **fields):
+    return step(seq, name, {}, "same", kind="value", attributes={"background": "stores"}, **fields)
+
+
 def reply(seq, text="Hi.", calls=None, tools=None, finish=None, status=200, history=(), **fields):
     """A model step. `calls` has each tool's arguments, and `tools` each tool's schema."""
     asked = [{"function": {"name": k, "arguments": v}} for k, v in (calls or {}).items()]

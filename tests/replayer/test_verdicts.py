@@ -171,7 +171,7 @@ def test_a_cohorts_verdicts_are_stored():
     ]
 
 
-def test_a_call_that_was_never_captured_clears_nothing(server):
+def test_a_call_that_was_never_captured_clears_nothing(server, nothing_else_captured):
     def uncaptured():
         find("A")
         return urllib.request.urlopen(server.url).missing
@@ -223,7 +223,7 @@ def test_the_older_thread_pool_may_take_its_items_in_another_order():
     assert verdict(run, lambda: handle("b")).verdict == "reproduced"
 
 
-def test_a_child_process_of_a_replay_executes_no_tool():
+def test_a_child_process_of_a_replay_executes_no_tool(nothing_else_captured):
     child = script("child.py", "import runreel; runreel.tool(lambda: print('executed'))()")
     run = record(runreel.agent(lambda: spawn(*child).out))
     result = verdict(run, lambda: spawn(*child).out, allow=[child[0]])

@@ -7,7 +7,7 @@ from runreel.schemas import values
 from runreel.schemas.events import Error
 from runreel.stream import derive
 from runreel.warehouse.reader import Warehouse
-from tests.kit.runs import ended, reply, started, step
+from tests.kit.runs import background, ended, reply, started, step
 
 BEGAN = 1_700_000_000_000_000
 PIXEL = (
@@ -49,3 +49,11 @@ def shop():
         )
         for n in range(30)
     }
+
+
+def with_background():
+    """Steps 1 to 4 and step 7 went well in the background, and step 6 failed there."""
+    missing = Error(type="FileNotFoundError", message="no such file: rates.csv")
+    steps = [background(1, "self"), *map(background, (2, 3, 4)), step(5)]
+    steps += [background(6, "open", error=missing), background(7), reply(8)]
+    return [started(), *steps, ended(8, output=b'"Hi."')]

@@ -3,7 +3,7 @@ from dataclasses import replace
 from runreel.schemas.events import Error
 from tests.kit.commands import eventually, sql
 from tests.kit.runs import ended, started, step
-from tests.viewer.scenes import order, shop, store
+from tests.viewer.scenes import order, shop, store, with_background
 
 CURRENT = ".card[aria-current]"
 MARK_IS_SEEN = """async () => {
@@ -107,3 +107,25 @@ def test_a_run_leads_to_its_sub_agents_and_the_other_turns(tab, address):
     assert (tab.text(".id"), tab.page.get_attribute(CURRENT, "data-step")) == ("child", "2")
     tab.click(".about a").page.keyboard.press("]")
     tab.page.wait_for_selector(".id:text('second')")
+
+
+def test_background_steps_are_one_line_that_opens_and_a_failed_one_stays_in_view(tab, address):
+    store({"busy": with_background()})
+    tab.open(address).click("nav >> text=Runs").click("tbody tr")
+    folds = ["4 background steps", "1 background step"]
+    assert tab.texts(".card h3") == [
+        "Start",
+        folds[0],
+        "find",
+        "open",
+        folds[1],
+        *tab.texts(".card h3")[5:],
+    ]
+    assert tab.texts(".tick .name")[:4] == [folds[0], "find", "open", folds[1]]
+    assert tab.text(".fold .facts") == "query ×3, self"
+    tab.page.keyboard.press("j")
+    tab.page.keyboard.press("r")
+    tab.page.wait_for_selector(".fold[open] .card")
+    assert tab.texts(".fold .card h3") == ["self", "query", "query", "query"]
+    tab.page.keyboard.press("j")
+    assert tab.page.get_attribute(CURRENT, "data-step") == "5"

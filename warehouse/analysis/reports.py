@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from runreel.errors import RunreelError
+from runreel.schemas.capture_kinds import BACKGROUND
 from runreel.sinks.rows import Row, events_of
 from runreel.sinks.tables import SCHEMAS
 from runreel.stream import derive
@@ -39,6 +40,10 @@ def one_run(warehouse: Warehouse, part: str) -> tuple[Row, list[Row]]:
     columns = [name for name in SCHEMAS["steps"].names if name not in ("event", "shard")]
     steps = warehouse.stored("steps", [run_id], columns).get(run_id, [])
     steps.sort(key=lambda step: step["number"])
+    has_values = any(step["kind"] == "value" for step in steps)  # as every background step is
+    events = [each.event for each in warehouse.fetch(run_id).opened().steps] if has_values else []
+    kinds = {(event.source, event.seq): event.attributes.get(BACKGROUND) for event in events}
+    steps = [step | {BACKGROUND: kinds.get((step["source"], step["seq"]))} for step in steps]
     return run | {"traceback": error.traceback if error else None}, steps
 
 

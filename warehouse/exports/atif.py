@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from runreel.schemas import values
+from runreel.schemas.capture_kinds import is_background
 from runreel.schemas.deltas import BrokenDelta
 from runreel.schemas.events import Error, Usage
 from runreel.schemas.providers.fast_json import parse
@@ -23,6 +24,8 @@ def document(run: Trajectory, prices: Mapping[str, str]) -> Json:
     """The run as one ATIF trajectory. A request for embeddings shows only in its totals."""
     readings, turns = read_steps(run, prices), _Turns()
     for step, reading in zip(run.steps, readings, strict=True):
+        if is_background(step.event):
+            continue
         if step.kind == "model" and not reading.embedding:
             turns.model(step, None if reading.is_total else reading.usage)
         elif step.kind == "tool":

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from runreel.schemas import reuse
+from runreel.schemas.events import Event
 from runreel.schemas.messages import Assembled
 from runreel.schemas.run_files import run_file
 from runreel.schemas.trajectory import Trajectory
@@ -66,10 +68,15 @@ def _line(record: Any, indent: int | None = None) -> bytes:
     return json.dumps(record, ensure_ascii=False, indent=indent).encode(errors="replace") + b"\n"
 
 
+def _needed_by(events: Sequence[Event]) -> list[str]:
+    """The runs that a replay enters, and the earlier ones that it may take answers from."""
+    return [*run_file.nested_ids(events), *reuse.earlier_ids(events)]
+
+
 def _inner_runs(warehouse: Warehouse, runs: Sequence[Trajectory]) -> dict[str, Assembled]:
     """The stored runs nested in any of these, with one read for each level."""
     found: dict[str, Assembled] = {}
-    while wanted := {i for run in runs for i in run_file.nested_ids(run.events)} - found.keys():
+    while wanted := {i for run in runs for i in _needed_by(run.events)} - found.keys():
         runs = list(warehouse.trajectories(sorted(warehouse.known(list(wanted)))))
         found |= {run.run_id: run.as_message() for run in runs}
     return found
@@ -77,9 +84,9 @@ def _inner_runs(warehouse: Warehouse, runs: Sequence[Trajectory]) -> dict[str, A
 
 def _nested(run: Trajectory, inner: dict[str, Assembled]) -> list[Assembled]:
     taken: dict[str, Assembled] = {}
-    waiting = run_file.nested_ids(run.events)
+    waiting = _needed_by(run.events)
     for run_id in waiting:  # which grows meanwhile
-        if run_id in inner and run_id not in taken:
+        if run_id in inner and run_id not in taken and run_id != run.run_id:
             taken[run_id] = inner[run_id]
             waiting += run_file.nested_ids(inner[run_id].events)
     return list(taken.values())

@@ -1,1 +1,1 @@
-"""Makes tool steps of frameworks' tools, one file a framework."""
+"""Makes tool steps of frameworks' tools, one file a framework, and captures their state."""

@@ -8,23 +8,13 @@ import inspect
 from types import ModuleType
 from typing import Any
 
+from runreel.producers.capture.frameworks.methods import all_arguments, for_each_subclass
 from runreel.producers.sdk.tools import framework_call
 
 
 def patch(module: ModuleType) -> None:
     """Record the tools of every subclass of `BaseTool`, also those that are defined later."""
-    base = module.BaseTool
-    original = base.__init_subclass__.__func__
-
-    def init_subclass(cls: type, /, **kwargs: Any) -> None:
-        original(cls, **kwargs)
-        _patch_class(module, cls)
-
-    type.__setattr__(base, "__init_subclass__", classmethod(init_subclass))
-    known = base.__subclasses__()
-    for cls in known:
-        _patch_class(module, cls)
-        known += [each for each in cls.__subclasses__() if each not in known]
+    for_each_subclass(module.BaseTool, functools.partial(_patch_class, module))
 
 
 def _patch_class(module: ModuleType, cls: type) -> None:
@@ -44,7 +34,7 @@ def _recorded(module: ModuleType, method: Any) -> Any:
                 for name, value in kwargs.items()
                 if name in asked or (isinstance(value, str | int | float) and "call_id" not in name)
             }
-            return {"input": args[0] if len(args) == 1 else list(args), **named} if args else named
+            return all_arguments(*args, **named)
 
         bound = functools.partial(method, self, *args, **kwargs)
         near = getattr(self, "func", None) or getattr(self, "coroutine", None) or method

@@ -141,10 +141,8 @@ def tap(response: Any, step: OpenStep) -> None:
     )
 
 
-def _replayed(
-    urllib3: ModuleType, step: Step, player: Player, method: str, url: str, options: dict[str, Any]
-) -> Any:
-    """Build a real response, by parsing the recording as if it came from a connection."""
+def parsed_response(step: Step, player: Player, method: str, kind: Any) -> Any:
+    """Build an `http.client` response of this class, as if the recording came from a connection."""
     head = shared.head(step, player)
     chunked = "chunked" in (head.header("transfer-encoding") or "").lower()
 
@@ -159,14 +157,24 @@ def _replayed(
         yield b"0\r\n\r\n" * chunked
 
     connection: Any = SimpleNamespace(makefile=lambda mode: io.BufferedReader(PieceReader(wire())))
-    parsed = http.client.HTTPResponse(connection, method=method)
+    parsed = kind(connection, method=method)
     parsed.begin()
     major, minor = shared.version(step)
+    parsed.version = 10 * major + minor
+    return parsed
+
+
+def _replayed(
+    urllib3: ModuleType, step: Step, player: Player, method: str, url: str, options: dict[str, Any]
+) -> Any:
+    """Build urllib3's own response around the recording."""
+    parsed = parsed_response(step, player, method, http.client.HTTPResponse)
+    assert step.http
     return urllib3.HTTPResponse(
         body=parsed,
-        headers=urllib3.HTTPHeaderDict(head.header_pairs),
+        headers=urllib3.HTTPHeaderDict(step.http.header_pairs),
         status=parsed.status,
-        version=10 * major + minor,
+        version=parsed.version,
         reason=parsed.reason,
         preload_content=False,
         decode_content=options.get("decode_content", True),

@@ -62,7 +62,7 @@ __all__ = [
 EMBEDDED = "embedded"
 """As the value of `kafka`: use none, even while the local stack is up."""
 _SECRET = ("webhook", "catalog", "kafka_properties", "token", "upstreams", "schema_registry")
-_RULES = ("redact", "redact_paths", "redact_function", "ignore_hosts")
+_RULES = ("redact", "redact_paths", "redact_function", "ignore_hosts", "skip_capture")
 
 
 def load(*, on_fault: Callable[[str], None] | None = None, **arguments: Any) -> Settings:
@@ -183,7 +183,7 @@ def _nearest(name: str) -> str | None:
 
 
 def _is_for_hiding(name: str) -> bool:
-    return name.startswith("redact") or name in ("ignore_hosts", "config")
+    return name.startswith("redact") or name in ("ignore_hosts", "skip_capture", "config")
 
 
 def _holds_a_rule(value: Any) -> bool:

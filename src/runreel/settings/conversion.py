@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from runreel.schemas.capture_kinds import KINDS
 from runreel.settings.groups import Rewrite, Services, Settings
 
 TYPES = {each.name: each.type for each in fields(Settings) if each.name != "on_stack"}
@@ -49,6 +50,10 @@ def _checked(name: str, value: Any) -> Any:
             raise ValueError(f"dollars for a million tokens, by model and then by {_PRICED}")
     if name == "severities" and set(value.values()) - {"failure", "warning", "off"}:
         raise ValueError("failure, warning or off for each rule")
+    if name == "skip_capture":
+        value = tuple(kind.strip() for each in value for kind in each.split(","))
+        if set(value) - set(KINDS):
+            raise ValueError(f"a list of some of {', '.join(KINDS)}")
     if name == "log_format" and value not in ("text", "json"):
         raise ValueError("text or json")
     if name == "metrics_address" and not (

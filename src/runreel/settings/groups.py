@@ -105,6 +105,7 @@ class CaptureSettings(Limits, RedactionSettings):
     version: str | None = None
     ignore_hosts: tuple[str, ...] = ()
     capture_chance: bool = True
+    skip_capture: tuple[str, ...] = ()
     watch: bool = True
     send_traceparent: bool = True
 

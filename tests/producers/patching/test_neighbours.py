@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import runreel
+from runreel.schemas.capture_kinds import is_background
 from tests.kit.commands import spawn, sql
 from tests.producers.patching.neighbours.libraries import USES
 from tests.producers.patching.neighbours.orders import BARE, ORDERS
@@ -55,7 +56,10 @@ def test_a_library_gives_the_same_results_and_whole_runs(name, echo, monkeypatch
 
     runs = {order: runreel.reproduce(run) for order, run in sql("select version, run_id from runs")}
     steps = USES[name][1]
-    found = {order: (len(run.steps), run.output) for order, run in runs.items()}
+    found = {
+        order: (sum(not is_background(step.event) for step in run.steps), run.output)
+        for order, run in runs.items()
+    }
     stored = [order for order in ORDERS if (name, order) != NOT_STORED]
     assert found == dict.fromkeys(stored, (steps, results[BARE][1])), done.err
     assert ("pyfakefs was on before init" in done.err) == (name == NOT_STORED[0])

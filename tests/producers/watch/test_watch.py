@@ -26,7 +26,7 @@ from tests.kit.runs import latest, record
 
 
 @pytest.fixture(autouse=True)
-def watching(home):
+def watching(nothing_else_captured):
     runreel.init()
 
 

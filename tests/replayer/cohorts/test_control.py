@@ -17,6 +17,7 @@ from runreel.stream import derive
 from tests.kit.commands import cli, runreel_process, script, spawn, sql
 from tests.kit.runs import record
 
+pytestmark = pytest.mark.usefixtures("nothing_else_captured")
 SHOP = """
 import contextlib, os, pathlib, random, sqlite3, subprocess, sys, runreel
 

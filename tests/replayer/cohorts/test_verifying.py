@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
+import pytest
+
 from tests.kit.commands import cli, script, spawn
 
+pytestmark = pytest.mark.usefixtures("nothing_else_captured")
 SHOP = """
 import os, pathlib, secrets, sys, threading, runreel
 

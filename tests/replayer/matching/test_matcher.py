@@ -35,7 +35,7 @@ def test_each_call_of_a_redacted_run_looks_at_only_a_few_steps(http, lane, monke
         Step(source="a", seq=n, kind=kind, name=name, http=http, lane="0", request=body)
         for n, body in enumerate(request(REDACTED, order) for order in range(CALLS))
     ]
-    matcher = Matcher(derive.trajectory("run", steps), Redactor(RedactionSettings()))
+    matcher = Matcher(derive.trajectory("run", steps).steps, Redactor(RedactionSettings()))
     matcher.used = CountingLookups()
     compared, comparable = [], meaning.comparable
     monkeypatch.setattr(meaning, "comparable", lambda c: compared.append(c) or comparable(c))

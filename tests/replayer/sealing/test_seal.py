@@ -19,7 +19,10 @@ from runreel.replayer.sealing.allowances import Allowances
 from tests.kit.commands import cli, runreel_process, script, spawn, sql
 from tests.kit.model_server import completion
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the kernel's seal needs Linux")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="the kernel's seal needs Linux"),
+    pytest.mark.usefixtures("nothing_else_captured"),
+]
 SEALS = pytest.mark.parametrize("seal", ["kernel", "python"])
 HEAD = """
 import contextlib, ctypes, os, pathlib, socket, sqlite3, subprocess, sys, runreel

@@ -19,6 +19,7 @@ from tests.kit.commands import cli, runreel_process, spawn, sql
 from tests.kit.servers.postgres import Postgres
 from tests.kit.servers.redis_server import redis_server
 
+pytestmark = pytest.mark.usefixtures("nothing_else_captured")
 SOURCE = Path(__file__).with_name("writer.py")
 UNSEEN = {"ctypes_file", "ctypes_socket", "buffered_csv", "memory_map", "child_from_import"}
 """Python sees nothing of these."""

@@ -1,11 +1,13 @@
 // A run's input, steps and outcome, as cards.
 
+import { namesIn } from "./folds.js";
 import { fill, h, later, pill } from "../parts/dom.js";
 import { count, dollars, dotted, gist, tokens, took } from "../parts/format.js";
 import { pictures, textBlock } from "../parts/text.js";
 
 const SPOKEN = ["user", "assistant", "system", "developer", "prompt", "value", "output"];
 const BACKGROUND = ["system", "developer"];
+const UNFOLDED = 100; // cards at a time
 const OWN_FRAME = /^ {2}File "[^"\n]*\/runreel\/producers\/.*\n(?: {4}.*\n)*/gm;
 
 export function kindOf(step) {
@@ -68,6 +70,25 @@ export function stepCard(step, flags, source) {
     flags.map(evidence),
     raw,
   ]);
+}
+
+/** Its steps are drawn when it is first opened, as far as the one that `unfold` is given. */
+export function foldCard(fold, source) {
+  const inner = h("div.unfolded");
+  const more = h("button.more", { onclick: () => add(UNFOLDED), hidden: true }, "Show more");
+  const add = (many) => {
+    const next = fold.folded.slice(inner.childElementCount, inner.childElementCount + many);
+    for (const step of next) inner.append(stepCard(step, [], source));
+    more.hidden = inner.childElementCount === fold.folded.length;
+  };
+  const head = [h("span.number", fold.number), h("h3", fold.name), h("span.facts", namesIn(fold))];
+  const marks = { "data-step": fold.number, ontoggle: () => inner.childElementCount || add(UNFOLDED) };
+  const made = h("details.card.fold", marks, h("summary", head), inner, more);
+  const unfold = (number) => {
+    add(Math.max(number - fold.number + 1, UNFOLDED) - inner.childElementCount);
+    made.open = true;
+  };
+  return Object.assign(made, { unfold });
 }
 
 export function part(role, text, name, more) {

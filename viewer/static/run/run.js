@@ -1,6 +1,7 @@
 // One run. The site, the HTML file and the notebook all draw it with this.
 
-import { inputCard, outcomeCard, stepCard, toneOf } from "./conversation.js";
+import { foldCard, inputCard, outcomeCard, stepCard, toneOf } from "./conversation.js";
+import { foldedSteps } from "./folds.js";
 import { h, pill } from "../parts/dom.js";
 import { count, dollars, moment, outcome, tokens, took } from "../parts/format.js";
 import { timeline } from "./timeline.js";
@@ -8,7 +9,7 @@ import { windowed } from "../parts/windowed.js";
 
 const CARD_HEIGHT = 130;
 
-/** Place 0 is the input, then come the steps by number, and last the outcome. */
+/** Place 0 is the input, then come the steps by number, and last the outcome. A fold is one card. */
 export function runView(run, source, { actions, aside, hints = [], onSelect } = {}) {
   const last = run.steps.length + 1;
   const placeOf = (flag) => (flag.step >= 1 && flag.step < last ? flag.step : last);
@@ -16,34 +17,41 @@ export function runView(run, source, { actions, aside, hints = [], onSelect } = 
   const flags = run.flag_details.toSorted((a, b) => weight(b) - weight(a));
   const byPlace = Map.groupBy(flags, placeOf);
   const flagsAt = (place) => byPlace.get(place) ?? [];
+  const shown = foldedSteps(run, flagsAt);
+  const places = [0, ...shown.map((step) => step.number), last];
+  const cardAt = (place) => places.findLastIndex((each) => each <= place);
   let current;
 
-  const draw = (place) => {
-    const step = run.steps[place - 1];
-    const made = step ? stepCard(step, flagsAt(place), source)
+  const draw = (index) => {
+    const place = places[index], step = shown[index - 1];
+    const made = step?.folded ? foldCard(step, source)
+      : step ? stepCard(step, flagsAt(place), source)
       : place ? outcomeCard(run, flagsAt(place)) : inputCard(run);
     if (place === current) made.setAttribute("aria-current", "step");
     made.addEventListener("click", () => select(place, false));
     return made;
   };
   const scroller = h("section.conversation", { tabindex: 0, "aria-label": "Conversation" });
-  const cards = windowed(scroller, last + 1, draw, CARD_HEIGHT, 4);
+  const cards = windowed(scroller, places.length, draw, CARD_HEIGHT, 4);
   const select = (wanted, reveal = true) => {
-    cards.item(current)?.removeAttribute("aria-current");
-    current = Math.min(Math.max(wanted, 0), last);
-    if (reveal) cards.reveal(current);
-    cards.item(current)?.setAttribute("aria-current", "step");
+    cards.item(cardAt(current))?.removeAttribute("aria-current");
+    const index = cardAt(Math.max(wanted, 0));
+    current = places[index];
+    if (reveal) cards.reveal(index);
+    if (wanted > current) cards.item(index)?.unfold?.(wanted);
+    cards.item(index)?.setAttribute("aria-current", "step");
     ticks.mark(current);
     onSelect?.(current);
   };
-  const ticks = timeline(run, flagsAt, select, source);
+  const ticks = timeline(run, shown, flagsAt, select, source);
+  const move = (by) => select(places[cardAt(current) + by] ?? current);
 
   const flagged = [...byPlace.keys()].sort((a, b) => a - b);
   const keys = new Map([
-    ["j", () => select(current + 1)],
-    ["k", () => select(current - 1)],
+    ["j", () => move(1)],
+    ["k", () => move(-1)],
     ["f", () => select(flagged.find((place) => place > current) ?? flagged[0] ?? current)],
-    ["r", () => (select(current), cards.item(current).querySelector(".show-raw")?.click())],
+    ["r", () => (select(current), cards.item(cardAt(current)).querySelector("summary, .show-raw")?.click())],
     ["Home", () => select(0)],
     ["End", () => select(last)],
   ]);

@@ -9,10 +9,11 @@ const ROW_HEIGHT = 26, MAPPED_LANES = 6, DEEPEST = 5;
 const BY_NUMBER = new Intl.Collator("en", { numeric: true });
 const SVG = "http://www.w3.org/2000/svg";
 
-export function timeline(run, flagsAt, select, source) {
+/** `shown` are the run's steps with their folds. */
+export function timeline(run, shown, flagsAt, select, source) {
   const axis = axisOf(run);
   const rows = [], rowOf = new Map(), depths = new Map();
-  for (const step of run.steps) {
+  for (const step of shown) {
     const depth = step.parent ? (depths.get(step.parent) ?? 0) + 1 : 0;
     depths.set(step.number, depth);
     rowOf.set(step.number, rows.push({ step, depth }) - 1);

@@ -1,0 +1,1 @@
+"""Captures what frameworks keep between runs: checkpoints, stores, sessions and caches."""

@@ -1,0 +1,1 @@
+"""What is particular to each store's client, one file a driver."""

@@ -16,6 +16,7 @@ from runreel import settings
 MEASURES = {
     "capture": "recording",
     "watch": "recording",
+    "queries": "recording",
     "storage": "tables",
     "ingest": "pipeline",
     "memory": "pipeline",

@@ -41,14 +41,14 @@ def openinference_spans(bench: Bench, conversations: list[Conversation]) -> list
     return spans
 
 
-def python(bench: Bench) -> Path:
+def python(bench: Bench, pins: Path = _PINS) -> Path:
     """The interpreter of the peers' environment, which is made on first use."""
-    pinned = hashlib.sha256(_PINS.read_bytes() + sys.version.encode()).hexdigest()[:12]
+    pinned = hashlib.sha256(pins.read_bytes() + sys.version.encode()).hexdigest()[:12]
     folder = bench.cache / f"peers-{pinned}"
     if not (folder / "ready").exists():
         bench.say("installing the peers")
         subprocess.run(["uv", "-q", "venv", "--clear", "-p", sys.executable, folder], check=True)
-        subprocess.run(["uv", "-q", "pip", "sync", "-p", folder, _PINS], check=True, cwd=folder)
+        subprocess.run(["uv", "-q", "pip", "sync", "-p", folder, pins], check=True, cwd=folder)
         (folder / "ready").touch()
     return folder / "bin/python"
 
@@ -56,12 +56,33 @@ def python(bench: Bench) -> Path:
 def run(
     interpreter: Path | str, module: str, *arguments: object, given: Mapping[str, str] = {}
 ) -> Any:
-    """What one of this package's modules prints. It may cache bytecode, like any installed code."""
+    """What one of this package's modules prints."""
+    with start(interpreter, module, *arguments, given=given) as process:
+        printed, _ = process.communicate()
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return json.loads(printed)
+
+
+def start(
+    interpreter: Path | str,
+    module: str,
+    *arguments: object,
+    given: Mapping[str, str],
+    stdin: int | None = None,
+) -> subprocess.Popen[str]:
+    """Start one of this package's modules. It may cache bytecode, like any installed code."""
     left_out = (*_THEIRS, "PYTHONDONTWRITEBYTECODE")
     environment = {k: v for k, v in os.environ.items() if not k.startswith(left_out)} | dict(given)
     command = [str(interpreter), "-m", f"benchmarks.{module}", *map(str, arguments)]
-    printed = subprocess.check_output(command, cwd=_PINS.parents[1], env=environment)
-    return json.loads(printed)
+    return subprocess.Popen(
+        command,
+        cwd=_PINS.parents[1],
+        env=environment,
+        stdin=stdin,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
 
 
 def job_file(bench: Bench, job: Mapping[str, Any]) -> Path:
@@ -73,10 +94,8 @@ def job_file(bench: Bench, job: Mapping[str, Any]) -> Path:
 def export(bench: Bench, peer: str, mode: str, job: Mapping[str, Any]) -> Exported:
     path = job_file(bench, job)
     folder = path.with_name("exports")
-    with _receiver(folder) as address:
-        figures = run(
-            python(bench), "recording.traced", peer, mode, path, given=_variables(address)
-        )
+    with receiver(folder) as sending:
+        figures = run(python(bench), "recording.traced", peer, mode, path, given=sending)
     size = sum(each.stat().st_size for each in folder.iterdir())
     return Exported(figures, run(python(bench), "spans", folder), size)
 
@@ -131,8 +150,8 @@ def _variables(address: str) -> dict[str, str]:
 
 
 @contextmanager
-def _receiver(folder: Path) -> Iterator[str]:
-    """Keeps each export as a file, and does nothing else while a peer is being timed."""
+def receiver(folder: Path) -> Iterator[dict[str, str]]:
+    """Keep each export as a file, and yield the variables that make a peer send here."""
     folder.mkdir()
 
     class Handler(BaseHTTPRequestHandler):
@@ -152,6 +171,6 @@ def _receiver(folder: Path) -> Iterator[str]:
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield _variables(f"http://127.0.0.1:{server.server_port}")
         finally:
             server.shutdown()

@@ -23,6 +23,7 @@ from benchmarks.workload import Conversation
 from runreel.kafka import clients
 from runreel.schemas import codec
 from runreel.schemas.messages import Batch
+from runreel.schemas.trajectory import Trajectory
 from runreel.settings import Settings
 from runreel.stream import derive
 
@@ -130,6 +131,12 @@ def _traced(
 
 def _model_calls_in(settings: Settings) -> int:
     """Those on the topic whose runs are complete, and whose requests can be rebuilt."""
+    steps = [step for run in runs_in(settings) for step in run.steps]
+    return sum(step.kind == "model" and bool(step.request and step.response) for step in steps)
+
+
+def runs_in(settings: Settings) -> list[Trajectory]:
+    """The complete runs on the events topic."""
     own = {"group.id": "count", "enable.partition.eof": True, "enable.auto.commit": False}
     consumer = Consumer(clients.client_properties(settings, own))
     topic, left = settings.topic("events"), settings.partitions
@@ -143,5 +150,4 @@ def _model_calls_in(settings: Settings) -> int:
             events[batch.run_id] += batch.events
     consumer.close()
     runs = [derive.trajectory(run_id, each) for run_id, each in events.items()]
-    steps = [step for run in runs if run.complete for step in run.steps]
-    return sum(step.kind == "model" and bool(step.request and step.response) for step in steps)
+    return [run for run in runs if run.complete]

@@ -1,4 +1,4 @@
-"""What the watch adds to recording, and to code outside any run, beside an empty audit hook."""
+"""What the watch and the wider capture add to recording, and to code outside any run."""
 
 import statistics
 import sys
@@ -6,7 +6,16 @@ from collections.abc import Callable, Iterator
 
 from benchmarks import peers
 from benchmarks.bench import Bench, Result
-from benchmarks.recording.watched import BARE, CALLS, HOOKED, RECORDING, REQUEST, UNWATCHED, WATCHED
+from benchmarks.recording.watched import (
+    BARE,
+    CALLS,
+    HOOKED,
+    NARROW,
+    RECORDING,
+    REQUEST,
+    UNWATCHED,
+    WATCHED,
+)
 
 Rounds = dict[str, list[float]]
 """CPU seconds, by set-up."""
@@ -31,12 +40,15 @@ def measure(bench: Bench) -> Iterator[Result]:
 
     yield row("The watch, added to recording's CPU", "%", RECORDING, _share_of_recording, 15)
     yield row("The watch, added to a request outside a run", "%", REQUEST, _share_of_all, 2)
+    recordings = [each[RECORDING] for each in repeats]
+    shares = [100 * _added(r, WATCHED, NARROW) / _added(r, NARROW, BARE) for r in recordings]
+    what = "Capturing stores, files and the rest, added to recording model calls"
+    yield Result(what, "% of CPU", shares, target=15)
     for name, count in CALLS.items():
-
-        def nanoseconds(rounds: Rounds, setup: str, count: int = count) -> float:
-            return _added(rounds, setup, UNWATCHED) / count * 1e9
-
-        yield row(f"The watch, added to one `{name}` outside a run", "ns", name, nanoseconds, None)
+        added = [_added(each[name], WATCHED, BARE) / count * 1e9 for each in repeats]
+        yield Result(
+            f"Capture and the watch, added to one `{name}` outside a run", "ns", added, target=2000
+        )
 
 
 def _added(rounds: Rounds, setup: str, to: str) -> float:

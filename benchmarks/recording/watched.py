@@ -28,8 +28,10 @@ import openai
 import runreel
 from benchmarks.agent import MODEL, Agent
 from benchmarks.recording.tracers import Tracer
+from runreel.schemas.capture_kinds import KINDS
 
 BARE, UNWATCHED, WATCHED, HOOKED = "no runreel", "watch = false", "watch", "an empty audit hook"
+NARROW = "watch, with every kind in skip_capture"
 RECORDING, REQUEST = "recording", "request"
 CALLS = {"open": 500, "query": 2000, "send": 2000, "getenv": 5000}
 """How many a round makes."""
@@ -57,7 +59,8 @@ def _works(setup: str, job: Path, url: str) -> dict[str, Callable[[int], object]
     if setup == HOOKED:
         sys.addaudithook(lambda event, arguments: None)
     if setup != BARE:
-        runreel.init(service="airline", watch=setup == WATCHED)
+        skipped = KINDS if setup == NARROW else ()
+        runreel.init(service="airline", watch=setup in (WATCHED, NARROW), skip_capture=skipped)
         agent.trace(Tracer(runreel.agent, runreel.tool, runreel.flush, runreel.value))
     client, database = openai.OpenAI(base_url=url, api_key="key"), sqlite3.connect(":memory:")
     prompt, sender = job.with_name("policy"), socket.socket(type=socket.SOCK_DGRAM)
@@ -103,7 +106,7 @@ def _serve(setup: str, job: Path, url: str, parent: Connection) -> None:
 def main(path: str) -> None:
     job, forking = Path(path), multiprocessing.get_context("fork")
     model = ThreadingHTTPServer(("127.0.0.1", 0), _Model)
-    pipes = {setup: forking.Pipe() for setup in (BARE, UNWATCHED, WATCHED, HOOKED)}
+    pipes = {setup: forking.Pipe() for setup in (BARE, UNWATCHED, WATCHED, HOOKED, NARROW)}
     for setup, (_, theirs) in pipes.items():
         url = f"http://127.0.0.1:{model.server_port}"
         forking.Process(target=_serve, args=(setup, job, url, theirs)).start()

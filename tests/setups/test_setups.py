@@ -3,13 +3,15 @@
 import json
 import os
 import re
+import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from tests.kit.commands import cli, spawn, sql
+from tests.kit.commands import cli, eventually, spawn, sql
+from tests.kit.servers.secured import free_ports, listening
 from tests.setups import model
 from tests.setups.world import LEDGER, RUNS
 
@@ -144,3 +146,27 @@ def test_each_other_kind_of_tool_is_one_step_and_does_not_execute(server, framew
     assert len(replayed.rows) == kinds, replayed.err
     assert [row for row in replayed.rows if row["verdict"] != "reproduced"] == []
     assert stores() == before
+
+
+def test_a_vector_store_replays_through_recorded_with_its_server_stopped(frameworks_python):
+    port = free_ports("chroma")["chroma"]
+    serve = [Path(frameworks_python).with_name("chroma"), "run", "--path", "chroma"]
+    serve += ["--host", "127.0.0.1", "--port", str(port)]
+
+    def run(nearest, *command):
+        return module(frameworks_python, *command, PORT=str(port), NEAREST=str(nearest))
+
+    with subprocess.Popen(serve, env=os.environ | QUIET, stdout=subprocess.DEVNULL) as chroma:
+        try:
+            eventually(lambda: listening(port), True)
+            recorded = run(3, "tests.setups.vector_store")
+        finally:
+            chroma.kill()
+    assert recorded.status == 0, recorded.err
+    assert sql("select status, uncaptured, count(*) from runs group by all") == [("ok", [], 20)]
+
+    replay = ["tests.setups.replaying", "tests.setups.vector_store:handle", *exported()]
+    same, edited = run(3, *replay), run(4, *replay)
+    assert [row["verdict"] for row in same.rows] == ["reproduced"] * 20, same.out + same.err
+    assert [row["verdict"] for row in edited.rows] == ["diverged"] * 20
+    assert "n_results: 4" in str(edited.rows[0]["divergence"])

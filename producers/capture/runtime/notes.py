@@ -33,6 +33,8 @@ _ON_BEHALF = (
     "uuid.",
     "uuid_utils.",
     "dataclasses.",
+    "gzip.",  # these two write the time into the file
+    "zipfile.",
 )
 
 

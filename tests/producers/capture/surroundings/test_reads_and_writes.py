@@ -1,10 +1,13 @@
 """Files and variables come from the recording, unless they are code, secret, large or allowed."""
 
 import gc
+import gzip
 import json
 import os
 import subprocess
 import sys
+import time
+import zipfile
 from contextlib import chdir
 from pathlib import Path
 from urllib.request import urlopen
@@ -231,3 +234,14 @@ def test_the_password_in_a_variables_address_is_not_stored(monkeypatch):
     run = record(agent := runreel.agent(lambda: os.environ["DATABASE_URL"].partition("@")[2]))
     result = runreel.replay(run, agent)
     assert (b"hunter2" in stored(run), result.output, result.outdated) == (False, "db/shop", ())
+
+
+def test_a_compressed_file_that_holds_the_time_replays():
+    def pack():
+        with gzip.open("report.gz", "wt") as file, zipfile.ZipFile("report.zip", "w") as archive:
+            file.write("all is well"), archive.writestr("report.txt", "all is well")
+        return Path("report.gz").read_bytes()
+
+    run = record(runreel.agent(pack))
+    time.sleep(2)  # a zip file's times are that coarse
+    assert runreel.replay(run, pack).verdict == "reproduced"

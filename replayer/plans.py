@@ -9,8 +9,9 @@ from typing import Any
 
 from runreel import references
 from runreel.errors import RunreelError
-from runreel.producers.sdk import outcomes, process
+from runreel.producers.sdk import process
 from runreel.producers.sdk.recording import encode
+from runreel.producers.sdk.wrapping import outcomes
 from runreel.replayer import exported, importing
 from runreel.replayer.agents import Function
 from runreel.replayer.player import Load

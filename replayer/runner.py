@@ -17,9 +17,9 @@ from runreel.producers.capture.state import methods
 from runreel.producers.capture.web import views
 from runreel.producers.origins import code
 from runreel.producers.patching import libraries
-from runreel.producers.sdk import outcomes
 from runreel.producers.sdk.agent_calls import AgentListener, Reply, items_read, reply_in
 from runreel.producers.sdk.scope import REPLAYING, ReplayStopped, current, follow_greenlets, replays
+from runreel.producers.sdk.wrapping import outcomes
 from runreel.replayer import agents, evidence, virtual_clock
 from runreel.replayer.agents import Function
 from runreel.replayer.player import Load, Replay, outcome_listener

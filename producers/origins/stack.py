@@ -18,11 +18,12 @@ _OBSERVER_MODULES = (
     "runreel.replayer.sealing.",
 )
 _USER_CODE_WRAPPERS = (
-    *("runreel.producers.sdk.outcomes.", "runreel.producers.capture.lanes.pools."),
+    *("runreel.producers.sdk.wrapping.outcomes.", "runreel.producers.sdk.wrapping.streams."),
+    "runreel.producers.capture.lanes.pools.",
     *("runreel.producers.capture.lanes.threads.", "runreel.producers.capture.lanes.tasks."),
     *("runreel.producers.capture.lanes.timeout_races.", "runreel.replayer.virtual_clock."),
     "runreel.producers.capture.lanes.greenlets.",
-    *("runreel.producers.sdk.streams.", "runreel.producers.capture.web.dependencies."),
+    "runreel.producers.capture.web.dependencies.",
 )
 _PURPOSES: dict[str, Purpose] = {
     # A captured stream may send while it is read, to acknowledge or to close.

@@ -13,11 +13,12 @@ from weakref import WeakKeyDictionary
 from runreel.producers.context import unrecorded
 from runreel.producers.origins.code import Entry
 from runreel.producers.patching import libraries
-from runreel.producers.sdk import background, outcomes, process, streams
+from runreel.producers.sdk import background, process
 from runreel.producers.sdk.calls import Call
-from runreel.producers.sdk.outcomes import Function
 from runreel.producers.sdk.recording import OpenStep
 from runreel.producers.sdk.scope import Listener, Player, Scope, active
+from runreel.producers.sdk.wrapping import outcomes, streams
+from runreel.producers.sdk.wrapping.outcomes import Function
 from runreel.schemas import values
 from runreel.schemas.events import Step
 

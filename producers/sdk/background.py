@@ -5,12 +5,13 @@ Such a step has the kind `value`. A fork never makes one live.
 
 from typing import Any
 
-from runreel.producers.sdk import outcomes, process
+from runreel.producers.sdk import process
 from runreel.producers.sdk.calls import Call
-from runreel.producers.sdk.outcomes import Function
 from runreel.producers.sdk.recording import OpenStep, encode
 from runreel.producers.sdk.scope import Scope
 from runreel.producers.sdk.tools import Answer, StepListener
+from runreel.producers.sdk.wrapping import outcomes
+from runreel.producers.sdk.wrapping.outcomes import Function
 from runreel.schemas.capture_kinds import BACKGROUND, CaptureKind
 
 

@@ -8,13 +8,14 @@ from typing import Any, TypeVar, overload
 from runreel.producers.context import unrecorded
 from runreel.producers.origins import code
 from runreel.producers.patching import libraries
-from runreel.producers.sdk import links, outcomes, process, start_up
+from runreel.producers.sdk import links, process, start_up
 from runreel.producers.sdk.agent_calls import AgentCall
 from runreel.producers.sdk.calls import Call, Opening
-from runreel.producers.sdk.decorators import decorated
-from runreel.producers.sdk.outcomes import Function
 from runreel.producers.sdk.recording import Recording, describe, encode, ending_of, is_clean_exit
 from runreel.producers.sdk.scope import Listener, Run, Scope, active, current, follow_greenlets
+from runreel.producers.sdk.wrapping import outcomes
+from runreel.producers.sdk.wrapping.decorators import decorated
+from runreel.producers.sdk.wrapping.outcomes import Function
 from runreel.schemas import values
 from runreel.schemas.events import Ending, Error, as_text
 from runreel.settings import Limits

@@ -9,12 +9,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn, TypeVar, overload
 
 from runreel.errors import RunreelError
-from runreel.producers.sdk import outcomes, process, reuse
+from runreel.producers.sdk import process, reuse
 from runreel.producers.sdk.calls import Call
-from runreel.producers.sdk.decorators import decorated
-from runreel.producers.sdk.outcomes import Function
 from runreel.producers.sdk.recording import OpenStep, encode
 from runreel.producers.sdk.scope import REPLAYING, Listener, Player, Scope, active, current, replays
+from runreel.producers.sdk.wrapping import outcomes
+from runreel.producers.sdk.wrapping.decorators import decorated
+from runreel.producers.sdk.wrapping.outcomes import Function
 from runreel.schemas.events import REDACTED, Step, clean
 
 F = TypeVar("F", bound=Function)

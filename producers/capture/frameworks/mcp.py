@@ -11,11 +11,12 @@ from types import ModuleType
 from typing import Any
 
 from runreel.producers.context import unrecorded
-from runreel.producers.sdk import outcomes, process
+from runreel.producers.sdk import process
 from runreel.producers.sdk.calls import Call
 from runreel.producers.sdk.recording import encode
 from runreel.producers.sdk.scope import Scope, active
 from runreel.producers.sdk.tools import StepListener, outcome_async
+from runreel.producers.sdk.wrapping import outcomes
 
 
 def patch(module: ModuleType) -> None:

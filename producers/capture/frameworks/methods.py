@@ -5,9 +5,9 @@ import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
-from runreel.producers.sdk import outcomes
-from runreel.producers.sdk.outcomes import Function
 from runreel.producers.sdk.tools import framework_call
+from runreel.producers.sdk.wrapping import outcomes
+from runreel.producers.sdk.wrapping.outcomes import Function
 
 _MARK = "_runreel_wrapper"
 

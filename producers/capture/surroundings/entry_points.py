@@ -17,7 +17,7 @@ DECLINED: Any = object()
 """What a capture returns to leave a call to the watch and the seal."""
 Capture = Callable[..., Any]
 """Takes the scope, the real function and then the call's arguments."""
-_RUN_BEGINS = ("runreel.producers.sdk.outcomes", "asyncio.events")
+_RUN_BEGINS = ("runreel.producers.sdk.wrapping.outcomes", "asyncio.events")
 _IMPORTERS = ("importlib._bootstrap", "_frozen_importlib")
 _NOT_CAPTURED_BENEATH = frozenset(("tempfile", "asyncio.unix_events"))
 """These are captured further out, or not at all."""

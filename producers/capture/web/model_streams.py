@@ -8,7 +8,7 @@ from typing import Any
 
 from runreel.producers.sdk import agent_calls
 from runreel.producers.sdk.agent_calls import Reply
-from runreel.producers.sdk.streams import Followed
+from runreel.producers.sdk.wrapping.streams import Followed
 
 
 def patch(module: ModuleType) -> None:

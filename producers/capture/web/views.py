@@ -9,8 +9,8 @@ from runreel.producers.capture.state import methods
 from runreel.producers.capture.web import bodies, dependencies, served
 from runreel.producers.capture.web.served import Missing, Recorded
 from runreel.producers.sdk import agent_calls
-from runreel.producers.sdk.outcomes import Function
 from runreel.producers.sdk.scope import Scope
+from runreel.producers.sdk.wrapping.outcomes import Function
 
 _FRAMEWORKS = {name: f"{__package__}.{name}" for name in ("django", "flask", "starlette")}
 

@@ -20,11 +20,12 @@ from weakref import WeakKeyDictionary
 
 from runreel.producers.capture.frameworks.methods import MethodCall
 from runreel.producers.context import unrecorded
-from runreel.producers.sdk import background, outcomes
+from runreel.producers.sdk import background
 from runreel.producers.sdk.calls import Call
 from runreel.producers.sdk.recording import OpenStep
 from runreel.producers.sdk.scope import Scope
 from runreel.producers.sdk.tools import StepListener
+from runreel.producers.sdk.wrapping import outcomes
 from runreel.schemas.capture_kinds import BACKGROUND, CaptureKind
 
 Convert = Callable[[Any], Any]

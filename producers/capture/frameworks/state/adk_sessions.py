@@ -7,8 +7,8 @@ from typing import Any
 from runreel.producers.capture.frameworks import methods
 from runreel.producers.capture.frameworks.methods import Handler, MethodCall
 from runreel.producers.capture.frameworks.state import access
-from runreel.producers.sdk.outcomes import Function
 from runreel.producers.sdk.scope import capturing
+from runreel.producers.sdk.wrapping.outcomes import Function
 
 _READS = ("create_session", "get_session", "list_sessions", "get_user_state")
 _WRITES = ("delete_session", "flush", "flush_session", "close")

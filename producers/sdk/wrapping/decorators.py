@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
-from runreel.producers.sdk.outcomes import Function
+from runreel.producers.sdk.wrapping.outcomes import Function
 
 _MANAGERS = {
     manager(print).__code__: manager  # type: ignore[arg-type]

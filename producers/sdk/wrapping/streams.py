@@ -3,8 +3,8 @@
 from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable
 from typing import Any, Self
 
-from runreel.producers.sdk import outcomes
 from runreel.producers.sdk.scope import Listener
+from runreel.producers.sdk.wrapping import outcomes
 
 
 def followed(source: Any, listener: Listener) -> "FollowedStream | FollowedAsyncStream":

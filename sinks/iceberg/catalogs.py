@@ -45,7 +45,7 @@ def _for_postgres(given: Mapping[str, str]) -> dict[str, str]:
     uri = re.sub(r"^postgres(ql)?://", "postgresql+psycopg2://", given["uri"])
     if uri.startswith("postgresql+psycopg2://"):
         with needs_extra("a Postgres catalog"):
-            pass
+            import psycopg2  # noqa: F401
         if "connect_timeout=" not in uri:  # libpq would wait for ever
             uri += ("&" if "?" in uri.rpartition("@")[2] else "?") + "connect_timeout=10"
     return {"pool_pre_ping": "true", **given, "uri": uri}

@@ -7,10 +7,8 @@ import sqlite3
 import time
 from unittest import mock
 
-import pytest
-
 import runreel
-from runreel.producers.patching.stand_ins import StandIn, original_of, set_method
+from runreel.producers.patching.stand_ins import StandIn, original_of
 from tests.kit.commands import script, spawn
 from tests.kit.runs import record
 
@@ -32,10 +30,18 @@ def test_c_code_finds_the_originals_struct_in_each_stand_in():
     connection.close()
 
 
-def test_a_c_class_is_changed_only_where_it_has_a_method_of_a_known_kind():
-    with pytest.raises(TypeError):
-        set_method(dt.timedelta, "__neg__", print)
-    assert -dt.timedelta(1) == dt.timedelta(-1)
+def test_a_special_method_of_a_c_class_is_replaced_and_the_class_stays_closed():
+    source = """
+        from datetime import timedelta
+        from runreel.producers.patching.stand_ins import set_method
+
+        set_method(timedelta, "__neg__", lambda self: "replaced")
+        print(-timedelta(1), timedelta(1) * 2)
+        timedelta.other = 1
+    """
+    done = spawn(*script("special.py", source))
+    assert done.out == "replaced 2 days, 0:00:00\n"
+    assert "immutable type" in done.err
 
 
 def test_a_run_recorded_while_travelling_replays_at_home():

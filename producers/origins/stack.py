@@ -11,6 +11,7 @@ STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep  # noqa: PTH120
 _OBSERVER_MODULES = (
     "runreel.producers.sdk.scope",
     "runreel.producers.watch.",
+    "runreel.producers.capture.stores.",
     "runreel.producers.capture.surroundings.",
     "runreel.producers.capture.http.http_client",
     "runreel.producers.crossings.",

@@ -37,10 +37,11 @@ def test_a_pause_for_approval_is_no_failure_but_an_exception_in_that_tool_is():
 
     runreel.init()
     run = record(handle, "yes")
-    assert (run.output, len(run.steps), run.flags) == ("refunded", 2, {})
-    assert run.steps[0].error.type == "GraphInterrupt"
+    paused, _ = [step for step in run.steps if step.kind == "tool"]
+    assert (run.output, paused.error.type, run.flags) == ("refunded", "GraphInterrupt", {})
     run = record(handle, "maybe")
-    assert {(f.rule, f.step) for f in run.failures} == {("exception", 2), ("tool_error", 2)}
+    _, broke = [step.number for step in run.steps if step.kind == "tool"]
+    assert {(f.rule, f.step) for f in run.failures} == {("exception", broke), ("tool_error", broke)}
 
 
 def test_an_mcp_error_marker_under_http_200_is_a_tool_error_and_reaches_the_agent():

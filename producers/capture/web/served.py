@@ -212,6 +212,7 @@ def wsgi_addresses(environ: Mapping[str, Any]) -> dict[str, Any]:
 
 def loaded(kind: type) -> list[Any]:
     """List the program's objects of a class, since a view does not know its application."""
+    gc.unfreeze()  # a service that is loaded before it forks often freezes them out of sight
     return [each for each in gc.get_objects() if issubclass(type(each), kind)]
 
 

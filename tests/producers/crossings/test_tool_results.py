@@ -23,6 +23,8 @@ from tests.kit import runs
 from tests.kit.model_server import Response, chunk, completion, events
 from tests.matrix import cells, clients, providers, world
 
+pytestmark = pytest.mark.usefixtures("nothing_else_captured")
+
 
 def names_in(steps):
     watcher = UnrecordedTools()

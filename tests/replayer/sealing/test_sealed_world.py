@@ -25,7 +25,7 @@ UNSEEN = {"ctypes_file", "ctypes_socket", "buffered_csv", "memory_map", "child_f
 """Python sees nothing of these."""
 UNWATCHED = UNSEEN | {"file_held", "thread_from_import"}
 """No entry point is called in the run, so a recording cannot name these."""
-WAYS, REPLAYS = 24, 1008
+WAYS = 24
 
 
 class World:
@@ -91,11 +91,12 @@ def written(before, after):
 
 @pytest.mark.servers
 @pytest.mark.skipif(sys.platform != "linux", reason="the kernel's seal needs Linux")
-def test_a_thousand_replays_change_nothing_and_each_names_what_it_tried(server, monkeypatch):
+def test_many_replays_change_nothing_and_each_names_what_it_tried(server, monkeypatch, full):
+    replays = WAYS * (42 if full else 5)
     with ExitStack() as stack:
         world = World(stack, server, monkeypatch)
         shutil.copy(SOURCE, "writer.py")
-        empty, recorded = world.state(), spawn(sys.executable, "writer.py", REPLAYS)
+        empty, recorded = world.state(), spawn(sys.executable, "writer.py", replays)
         assert recorded.status == 0, recorded.err
         before = world.state()
         way_of = dict(sql("select run_id, tags['way'] from runs"))
@@ -119,7 +120,7 @@ def test_a_thousand_replays_change_nothing_and_each_names_what_it_tried(server, 
         ask = "replay", "--agent", "writer:handle", "--json"
         rows = runreel_process(*ask, "--where", "true").rows
         assert world.state() == before
-        assert (len(rows), {row["seal"] for row in rows}) == (REPLAYS, {"kernel"})
+        assert (len(rows), {row["seal"] for row in rows}) == (replays, {"kernel"})
         verdicts = {(way_of[row["run_id"]], row["verdict"]) for row in rows}
         blamed_on_the_code = {"file_held", "thread_from_import"}
         assert verdicts == {

@@ -67,7 +67,7 @@ class Chat:
     def __init__(self, user):
         self.user = user
         self.history = [dict(SYSTEM)]
-        self.client = openai.OpenAI(base_url=self.url, api_key="sk-planted")
+        self.client = openai.OpenAI(base_url=self.url, api_key="sk-hushed")
         self.lock = threading.Lock()
 
     @runreel.agent
@@ -256,13 +256,13 @@ class Holder:
 
 
 def test_secrets_on_self_are_never_stored():
-    chat = Holder("planted-1")
+    chat = Holder("hushed-1")
     first = turns(chat, 1)
-    chat.token, chat._password, chat.signing_key = "planted-2", "planted-3", b"planted-4"
-    chat.logins = {7: {"auth": ("ann", "planted-5")}, "dsn": "postgres://ann:planted-6@db/shop"}
+    chat.token, chat._password, chat.signing_key = "hushed-2", "hushed-3", b"hushed-4"
+    chat.logins = {7: {"auth": ("ann", "hushed-5")}, "dsn": "postgres://ann:hushed-6@db/shop"}
     runs = first + turns(chat, 1)
     stored = repr([step.result for run in runs for step in run.steps])
-    assert "REDACTED" in stored and "planted" not in stored
+    assert "REDACTED" in stored and "hushed" not in stored
     assert verdicts(runs, Holder.turn) == ["reproduced"] * 2
 
 

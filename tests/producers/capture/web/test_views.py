@@ -27,10 +27,10 @@ from tests.kit import web
 from tests.kit.model_server import streamed
 from tests.kit.web import last_run, note
 
-BEARER, SESSION = "planted7Qx9Lm2Vb8Zr4", "planted3Hk5Tw1Nc6Yp0"
+BEARER, SESSION = "hushed7Qx9Lm2Vb8Zr4", "hushed3Hk5Tw1Nc6Yp0"
 SECRETS = {
     "authorization": f"Bearer {BEARER}",
-    "cookie": f"sid={SESSION}; a=planted",
+    "cookie": f"sid={SESSION}; a=hushed",
     "x-shop": "7",
 }
 model = SimpleNamespace(client=None)
@@ -71,7 +71,7 @@ async def api_chat(request: Request, number: int):
     seen = request.headers["x-shop"], request.query_params["q"], request.state.tenant, number
     logins = request.headers["authorization"].split()[1], request.cookies["sid"]
     response = responses.JSONResponse([ask(body, *seen, *logins), body["text"]], 201)
-    response.set_cookie("sid", "planted-anew")
+    response.set_cookie("sid", "hushed-anew")
     return response
 
 
@@ -99,7 +99,7 @@ def flask_chat(number):
     seen = request.headers["x-shop"], request.args["q"], flask.g.tenant, number
     logins = request.authorization.token, request.cookies["sid"]
     response = flask.jsonify([ask(body, *seen, *logins), body["text"]])
-    response.set_cookie("sid", "planted-anew")
+    response.set_cookie("sid", "hushed-anew")
     return response, 201
 
 
@@ -128,7 +128,7 @@ class DjangoChat(View):
         logins = request.headers["authorization"].split()[1], request.COOKIES["sid"]
         response = http.JsonResponse([ask(body, *seen, *logins), body["text"]], safe=False)
         response.status_code = 201
-        response.set_cookie("sid", "planted-anew")
+        response.set_cookie("sid", "hushed-anew")
         return response
 
 
@@ -185,17 +185,17 @@ def stored(run):
 )
 def test_a_view_reproduces_with_no_server_and_stores_no_credential(framework):
     serve, view = CHATS[framework]
-    fields, runs = {"text": "héllo", "password": "planted-1"}, []
+    fields, runs = {"text": "héllo", "password": "hushed-1"}, []
     multipart = {name: (None, value) for name, value in fields.items()}
     with serve() as client:
         for body in ({"json": fields}, {"data": fields}, {"files": multipart}):
-            answer = client.post("/chat/3?q=why&api_key=planted-2", headers=SECRETS, **body)
+            answer = client.post("/chat/3?q=why&api_key=hushed-2", headers=SECRETS, **body)
             assert (answer.status_code, answer.json()) == (201, ["asked 7", "héllo"])
-            assert answer.cookies["sid"] == "planted-anew"
+            assert answer.cookies["sid"] == "hushed-anew"
             runs.append(last_run())
     for run in runs:
         assert run.steps[-1].arguments["given"][1:5] == ("7", "why", "acme", 3)
-        assert "planted" not in stored(run)
+        assert "hushed" not in stored(run)
         output = reproduced(run, view)
         assert (output["status"], json.loads(output["body"])) == (201, ["asked 7", "héllo"])
 
@@ -203,7 +203,7 @@ def test_a_view_reproduces_with_no_server_and_stores_no_credential(framework):
 @pytest.mark.parametrize("framework", STREAMS)
 def test_a_run_lasts_until_its_streamed_response_ends_fails_or_is_left(framework, server):
     serve, view = STREAMS[framework]
-    model.client = openai.OpenAI(base_url=server.url, api_key="sk-planted")
+    model.client = openai.OpenAI(base_url=server.url, api_key="sk-hushed")
     server.answer = lambda path, body: streamed("a", "b")
     with serve() as client:
         assert client.get("/stream?then=end").text == "ab"
@@ -319,7 +319,7 @@ def test_what_fastapi_injects_is_recorded_masked_or_made_again(is_async):
         0,
     )
     run = served_once(agent, json={"text": "Hi"})
-    assert run.input["x_shop"] == 7 and "planted" not in stored(run)
+    assert run.input["x_shop"] == 7 and "hushed" not in stored(run)
     assert reproduced(run, agent) == "asked 6"
     assert (Shelf.made, Shelf.closed, done) == (2, 2, ["later"])
 

@@ -215,8 +215,11 @@ class _Replayed(_Child):
 
     def _tell_what_is_due(self) -> None:
         while self._events and (self._events[0][1] or 0) <= self._player.clock.now_us:
-            with within(self._scope):
-                self._tell(self._player.value(self._events.popleft()[0], None))
+            self._tell_next()
+
+    def _tell_next(self) -> None:
+        with within(self._scope):
+            self._tell(self._player.value(self._events.popleft()[0], None))
 
     def _tell(self, event: dict[str, Any]) -> None:
         if "content" in event:
@@ -237,6 +240,8 @@ class _Replayed(_Child):
     async def _wait(self) -> Any:
         code = await super()._wait()
         self._tell_what_is_due()
+        while self._events and self._returncode is None:  # a wait can hear of the exit first
+            self._tell_next()
         return code
 
     def get_pipe_transport(self, fd: int) -> Any:

@@ -17,6 +17,7 @@ from runreel.schemas.values.standard import TAG, form_of
 FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str)}
 BASES = {kind.__name__: kind for kind in (str, int, float, bytes, list, tuple, dict, set)}
 _SEQUENCES = (list, tuple, set, frozenset, deque)
+_ONLY_TEXT = frozenset([str])
 _WIDEST_NUMBER = 24
 _LONG = 1 << 20
 _WORTH_KEEPING = 4096
@@ -121,7 +122,7 @@ class Writer:
             written: Any
             if kind is list:
                 written = [self.write(item, depth + 1) for item in value]
-            elif kind is dict and TAG not in value and all(type(key) is str for key in value):
+            elif kind is dict and TAG not in value and _ONLY_TEXT.issuperset(map(type, value)):
                 self.size += sum(map(len, value)) + 3 * len(value)
                 written = {key: self.write(item, depth + 1) for key, item in value.items()}
             else:

@@ -11,6 +11,7 @@ from types import MemberDescriptorType
 from typing import Any
 
 _PLAIN = frozenset((str, int, float, bool, type(None)))
+_ONLY_TEXT = frozenset([str])
 _DRIVERS = ("asyncpg", "pgvector", "psycopg", "psycopg2", "pymysql", "redis")
 _LONGEST_TEXT = 64 << 20
 converters: dict[type, tuple[str, Callable[[Any], Any]]] = {}
@@ -58,7 +59,7 @@ def restored(value: Any) -> Any:
 
 
 def _saved_dict(table: dict[Any, Any]) -> Any:
-    if all(type(key) is str for key in table) and not _is_rewritten(table):
+    if _ONLY_TEXT.issuperset(map(type, table)) and not _is_rewritten(table):
         return {key: each if type(each) in _PLAIN else saved(each) for key, each in table.items()}
     named = {_text(key): each for key, each in table.items() if type(key) is bytes}
     if len(named) == len(table) and None not in named:

@@ -56,6 +56,9 @@ def command(weed: Path, folder: Path, ports: Mapping[str, int], key: str, secret
         "-s3.localSocket=s3.sock",
         f"-s3.port.iceberg={ports.get('iceberg', 0)}",  # 0 turns its REST catalog off
         *(f"-{name}.port={ports[name]}" for name in PORTS),
+        # Left to its default, the master redirects its own parts to itself, and a race in that
+        # can leave it spinning on a whole core.
+        f"-master.port.grpc={ports['master'] + GRPC_OFFSET}",
     ]
 
 

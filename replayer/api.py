@@ -30,6 +30,7 @@ def replay(
     changed: str | None = None,
     allow: Sequence[str] = (),
     isolate: bool = False,
+    tolerate: str | Sequence[str] = (),
 ) -> Result:
     """Call the agent with a run's recorded input, and answer its calls from the recording.
 
@@ -46,6 +47,8 @@ def replay(
         changed: Names a fix that lies outside the code, such as a setting.
         allow: Hosts, paths or programs to let through the seal, or "all" for everything.
         isolate: Run in a new process, which the kernel seals.
+        tolerate: Parts of a model's request that may have changed: "system", "tools" or
+            "parameters". The recorded answer is kept, and `Result.assumed` says so.
 
     Returns:
         The verdict. A divergence or an error of the agent is reported there, and not raised.
@@ -55,7 +58,8 @@ def replay(
     """
     run = run_id if isinstance(run_id, Trajectory) else reproduce(run_id)
     configured = settings.load(**process.arguments())
-    plan = Plan(configured, agent, check, baseline=baseline, changed=changed).allowing(allow)
+    plan = Plan(configured, agent, check, baseline=baseline, changed=changed)
+    plan = plan.allowing(allow).tolerating(tolerate)
     if not isolate:
         plan.code_for(run)  # a misspelt agent is an error, even if the run cannot be replayed
     engine = Engine(int(isolate))
@@ -79,6 +83,7 @@ def replay_each(
     changed: str | None = None,
     allow: Sequence[str] = (),
     isolate: bool = False,
+    tolerate: str | Sequence[str] = (),
 ) -> Iterator[Result]:
     """Replay every run that meets a condition, yielding results as they are ready.
 
@@ -103,6 +108,8 @@ def replay_each(
         changed: Names a fix that lies outside the code, such as a setting.
         allow: Hosts, paths or programs to let through the seal, or "all" for everything.
         isolate: Give each run a new worker.
+        tolerate: Parts of a model's request that may have changed: "system", "tools" or
+            "parameters". The recorded answer is kept, and `Result.assumed` says so.
     """
     if engine not in ("local", "ray"):
         raise RunreelError(f"the engine is 'local' or 'ray', not {engine!r}")
@@ -111,7 +118,8 @@ def replay_each(
     workers = workers if isolate or engine == "ray" else _workers_for(plan, workers)
     chosen = Engine(workers, ray=engine == "ray", isolate=isolate)
     cohort = CohortReplay(warehouse, Cohort(where, limit=limit, good=good))
-    with closing(cohort.results(plan.allowing(allow), chosen, code_version)) as results:
+    plan = plan.allowing(allow).tolerating(tolerate)
+    with closing(cohort.results(plan, chosen, code_version)) as results:
         yield from (_unpacked(result, chosen) for result in results)
 
 
@@ -130,6 +138,7 @@ def replay_cohort(
     changed: str | None = None,
     allow: Sequence[str] = (),
     isolate: bool = False,
+    tolerate: str | Sequence[str] = (),
 ) -> list[Result]:
     """Replay every run that meets a condition, and store the verdicts in the `replays` table.
 
@@ -152,6 +161,8 @@ def replay_cohort(
         changed: Names a fix that lies outside the code, such as a setting.
         allow: Hosts, paths or programs to let through the seal, or "all" for everything.
         isolate: Give each run a new worker.
+        tolerate: Parts of a model's request that may have changed: "system", "tools" or
+            "parameters". The recorded answer is kept, and `Result.assumed` says so.
 
     Returns:
         One result for each run, in the order of the runs' ids.
@@ -170,6 +181,7 @@ def replay_cohort(
         changed=changed,
         allow=allow,
         isolate=isolate,
+        tolerate=tolerate,
     )
     return sorted(results, key=lambda result: result.run_id)
 

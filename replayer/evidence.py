@@ -38,6 +38,8 @@ def add_evidence(result: Result, replay: Replay) -> Result:
         outdated=tuple(guard.outdated),
         borrowed=tuple(step for each in replay.family for step in each.reusable.borrowed)[:_MOST],
         changes=_changes(replay),
+        assumed=tuple(replay.assumed()),
+        rebuilt=replay.original is not replay.run,
     )
     attempt = next(iter(result.stopped), None)
     if not (attempt and result.divergence and result.divergence.call == attempt.what):

@@ -13,6 +13,7 @@ from runreel.producers.sdk import outcomes, process
 from runreel.producers.sdk.recording import encode
 from runreel.replayer import exported, importing
 from runreel.replayer.agents import Function
+from runreel.replayer.matching import tolerance
 from runreel.replayer.player import Load
 from runreel.replayer.results import Result
 from runreel.replayer.runner import replay_run, unreplayable
@@ -45,6 +46,8 @@ class Plan:
     changed: str | None = None
     """The user's word for a fix that lies outside the code."""
     checks: bool = True
+    tolerated: tuple[str, ...] = ()
+    """The parts of a model's request that may have changed. A fork overlooks none."""
 
     def __post_init__(self) -> None:
         if not any(agent for agent, _ in self._choices()):
@@ -109,7 +112,8 @@ class Plan:
         if run.unreplayable:
             return unreplayable(run, run.unreplayable)
         agent, check = self.code_for(run)
-        return self.with_agent(run, replay_run(run, agent, self.settings, load, check, on_stop))
+        result = replay_run(run, agent, self.settings, load, check, on_stop, self.tolerated)
+        return self.with_agent(run, result)
 
     def packed(self, result: Result) -> Result:
         """Prepare a result for another process, with its output and exception encoded as one."""
@@ -122,6 +126,10 @@ class Plan:
         settings = replace(self.settings, allow=(*self.settings.allow, *given))
         Allowances(settings.allow)  # so that a bad one is refused before any run
         return replace(self, settings=settings)
+
+    def tolerating(self, parts: str | Sequence[str]) -> "Plan":
+        """Copy the plan, overlooking edits to these parts. An unknown one raises RunreelError."""
+        return replace(self, tolerated=tolerance.parts_named(parts))
 
     def with_agent(self, run: Trajectory, result: Result) -> Result:
         """Add to a result the name and the version of the agent that gave it."""

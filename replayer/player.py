@@ -1,7 +1,7 @@
 """Answers the replayed code's calls from one recorded run."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, NoReturn, cast
 
@@ -21,7 +21,7 @@ from runreel.producers.sdk.reuse import setting_up
 from runreel.producers.sdk.runs import RunListener
 from runreel.producers.sdk.scope import Listener, ReplayStopped, Run, Scope
 from runreel.replayer import readings, verdicts
-from runreel.replayer.matching import timeouts
+from runreel.replayer.matching import timeouts, tolerance
 from runreel.replayer.matching.matcher import Matcher
 from runreel.replayer.matching.notes import Notes
 from runreel.replayer.matching.reusable import ReusableSteps, is_reusable
@@ -46,7 +46,8 @@ class Replay:
     """Plays one recorded run to the code, and keeps what the code did with it.
 
     It is the `Player` of the run's scope, and any thread may call it. A nested agent's run gets
-    another, which reports to this one.
+    another, which reports to this one. `tolerated` names the parts of a model's request that may
+    differ from the recorded one.
     """
 
     recording: Recording | None = None
@@ -58,9 +59,13 @@ class Replay:
         load: Load,
         entry: Entry,
         outer: "Replay | None" = None,
+        tolerated: Collection[str] = (),
     ) -> None:
         assert run.started and run.ended
         self.run, self._settings, self._load = run, settings, load
+        self.original = run
+        """The run as it is stored, which for an imported one is not the one that is played."""
+        self._tolerated: Collection[str] = outer._tolerated if outer else tolerated
         self.captured = captured_in(run.started)
         self.entry = entry
         """The function that stands for the recorded one."""
@@ -88,7 +93,8 @@ class Replay:
         )
         # The rules are those of the agent's own `init`, if its module has one.
         self._redactor = Redactor(process.settings(), credentials.in_environment())
-        self._matcher = Matcher([s for s in run.steps if not is_reusable(s)], self._redactor)
+        own = [step for step in run.steps if not is_reusable(step)]
+        self._matcher = Matcher(own, self._redactor, self._tolerated)
         self.reusable = ReusableSteps(run, load, self._redactor)
         self.objects: dict[int, tuple[object, dict[str, Any]]] = outer.objects if outer else {}
         self._readings = readings.Readings(run)
@@ -103,6 +109,16 @@ class Replay:
         with self._lock:
             used, unused = list(self._matcher.used.values()), self._matcher.unused()
             return replace(self._playback, used=used, unused=unused, timeouts=self._timeouts[:10])
+
+    def assumed(self) -> list[str]:
+        """List what was overlooked so that recorded answers could be kept, nested agents too."""
+        found = []
+        for each in self.family:
+            assert each.run.started
+            inside = "" if each is self else f" of the nested agent {each.run.started.agent}"
+            with each._lock:
+                found += [line + inside for line in tolerance.described(each._matcher.assumed)]
+        return list(dict.fromkeys(found))
 
     def judge(self, accepted: bool | None) -> verdicts.Judgement:
         """Give the verdict so far. `accepted` is the answer of the user's check, if any."""

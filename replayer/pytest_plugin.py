@@ -29,13 +29,14 @@ if TYPE_CHECKING:
 
 VERDICT = "runreel_verdict"
 """The property that carries a test's verdict, to the summary and to JUnit."""
-_CAVEAT = "runreel_caveat"
+_CAVEAT, _ASSUMED = "runreel_caveat", "runreel_assumed"
 _SUFFIX = ".run.json"
 _TEXTS = {
     "agent": ("MODULE:FUNCTION", "the agent that run files are replayed through"),
     "check": ("MODULE:FUNCTION", "a function that says whether a replayed run's output is good"),
     "baseline": ("M:F|REVISION", "the old code, which must reproduce a run for it to be fixed"),
     "changed": ("WHAT", "the fix lies outside the code, such as in this setting"),
+    "tolerate": ("PARTS", "keep recorded answers though these changed: system,tools,parameters"),
 }
 _SWITCHES = {
     "workers": "replay in a worker process, which the kernel seals",
@@ -138,6 +139,7 @@ class RunTest(pytest.Item):
                 self._skip(result.reason or "")
         row = rows.as_row(result)
         self.user_properties.append((VERDICT, result.verdict))
+        self.user_properties += [(_ASSUMED, each) for each in result.assumed]
         self.user_properties += [(_CAVEAT, caveat) for caveat in remarks.caveats_of(row)]
         if not result.passed or (self._option("strict") and result.verdict == "cleared"):
             lines = [*_explanation(result, run), *remarks.remarks(row), f"file: {self._shown}"]
@@ -159,7 +161,7 @@ class RunTest(pytest.Item):
         baseline, changed = self._reference("baseline", None), self._option("changed") or None
         plan = Plan(
             configured, agent, check, baseline=baseline, changed=changed, checks=bool(check)
-        )
+        ).tolerating(self._option("tolerate"))
         if not self._in_a_worker:
             plan.code_for(run)  # importing the agent may call `runreel.init` with more settings
             plan = replace(plan, settings=settings.load(**process.arguments()))

@@ -80,6 +80,9 @@ class Result:
         checked: Whether the check ran, which it does only on an output. None if there is no check.
         outdated: The files and variables that came from the recording, and are different today.
         borrowed: The calls that an earlier run of the recorded process answered, with its id.
+        assumed: What had changed in requests that still got their recorded answers, and at which
+            steps. Unless it is empty, the verdict says nothing of how a model takes those edits.
+        rebuilt: Whether the answers were rebuilt from an imported run, so that it is not exact.
     """
 
     run_id: str
@@ -108,6 +111,8 @@ class Result:
     checked: bool | None = field(default=None, repr=False, compare=False)
     outdated: tuple[Crossing, ...] = field(default=(), repr=False, compare=False)
     borrowed: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    assumed: tuple[str, ...] = ()
+    rebuilt: bool = False
 
     def as_unreplayable(self, cause: str, reason: str) -> "Result":
         """Turn this into an `unreplayable` result, when the evidence cannot carry its verdict."""

@@ -6,7 +6,7 @@ import copy
 import inspect
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, aclosing, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -41,17 +41,18 @@ def replay_run(
     load: Load,
     check: Function | None = None,
     on_stop: Callable[[Result], None] | None = None,
+    tolerated: Collection[str] = (),
 ) -> Result:
     """Replay one run in the calling thread, so that a debugger works.
 
     The verdict has yet to pass `cohorts.control`.
 
     `load` fetches nested agents' runs. `on_stop` gets the result as soon as the seal has stopped
-    an attempt, since the code may never return from that.
+    an attempt, since the code may never return from that. `tolerated` is as for `Replay`.
     """
     if run.unreplayable:
         return unreplayable(run, run.unreplayable)
-    replay = Replay(run, settings, load, code.entry_of(agent))
+    replay = Replay(run, settings, load, code.entry_of(agent), tolerated=tolerated)
     if on_stop:
         replay.on_stop = lambda: on_stop(conclude(replay, Played(None, None, 0.0), check))
     return conclude(replay, play(replay, agent, settings), check)
@@ -105,7 +106,7 @@ def conclude(
 
     `judge` is given the answer of the check, and is the replay's own by default.
     """
-    run, playback = replay.run, replay.playback()
+    run, playback = replay.original, replay.playback()
     ended = playback.ended
     finished = ended is not None and ended.error is None and playback.divergence is None
     accepted = None

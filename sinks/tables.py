@@ -121,6 +121,8 @@ SCHEMAS: dict[str, pa.Schema] = {
             "checked": pa.bool_(),
             "outdated": pa.large_list(_TEXT),
             "borrowed": pa.large_list(_TEXT),
+            "assumed": pa.large_list(_TEXT),
+            "rebuilt": pa.bool_(),
         }
     ),
     "pending_labels": pa.schema({"run_id": _TEXT, "event": _BYTES, **_KEPT}),

@@ -49,8 +49,10 @@ def with_replay(a: Drawing, replay: Mapping[str, Any]) -> Data:
     at = replay["divergence_step"] if 0 < (replay["divergence_step"] or 0) <= count else count + 1
     played = replay["verdict"] not in ("unreplayable", "hung", "crashed")
     rows: list[Data] = [{"title": "input", "change": "same"}]
+    is_exact = not (replay.get("assumed") or replay.get("rebuilt"))
+    note = "No call differed here" if is_exact else "Nothing that was compared differed here"
     for number in range(1, count + 1):
-        row: Data = {"a": a.step(number, limit), "change": "same", "note": "No call differed here"}
+        row: Data = {"a": a.step(number, limit), "change": "same", "note": note}
         if not played:
             row |= {"change": "unknown", "note": "Not known"}
         elif diverged and number == at:
@@ -61,7 +63,7 @@ def with_replay(a: Drawing, replay: Mapping[str, Any]) -> Data:
     if diverged and at > count:
         rows.append({"change": "path", "divergence": diverged})
     old, new = ({"output": each["output"], "error": each["error"]} for each in (left, replay))
-    if played and not diverged:
+    if played and not (diverged or replay.get("rebuilt")):
         change = _change([*old.values()], [*new.values()])
         rows.append({"title": "outcome", "change": change} | _differences(old, new))
     else:

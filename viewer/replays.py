@@ -18,6 +18,7 @@ def overview(warehouse: Warehouse, replay_id: str | None) -> Row:
                histogram(verdict) AS verdicts,
                CASE WHEN NOT bool_or(fork_run_id IS NOT NULL AND cost_usd IS NULL)
                     THEN sum(cost_usd) END AS cost,
+               count(*) FILTER (len(assumed) > 0) AS assumed, count(*) FILTER (rebuilt) AS rebuilt,
                count(DISTINCT [verdict, cause]) AS group_count
         FROM replays GROUP BY replay_id
         ORDER BY {chosen} DESC, replayed_at DESC LIMIT {_PASSES}

@@ -103,7 +103,8 @@ class Site:
         run = self._row(query)
         found = listing.relatives(self._sql, run)
         verdicts = self._replays(run["run_id"])[:_REPLAYS]
-        shown = ("replay_id", "replayed_at", "verdict", "agent", "code_version", "fork_run_id")
+        shown: tuple[str, ...] = ("replay_id", "replayed_at", "verdict", "agent", "code_version", "fork_run_id")
+        shown += ("assumed", "rebuilt")
         return (
             found
             | {kind: self._listed(found[kind]) for kind in ("turns", "children", "forks")}

@@ -43,6 +43,13 @@ def register(commands: Commands) -> None:
     add = parser.add_argument_group("evidence").add_argument
     add("--baseline", metavar="M:F|REVISION", help="the old code, which must reproduce each run")
     add("--changed", metavar="WHAT", help="the fix lies outside the code, such as in this setting")
+    add(
+        "--tolerate",
+        action="append",
+        default=[],
+        metavar="PARTS",
+        help="keep recorded answers though these changed: system,tools,parameters",
+    )
     add("--strict", action="store_true", help="fail on `cleared` and on skipped runs too")
     add_seal_options(parser)
 
@@ -110,7 +117,8 @@ def _replay(options: Options, bisecting: bool) -> int:
         options.timeout or (math.inf if is_attended else TIMEOUT_SECONDS),
         baseline=options.baseline,
         changed=options.changed,
-    ).allowing(options.allow)
+    )
+    plan = plan.allowing(options.allow).tolerating(options.tolerate)
     left, earlier, results = (_of_files if options.paths else _of_warehouse)(options, plan, engine)
     expected = left * (engine.fork.times if engine.fork else 1)
     printer = VerdictPrinter(expected, options.json, options.all, options.strict)
@@ -147,6 +155,8 @@ def _engine(options: Options) -> "Engine":
     asked = {name: value for name in _FORK_OPTIONS if (value := vars(options)[name]) is not None}
     asked |= {"results": dict(asked["results"])} if "results" in asked else {}
     fork = ForkPlan(**asked) if asked or options.fork else None
+    if fork and options.tolerate:
+        raise RunreelError("a fork asks the model about an edit, so it cannot also --tolerate it")
     if options.engine == "ray" and (fork or options.paths):
         raise RunreelError("Ray replays stored runs; forks and --from run on this machine")
     stays = options.workers is None and not options.isolate and _under_a_debugger()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
+from runreel.producers.origins import paths
 from runreel.replayer.results import Result
 from runreel.schemas.crossings import Crossing
 from runreel.stream.trajectories.signatures import masked
@@ -32,7 +33,12 @@ def controlled(
         cause = f"the baseline does not reproduce it (it is {other.verdict} there)"
         return result.as_unreplayable(cause, cause + why)
     if baselines and not is_same:
-        return replace(result, control="baseline")
+        its_own = [each for each in baselines[0].assumed if each not in result.assumed]
+        assumed = (*result.assumed, *(f"{each} in the baseline" for each in its_own))
+        return replace(result, control="baseline", assumed=assumed)
+    if not changed and (cause := _too_inexact(result)):
+        advice = "--baseline shows whether the old code fails on the same answers"
+        return result.as_unreplayable(cause, f"it would be {result.verdict}, but {cause}; {advice}")
     if (result.changes == () or is_same) and not changed:
         cause = "the same code no longer fails, so the recording lacks what made it fail"
         advice = "if the fix is a setting or the like, name it with --changed"
@@ -48,6 +54,19 @@ def controlled(
     if changed:
         return replace(result, control="declared", changes=(*(result.changes or ()), changed))
     return replace(result, control="uncontrolled" if result.changes is None else "code changed")
+
+
+def _too_inexact(result: Result) -> str | None:
+    """Say why answers that were rebuilt or assumed cannot show this fix by themselves."""
+    if result.rebuilt:
+        return "an imported run does not show that this agent ever failed on it"
+    if result.assumed and result.changes and all(map(_is_of_a_prompt, result.changes)):
+        return "only a prompt has changed, and no model saw the edit"
+    return None
+
+
+def _is_of_a_prompt(change: str) -> bool:
+    return change.startswith("the file ") and paths.is_prompt(change.removeprefix("the file "))
 
 
 def _is_named(read: Crossing, changed: str | None) -> bool:

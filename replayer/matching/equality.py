@@ -32,6 +32,11 @@ def fits(recorded: Any, replayed: Any, both_ways: bool = True) -> bool:
     return type(recorded) is type(replayed) and bool(recorded == replayed)
 
 
+def fits_either(recorded: Any, as_made: Any, redacted: Any) -> bool:
+    """Whether a value fits a recorded one, as the code made it or as a recording would keep it."""
+    return fits(recorded, as_made) or fits(recorded, redacted, False)
+
+
 def _strings_fit(recorded: str, replayed: str, both_ways: bool) -> bool:
     if REDACTED not in masks.as_markers(recorded + replayed):
         return False

@@ -1,7 +1,7 @@
 """Finds the recorded step that answers a call: by content, then by lane and order. Pure."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from urllib.parse import urlsplit
@@ -11,13 +11,14 @@ import xxhash
 from runreel.producers.redaction import credentials, event_redaction
 from runreel.producers.redaction.redactor import Redactor
 from runreel.producers.sdk.calls import Call
-from runreel.replayer.matching import diffs, equality, meaning
+from runreel.replayer.matching import diffs, equality, meaning, tolerance
 from runreel.replayer.results import Divergence
 from runreel.schemas import deltas
 from runreel.schemas.capture_kinds import is_read
 from runreel.schemas.events import REDACTED
 from runreel.schemas.trajectory import RecordedStep
 
+DIFFERS = "the call differs from the recorded one"
 _Index = defaultdict[Hashable, dict[int, RecordedStep]]
 _HIDDEN = REDACTED.encode()
 _TIMES = {1: "once", 2: "twice"}
@@ -27,11 +28,16 @@ _ORDINALS = {2: "second", 3: "third"}
 class Matcher:
     """Gives each call the unused recorded step that equals it. Not thread-safe.
 
-    It compares by bytes, then by meaning, and last with allowance for redaction.
+    It compares by bytes, then by meaning, and last with allowance for redaction and for edits to
+    the `tolerated` parts of a model's request.
     """
 
-    def __init__(self, steps: Iterable[RecordedStep], redactor: Redactor) -> None:
-        self._redactor = redactor
+    def __init__(
+        self, steps: Iterable[RecordedStep], redactor: Redactor, tolerated: Collection[str] = ()
+    ) -> None:
+        self._redactor, self._tolerated = redactor, tolerated
+        self.assumed: dict[int, list[str]] = {}
+        """By number, what was overlooked so that a used step could answer."""
         # A step inside a tool is never asked for, because the tool does not run.
         # Reads of files and variables are found by `replayer/readings.py`.
         self.steps = [
@@ -91,14 +97,15 @@ class Matcher:
         if alike := next(
             (s for s in callees if s.name == call.name), callees[0] if callees else None
         ):
+            if self._tolerated and (untolerated := self._untolerated(alike, call, site)):
+                return untolerated
             recorded = _call(alike)
             diff = diffs.lines(
                 *(meaning.readable(each, alike.kind == "model") for each in (recorded, call))
             ) or diffs.lines(
                 *((each.request or b"").decode(errors="replace") for each in (recorded, call))
             )
-            reason = "the call differs from the recorded one"
-            return Divergence(alike.number, f"{alike.kind} {call.name}", site, reason, diff)
+            return Divergence(alike.number, f"{alike.kind} {call.name}", site, DIFFERS, diff)
         if unused:
             diff = (f"- {unused[0].kind} {unused[0].name}", f"+ {name}")
             return Divergence(unused[0].number, name, site, "another call was recorded here", diff)
@@ -112,6 +119,8 @@ class Matcher:
         for key in _meanings(call):
             yield by_meaning.get(key, {})
         calls = call, self._redacted(call)
+        if self._tolerated:
+            yield from self._tolerable(calls, lane)
         as_made, redacted = map(meaning.comparable, calls)
         outlines = set(map(meaning.outline, calls))
         # Each comparison rebuilds and parses a request, so the search ends at the first that fits.
@@ -121,8 +130,36 @@ class Matcher:
                 if meaning.outline(asked) not in outlines and _HIDDEN not in (asked.request or b""):
                     continue
                 recorded = meaning.comparable(asked)
-                if equality.fits(recorded, as_made) or equality.fits(recorded, redacted, False):
+                if equality.fits_either(recorded, as_made, redacted):
                     yield {step.number: step}
+
+    def _tolerable(self, calls: tuple[Call, Call], lane: str) -> Iterator[dict[int, RecordedStep]]:
+        """Yield the unused model steps that differ only in tolerated parts, noting in which.
+
+        `calls` are the call as it was made, and redacted.
+        """
+        as_made, redacted = map(tolerance.split, calls)
+        if not (as_made and redacted):
+            return
+        kept = as_made.without(self._tolerated), redacted.without(self._tolerated)
+        for step in self._free(lane):
+            old = tolerance.split(_call(step)) if step.kind == "model" else None
+            if not (old and equality.fits_either(old.without(self._tolerated), *kept)):
+                continue
+            if not tolerance.withdrawn(step.reading.tool_calls, old, as_made):
+                self.assumed[step.number] = list(_edits(old, as_made, redacted))
+                yield {step.number: step}
+
+    def _untolerated(self, step: RecordedStep, call: Call, site: str | None) -> Divergence | None:
+        """Explain a model call without its tolerated edits, which would crowd out the cause."""
+        old, new = (tolerance.split(each) for each in (_call(step), call))
+        if not (old and new):
+            return None
+        diff = diffs.lines(old.without(self._tolerated), new.without(self._tolerated))
+        reason = DIFFERS
+        if name := tolerance.withdrawn(step.reading.tool_calls, old, new):
+            reason = f"the recorded answer calls {name}, which is no longer offered"
+        return Divergence(step.number, f"{step.kind} {call.name}", site, reason, diff)
 
     def _free(self, lane: str) -> Iterator[RecordedStep]:
         """The unused steps, the lane's own first."""
@@ -178,6 +215,19 @@ class Matcher:
 
 def _call(step: RecordedStep) -> Call:
     return Call(step.event.kind, step.name, step.request, step.event.http)
+
+
+def _edits(old: tolerance.Request, *new: tolerance.Request) -> Iterator[str]:
+    """Say which parts of a request have changed. `new` is as it was made, and redacted."""
+    for part in tolerance.PARTS:
+        sides = [each.parts[part] for each in (old, *new)]
+        fields = [
+            field
+            for field in sorted(sides[0] | sides[-1])
+            if not equality.fits_either(*([side[field]] if field in side else [] for side in sides))
+        ]
+        if fields:
+            yield f"{part} changed" + f" ({', '.join(fields)})" * (part == tolerance.PARAMETERS)
 
 
 def _fetches_credentials(step: RecordedStep) -> bool:

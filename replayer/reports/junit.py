@@ -10,6 +10,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from runreel.errors import RunreelError
+from runreel.replayer.reports.remarks import inexactness
 from runreel.replayer.results import passes
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -43,6 +44,8 @@ class Report:
             why = row["reason"] or row["error"] or row["cause"] or "the check rejects it"
             detail = ElementTree.SubElement(case, kind, message=_text(f"{verdict}: {why}"[:500]))
             detail.text = _text(row["divergence"] or why)
+        if told := "\n".join(inexactness(row)):
+            ElementTree.SubElement(case, "system-out").text = _text(told)
         self._counts[kind] += 1
         self._cases.write(ElementTree.tostring(case) + b"\n")
 

@@ -18,6 +18,7 @@ def remarks(row: Mapping[str, Any]) -> Iterator[str]:
             yield f"{label}: {len(untold) - _SHOWN} more, which --json lists"
     if borrowed := row.get("borrowed"):
         yield f"borrowed: {borrowed[0]}" + f", and {len(borrowed) - 1} more" * (len(borrowed) > 1)
+    yield from inexactness(row)
     if row["allowed"]:
         yield f"allowed: {', '.join(row['allowed'])}"
     if row["control"] == "uncontrolled":
@@ -29,6 +30,14 @@ def remarks(row: Mapping[str, Any]) -> Iterator[str]:
         yield f"changed: {', '.join(row['changes'][:_SHOWN])}{more}"
     if row["checked"] is False and row["verdict"] == "cleared":
         yield "the check did not run, since the run did not get to its end"
+
+
+def inexactness(row: Mapping[str, Any]) -> Iterator[str]:
+    """Yield each way in which the answers were not those to the very same requests."""
+    if row.get("rebuilt"):
+        yield "rebuilt: from an imported run, so not exact"
+    if assumed := row.get("assumed"):
+        yield f"assumed: the same answers, though {'; '.join(assumed)}"
 
 
 def _has_an_edit(row: Mapping[str, Any]) -> bool:
@@ -48,6 +57,10 @@ def caveats_of(row: Mapping[str, Any]) -> Iterator[str]:
         yield "cleared without an output, so the check did not run"
     if row.get("borrowed"):
         yield "took a connection's set-up or a cached answer from an earlier run"
+    if row.get("assumed"):
+        yield "kept recorded answers to changed requests, which shows nothing about those changes"
+    if row.get("rebuilt"):
+        yield "had answers rebuilt from an import; tools, parameters and output were not compared"
     if row["live_reads"] and row["verdict"] != "unreplayable":
         yield "read live data"
     if row.get("outdated"):

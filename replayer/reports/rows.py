@@ -36,6 +36,8 @@ def as_row(result: Result) -> dict[str, Any]:
         "checked": result.checked,
         "outdated": _texts(result.outdated),
         "borrowed": _texts(result.borrowed),
+        "assumed": _texts(result.assumed),
+        "rebuilt": result.rebuilt,
     }
 
 

@@ -103,6 +103,7 @@ function replayHead(replay) {
     { "data-side": "new" },
     h("div.title", verdictPill(replay.verdict), h("a", { href: address("replays", { id: replay.replay_id }) }, `Replay of ${moment(replay.replayed_at)}`)),
     h("span.facts", dotted(replay.agent, replay.code_version, !replay.divergence && replay.reason)),
+    (replay.rebuilt || replay.assumed?.length > 0) && h("span.facts", dotted("Not exact", replay.rebuilt && "rebuilt from an import", ...(replay.assumed ?? []))),
   );
 }
 

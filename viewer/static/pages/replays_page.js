@@ -18,7 +18,8 @@ export async function replaysPage(query) {
   const tally = ([verdict, runs]) =>
     h("a", { href: runsOf(verdict) }, h("strong", count(runs)), verdictPill(verdict));
   const left = shown.group_count - groups.length;
-  const about = dotted(shown.code_version, `${moment(shown.replayed_at)} UTC`, shown.cost != null && `live calls cost ${dollars(shown.cost)}`);
+  const inexact = dotted(shown.assumed > 0 && `${count(shown.assumed)} with assumed answers`, shown.rebuilt > 0 && `${count(shown.rebuilt)} rebuilt from imports`);
+  const about = dotted(shown.code_version, `${moment(shown.replayed_at)} UTC`, inexact, shown.cost != null && `live calls cost ${dollars(shown.cost)}`);
   const element = h(
     "div.page",
     head,

@@ -88,7 +88,7 @@ function related(run, { turns, children, forks, replays, more }) {
     lines,
   ];
   const replay = (each) =>
-    h("a.line", { href: address("compare", { a: id, replay: each.replay_id }) }, verdictPill(each.verdict), h("span", each.agent), h("code", moment(each.replayed_at, 16)));
+    h("a.line", { href: address("compare", { a: id, replay: each.replay_id }) }, verdictPill(each.verdict), h("span", each.agent, (each.rebuilt || each.assumed?.length > 0) && " (not exact)"), h("code", moment(each.replayed_at, 16)));
   const { service, signature } = run;
   return [
     section("Turns of this conversation", turns.length > 1 ? turns.map(open) : [], { conversation_id: run.conversation_id }),

@@ -103,7 +103,14 @@ class Site:
         run = self._row(query)
         found = listing.relatives(self._sql, run)
         verdicts = self._replays(run["run_id"])[:_REPLAYS]
-        shown: tuple[str, ...] = ("replay_id", "replayed_at", "verdict", "agent", "code_version", "fork_run_id")
+        shown: tuple[str, ...] = (
+            "replay_id",
+            "replayed_at",
+            "verdict",
+            "agent",
+            "code_version",
+            "fork_run_id",
+        )
         shown += ("assumed", "rebuilt")
         return (
             found

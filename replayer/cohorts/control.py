@@ -36,9 +36,9 @@ def controlled(
         its_own = [each for each in baselines[0].assumed if each not in result.assumed]
         assumed = (*result.assumed, *(f"{each} in the baseline" for each in its_own))
         return replace(result, control="baseline", assumed=assumed)
-    if not changed and (cause := _too_inexact(result)):
+    if not changed and (doubt := _too_inexact(result)):
         advice = "--baseline shows whether the old code fails on the same answers"
-        return result.as_unreplayable(cause, f"it would be {result.verdict}, but {cause}; {advice}")
+        return result.as_unreplayable(doubt, f"it would be {result.verdict}, but {doubt}; {advice}")
     if (result.changes == () or is_same) and not changed:
         cause = "the same code no longer fails, so the recording lacks what made it fail"
         advice = "if the fix is a setting or the like, name it with --changed"

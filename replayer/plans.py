@@ -109,7 +109,7 @@ class Plan:
         The verdict has yet to pass `cohorts.control`. `on_stop` is as for `replay_run`.
         """
         run, load = self.open(item, fetch)
-        if run.unreplayable:
+        if run.unreplayable and not (run.imported and self._choice(run.service)[0]):
             return unreplayable(run, run.unreplayable)
         agent, check = self.code_for(run)
         result = replay_run(run, agent, self.settings, load, check, on_stop, self.tolerated)

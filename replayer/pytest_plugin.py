@@ -127,12 +127,15 @@ class RunTest(pytest.Item):
         with needs_extra("replaying a run file", "replay"), _in_project(self.config.rootpath):
             from runreel import settings
             from runreel.replayer import exported
+            from runreel.replayer.rebuilding import script
             from runreel.replayer.reports import remarks, rows
 
             configured = settings.load()
             run, load = exported.read(self.path, configured)
-            if run.unreplayable:
-                self._skip(run.unreplayable)
+            # Any service may have sent a trace, so one that has no agent is no error.
+            has_agent = self._reference("agent", configured.for_service(run.service).agent)
+            if reason := script.obstacle(run) if has_agent else run.unreplayable:
+                self._skip(reason)
             result = self._replay(self._plan(configured, run))
             # Otherwise the code is what does not fit, as when a parameter or a class is gone.
             if result.verdict == "unreplayable" and exported.lacks_nested(run, load):

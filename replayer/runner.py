@@ -23,6 +23,8 @@ from runreel.producers.sdk.scope import REPLAYING, ReplayStopped, current, follo
 from runreel.replayer import agents, evidence, virtual_clock
 from runreel.replayer.agents import Function
 from runreel.replayer.player import Load, Replay, outcome_listener
+from runreel.replayer.rebuilding import Lacking
+from runreel.replayer.rebuilding.player import RebuiltReplay
 from runreel.replayer.results import Result
 from runreel.replayer.sealing import kernel
 from runreel.replayer.verdicts import Judgement
@@ -43,16 +45,22 @@ def replay_run(
     on_stop: Callable[[Result], None] | None = None,
     tolerated: Collection[str] = (),
 ) -> Result:
-    """Replay one run in the calling thread, so that a debugger works.
+    """Replay one run in the calling thread, so that a debugger works. An import is rebuilt.
 
     The verdict has yet to pass `cohorts.control`.
 
     `load` fetches nested agents' runs. `on_stop` gets the result as soon as the seal has stopped
     an attempt, since the code may never return from that. `tolerated` is as for `Replay`.
     """
-    if run.unreplayable:
+    if run.imported:
+        try:
+            replay: Replay = RebuiltReplay(run, settings, load, agent, tolerated)
+        except Lacking as error:
+            return unreplayable(run, str(error))
+    elif run.unreplayable:
         return unreplayable(run, run.unreplayable)
-    replay = Replay(run, settings, load, code.entry_of(agent), tolerated=tolerated)
+    else:
+        replay = Replay(run, settings, load, code.entry_of(agent), tolerated=tolerated)
     if on_stop:
         replay.on_stop = lambda: on_stop(conclude(replay, Played(None, None, 0.0), check))
     return conclude(replay, play(replay, agent, settings), check)

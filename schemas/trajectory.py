@@ -22,6 +22,12 @@ from runreel.schemas.events import (
 from runreel.schemas.messages import Assembled, Flag
 from runreel.schemas.readings import Reading
 
+IMPORTED = FROM_TRANSCRIPT, FROM_TRACE, FROM_SPANS = (
+    "it was imported from a transcript, which lacks the requests as they were sent",
+    "it was imported from a trace, which lacks the requests as they were sent",
+    "it is a trace, which can be read but lacks the exact requests that replay needs",
+)
+"""The values of `unreplayable` that leave a rebuilt replay open. Stored runs hold these words."""
 _KEPT_REQUESTS = 8
 _KEPT_BYTES = 128 << 20
 _FALSE = ("false", "0", "0.0")
@@ -253,6 +259,11 @@ class Trajectory:
     def unreplayable(self) -> str | None:
         """Why the recording is not enough for an exact replay, if it is not."""
         return (self.started and self.started.inexact) or self.gap
+
+    @property
+    def imported(self) -> bool:
+        """Whether it is a trace or transcript, whose answers a replay has to rebuild."""
+        return self.unreplayable in IMPORTED
 
     @cached_property
     def gap(self) -> str | None:

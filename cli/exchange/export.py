@@ -146,14 +146,15 @@ def _export_lines(
 def _export_folder(
     warehouse: "Warehouse", run_ids: list[str], options: Options, say: Callable[[str], None]
 ) -> None:
+    from runreel.replayer.rebuilding.script import obstacle
     from runreel.warehouse.exports.stored_runs import export, export_atif
 
     unreplayable: Counter[str] = Counter()
     agents: defaultdict[str | None, set[str]] = defaultdict(set)
     write = export if options.format == "run" else export_atif
     for run, path in _with_progress(write(warehouse, run_ids, options.to), len(run_ids), options):
-        if run.unreplayable:
-            unreplayable[run.unreplayable] += 1
+        if reason := obstacle(run):
+            unreplayable[reason] += 1
         elif run.started and run.started.agent:
             agents[run.service].add(run.started.agent)
         if options.json:

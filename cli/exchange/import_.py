@@ -29,18 +29,21 @@ def import_files(options: Options) -> int:
     from runreel.producers import importers
     from runreel.schemas.events import RunStarted
     from runreel.schemas.messages import Batch
+    from runreel.schemas.trajectory import IMPORTED
     from runreel.warehouse import loading
 
     configured = settings.load(service=options.service)
     faults = 0
     only_read: set[str] = set()
+    traced: set[str] = set()
 
     def runs() -> Iterator[Batch]:
         nonlocal faults
         for item in importers.read_all(options.files, configured, terminal.note):
             if isinstance(item, Batch):
-                if any(isinstance(event, RunStarted) and event.inexact for event in item.events):
-                    only_read.add(item.run_id)
+                for event in item.events:
+                    if isinstance(event, RunStarted) and event.inexact:
+                        (traced if event.inexact in IMPORTED else only_read).add(item.run_id)
                 yield item
             elif (faults := faults + 1) <= _FAULTS_SHOWN:
                 terminal.note(f"runreel: {item}")
@@ -60,5 +63,10 @@ def import_files(options: Options) -> int:
         terminal.note(
             f"{len(only_read)} can be read and queried but not replayed; "
             "the column `unreplayable` says why."
+        )
+    if traced and not options.json:
+        terminal.note(
+            f"{len(traced)} hold no exact requests, so their replay is rebuilt from their "
+            "messages; `runreel verify --agent MODULE:FUNCTION` tries it."
         )
     return 2 if faults else 0

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from runreel.cli.output.terminal import cell, counted, safe
+from runreel.schemas.trajectory import IMPORTED
 
 Row = Mapping[str, Any]
 _LINES = 6
@@ -40,7 +41,7 @@ def lines(run: Row, steps: Sequence[Row], full: bool) -> Iterator[str]:
         "chat": run["conversation_id"],
         "tags": cell(run["tags"]),
         "labels": cell(run["labels"]),
-        "replay": run["unreplayable"] and f"not possible: {run['unreplayable']}",
+        "replay": _replay_of(run["unreplayable"]),
         "input": run["input"],
     }
     for label, text in about.items():
@@ -142,3 +143,9 @@ def _usage(row: Row) -> str:
     ]
     cost = row["cost_usd"] is not None and _dollars(row["cost_usd"])
     return _joined(tokens and f"tokens {', '.join(tokens)}", cost)
+
+
+def _replay_of(unreplayable: str | None) -> str | None:
+    if unreplayable in IMPORTED:
+        return "not exact: it was imported, so its answers are rebuilt"
+    return unreplayable and f"not possible: {unreplayable}"

@@ -12,11 +12,11 @@ from runreel.producers.sdk.recording import encode
 from runreel.schemas.events import Error, Event, Label, RunEnded, RunStarted, Step, Usage, as_text
 from runreel.schemas.messages import Batch
 from runreel.schemas.providers import usage
+from runreel.schemas.trajectory import FROM_TRACE, FROM_TRANSCRIPT
 from runreel.settings import CaptureSettings, Limits
 
 SOURCE = "import"
 _LAST_SEQ = (1 << 31) - 1
-_UNREPLAYABLE = "it was imported from a {}, which lacks the requests as they were sent"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +54,7 @@ def batch(
             tags=tags,
             parent_run_id=outline.parent_run_id,
             conversation_id=outline.conversation_id,
-            inexact=_UNREPLAYABLE.format("trace" if counts.keys() - {SOURCE} else "transcript"),
+            inexact=FROM_TRACE if counts.keys() - {SOURCE} else FROM_TRANSCRIPT,
             attributes={"imported": format},
         ),
         *steps,

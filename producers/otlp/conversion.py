@@ -18,10 +18,10 @@ from runreel.producers.otlp.span import ERROR, Attributes, Span
 from runreel.producers.redaction import credential_fields, credentials
 from runreel.schemas import values
 from runreel.schemas.events import REDACTED, Error, Event, RunStarted, Step, clean
+from runreel.schemas.trajectory import FROM_SPANS
 from runreel.settings import fingerprint
 
 FORMAT = "span"
-READ_ONLY = "it is a trace, which can be read but lacks the exact requests that replay needs"
 _NO_SERVICE = "unknown_service"
 _REST = (
     *("name", "scope", "kind", "status", "status_message", "events", "links", "trace_state"),
@@ -102,7 +102,7 @@ def _started(resource: Attributes, service: str | None, caller: str | None) -> R
         tags=tags,
         parent_run_id=caller,
         open_ended=True,
-        inexact=READ_ONLY,
+        inexact=FROM_SPANS,
         attributes={"typed_tags": json.dumps(typed)} if typed else {},
     )
 

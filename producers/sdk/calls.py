@@ -22,6 +22,8 @@ class Call(NamedTuple):
     """From a fork: ask this model in place of the one that the request names."""
     is_cached: bool = False
     """It is a tool with a cache around it."""
+    function: object = None
+    """In replay, the user's function behind a tool. Its signature helps to read an imported run."""
 
 
 class Opening(NamedTuple):

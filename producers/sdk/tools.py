@@ -123,6 +123,8 @@ def intercept(
     call: Call, scope: Scope, function: Function, near: object = None
 ) -> tuple[Function, "StepListener | None"]:
     """What to call in the function's place, and in a recording who listens to it."""
+    if scope.player:
+        call = call._replace(function=near or function)
     scope, call = scope.routed(call)
     if scope.recording:
         return function, StepListener(scope.recording.begin(call, scope), scope)

@@ -13,6 +13,7 @@ from runreel.replayer.cohorts import engines
 from runreel.replayer.plans import Plan
 from runreel.replayer.reports.rows import as_row
 from runreel.replayer.results import Result
+from runreel.schemas.trajectory import IMPORTED
 from runreel.sinks.rows import Row
 from runreel.warehouse.reader import Warehouse, condition, without_forks
 
@@ -48,13 +49,19 @@ class Cohort:
             )
             SELECT run_id, service, agent FROM chosen UNION ALL (
                 SELECT run_id, service, agent FROM runs
-                WHERE status = 'ok' AND NOT failed AND unreplayable IS NULL AND forked_from IS NULL
+                WHERE status = 'ok' AND NOT failed AND forked_from IS NULL
+                  AND (unreplayable IS NULL OR list_contains(?, unreplayable))
                   AND run_id NOT IN (SELECT run_id FROM chosen)
                   AND [service, agent, version] IN (SELECT [service, agent, version] FROM chosen)
                 ORDER BY hash(run_id) LIMIT ?
             )
         """
-        return sql, [*([list(self.run_ids)] if named else []), self.limit, self.good]
+        return sql, [
+            *([list(self.run_ids)] if named else []),
+            self.limit,
+            list(IMPORTED),
+            self.good,
+        ]
 
 
 class CohortReplay:

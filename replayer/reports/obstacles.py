@@ -39,7 +39,9 @@ def obstacles(result: Result, run: Trajectory) -> list[Obstacle]:
     # A replay ends at its first attempt, but the watch has seen the later ones too.
     if found := _of([*result.stopped, *result.live_reads, *(run.uncaptured or ())]):
         return found
-    if run.unreplayable:
+    if run.imported and not result.divergence:
+        return [Obstacle(result.cause or "", None, "docs/exchange.md says which imports replay")]
+    if run.unreplayable and not run.imported:
         return [
             Obstacle(
                 masked(run.unreplayable), None, "docs/recording.md has the limits of a recording"

@@ -279,7 +279,7 @@ def test_a_folder_and_standard_input_import_redacted_and_only_once(monkeypatch):
     Path("in/._a.json").write_bytes(b"\0\5")
     done = cli("import", "in")
     assert (done.status, done.out) == (0, "Runs imported: 7 (7 new)\n")
-    assert "7 can be read and queried but not replayed" in done.err
+    assert "7 hold no exact requests, so their replay is rebuilt" in done.err
     stored = sql("select * exclude (stored_at) from steps order by all")
     events = sql("select event from steps union all select unnest(events) from runs")
     assert not any(b"rich" in bytes.fromhex(event) for (event,) in events)

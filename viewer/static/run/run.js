@@ -95,7 +95,7 @@ function facts(run, source) {
     ["Fork of", other(run.forked_from)],
     ...Object.entries(run.tags),
     ...Object.entries(run.labels).map(([name, value]) => [`Label ${name}`, value]),
-    ["No replay", run.unreplayable],
+    ["No exact replay", run.unreplayable],
     ...run.uncaptured.map((crossing) => ["Not captured", crossing]),
   ];
   const known = listed.filter(([, value]) => value);

@@ -33,6 +33,7 @@ _COMMANDS = (
     "analysis.clusters",
     "analysis.cost",
     "analysis.reflag",
+    "analysis.judge",
     "analysis.learn",
     "replaying.replay",
     "replaying.verify",

@@ -8,6 +8,12 @@ Kind = Literal["model", "tool", "http", "value"]
 Ending = Literal["finished", "cut_short", "cancelled"]
 SHUTDOWN = "shutdown"
 """The attribute of a RunEnded that says what cut the run off."""
+JUDGE_SOURCE = "!judge:"
+"""Starts the source of a Label that a model gave.
+
+Such a label has no time, and its source sorts first. So in every release it loses to anyone else's
+label of its name, even an imported one, which has no time either.
+"""
 ROOT_LANE = "0"
 REDACTED = "_REDACTED_"
 """Safe in a URL, a header and JSON alike."""

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from runreel.schemas import crossings, deltas, values
 from runreel.schemas.crossings import Crossing
 from runreel.schemas.events import (
+    JUDGE_SOURCE,
     Error,
     Event,
     Heartbeat,
@@ -170,10 +171,19 @@ class Trajectory:
 
     @cached_property
     def labels(self) -> dict[str, str]:
-        """The latest value of each label, by its name."""
+        """The latest value of each label, by its name. A judge's counts only if there is no other.
+
+        Where it does, `NAME.judged_by` is added, with the judge's model.
+        """
         labels = [event for event in self.events if isinstance(event, Label)]
         labels.sort(key=lambda label: (label.at_us or 0, label.source, label.seq))
-        return {label.name: label.value for label in labels}
+        latest = {label.name: label for label in labels}
+        return {name: label.value for name, label in latest.items()} | {
+            f"{name}.judged_by": model.value
+            for name, label in latest.items()
+            if label.source.startswith(JUDGE_SOURCE)
+            and (model := latest.get(f"{name}.judge.model"))
+        }
 
     @cached_property
     def complete(self) -> bool:

@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 # Other tests give these the servers, models, files and labels that they need.
 ONLY_PARSED = {"demo", "gateway", "ui", "dead", "rebuild", "import", "learn", "doctor"}
+ONLY_PARSED |= {"judge"}
 
 
 def blocks(page, language):

@@ -2,14 +2,24 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any
 
 from runreel.producers.importers.fields import BadRecord, text
 from runreel.producers.redaction.redactor import Redactor
 from runreel.producers.sdk.recording import encode
-from runreel.schemas.events import Error, Event, Label, RunEnded, RunStarted, Step, Usage, as_text
+from runreel.schemas.events import (
+    JUDGE_SOURCE,
+    Error,
+    Event,
+    Label,
+    RunEnded,
+    RunStarted,
+    Step,
+    Usage,
+    as_text,
+)
 from runreel.schemas.messages import Batch
 from runreel.schemas.providers import usage
 from runreel.settings import CaptureSettings, Limits
@@ -67,9 +77,19 @@ def batch(
             step_counts=dict(counts),
         ),
     ]
+    return Batch(run_id, [*events, *_label_events(labels)])
+
+
+def _label_events(labels: Mapping[str, str]) -> Iterator[Label]:
+    """What a judge said of an exported run stays a judge's word, which any later one replaces."""
     for name, value in labels.items():
-        events.append(Label(source=f"{SOURCE}:{name:.100}", name=name, value=value))
-    return Batch(run_id, events)
+        judged = name.partition(".judge")[0]
+        is_judges = f"{judged}.judge.model" in labels
+        if is_judges and name == f"{judged}.judged_by":  # it is derived
+            continue
+        is_judges &= name != judged or f"{name}.judged_by" in labels
+        source = f"{JUDGE_SOURCE}{0:020}" if is_judges else SOURCE
+        yield Label(source=f"{source}:{name:.100}", name=name, value=value)
 
 
 def check_length(items: Sized, noun: str, limits: Limits) -> None:

@@ -20,12 +20,17 @@ if TYPE_CHECKING:
     from runreel.schemas.trajectory import RecordedStep, Trajectory
     from runreel.viewer.notebook import reproduce
     from runreel.warehouse.frames import to_arrow, to_pandas
+    from runreel.warehouse.judging.api import judge
+    from runreel.warehouse.judging.cohorts import JudgeReport
+    from runreel.warehouse.judging.judges import Judge
 
 __all__ = [
     "Crossing",
     "Divergence",
     "Faults",
     "Flag",
+    "Judge",
+    "JudgeReport",
     "RecordedStep",
     "Result",
     "Run",
@@ -39,6 +44,7 @@ __all__ = [
     "flush",
     "fork",
     "init",
+    "judge",
     "label",
     "recorded",
     "replay",
@@ -67,6 +73,9 @@ _HOMES = {
     "schemas.trajectory": ("RecordedStep", "Trajectory"),
     "viewer.notebook": ("reproduce",),
     "warehouse.frames": ("to_arrow", "to_pandas"),
+    "warehouse.judging.api": ("judge",),
+    "warehouse.judging.cohorts": ("JudgeReport",),
+    "warehouse.judging.judges": ("Judge",),
 }
 
 if not TYPE_CHECKING:

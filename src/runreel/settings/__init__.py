@@ -61,7 +61,10 @@ __all__ = [
 
 EMBEDDED = "embedded"
 """As the value of `kafka`: use none, even while the local stack is up."""
-_SECRET = ("webhook", "catalog", "kafka_properties", "token", "upstreams", "schema_registry")
+_SECRET = (
+    *("webhook", "catalog", "kafka_properties", "token", "upstreams", "schema_registry"),
+    *("judge_url", "judge_api_key"),
+)
 _RULES = ("redact", "redact_paths", "redact_function", "ignore_hosts", "skip_capture")
 
 

@@ -216,7 +216,17 @@ class MonitoringSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class JudgeSettings:
+    """Which model judges runs, unless a command names another."""
+
+    judge_model: str | None = None
+    judge_url: str | None = field(default=None, repr=False)
+    judge_api_key: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Settings(
+    JudgeSettings,
     CaptureSettings,
     DeliverySettings,
     AssemblySettings,

@@ -1,0 +1,1 @@
+"""Finds the step after which a run's failure was settled."""

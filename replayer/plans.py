@@ -77,11 +77,10 @@ class Plan:
         agent = self.agent if self.revision else self.baseline
         return replace(self, agent=agent, check=None, baseline=None, checks=False)
 
-    def load(self) -> None:
-        """Import the user's code. Raises RunreelError if it cannot be."""
-        for choice in self._choices():
-            for each in choice:
-                _function(each)
+    def load(self) -> list[Function]:
+        """Import the user's agents and checks. Raises RunreelError if one cannot be."""
+        found = (_function(each) for choice in self._choices() for each in choice)
+        return [function for function in found if function is not None]
 
     def start_up(self, item: Item, fetch: Fetch) -> AbstractContextManager[None]:
         """A block in which to `load`, so that stores answer as they did in this run's process."""

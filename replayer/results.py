@@ -49,6 +49,40 @@ class Divergence:
 
 
 @dataclass(frozen=True)
+class Refusal:
+    """A live model call that the provider did not answer, through no fault of the request.
+
+    Attributes:
+        what: The status or the error, such as "HTTP 429".
+        is_rate_limit: Whether the provider asked for fewer calls.
+        retry_after: The seconds that it asked to wait, if it did.
+    """
+
+    what: str
+    is_rate_limit: bool
+    retry_after: float | None
+
+
+@dataclass(frozen=True)
+class LivePart:
+    """What happened in a fork once it had left the recording.
+
+    Attributes:
+        from_step: The first step of the recorded run that the fork did not replay whole. It is
+            one past the last if the fork replayed them all.
+        resampled: Whether the model was asked in place of an answer that the recording has. It
+            may then do better or worse by chance alone.
+        refusal: The first model call that never got through. None if all did.
+        events: The fork's redacted events, encoded, if its plan asked for them.
+    """
+
+    from_step: int
+    resampled: bool
+    refusal: Refusal | None
+    events: tuple[bytes, ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True)
 class Result:
     """The verdict on one replay or fork, and the evidence for it.
 
@@ -79,10 +113,14 @@ class Result:
         control: For `fixed` and `cleared`, what shows that a change made the difference.
         checked: Whether the check ran, which it does only on an output. None if there is no check.
         outdated: The files and variables that came from the recording, and are different today.
-        borrowed: The calls that an earlier run of the recorded process answered, with its id.
+        borrowed: The calls that another run answered, with its id: an earlier run of the
+            recorded process, or for a fork another run of the cohort.
         assumed: What had changed in requests that still got their recorded answers, and at which
             steps. Unless it is empty, the verdict says nothing of how a model takes those edits.
         rebuilt: Whether the answers were rebuilt from an imported run, so that it is not exact.
+        accepted: What the check said. None if there is none, or it did not run.
+        flags: The rules by which the run, as replayed, has failed.
+        live: What a fork did once it was live. None if it never was, and for a plain replay.
     """
 
     run_id: str
@@ -113,6 +151,9 @@ class Result:
     borrowed: tuple[str, ...] = field(default=(), repr=False, compare=False)
     assumed: tuple[str, ...] = ()
     rebuilt: bool = False
+    accepted: bool | None = field(default=None, repr=False, compare=False)
+    flags: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    live: LivePart | None = field(default=None, repr=False, compare=False)
 
     def as_unreplayable(self, cause: str, reason: str) -> "Result":
         """Turn this into an `unreplayable` result, when the evidence cannot carry its verdict."""

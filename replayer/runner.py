@@ -112,7 +112,7 @@ def conclude(
     accepted = None
     if check and finished:
         with kernel.in_force.opened() if kernel.in_force else nullcontext():
-            accepted = _run_check(check, played.output, run)
+            accepted = run_check(check, played.output, run)
     judged = (judge or replay.judge)(accepted)
     result = Result(
         run_id=run.run_id,
@@ -129,6 +129,8 @@ def conclude(
         was_failed=run.failed,
         cause=judged.cause,
         checked=finished if check else None,
+        accepted=accepted,
+        flags=judged.flags,
     )
     return evidence.add_evidence(result, replay)
 
@@ -296,7 +298,7 @@ def _unless_stopped(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) ->
     loop.default_exception_handler(context)
 
 
-def _run_check(check: Function, output: Any, run: Trajectory) -> bool:
+def run_check(check: Function, output: Any, run: Trajectory) -> bool:
     """Call the user's check with the output, and with the recorded trajectory if it takes one."""
     try:
         inspect.signature(check).bind(output, run)

@@ -50,6 +50,7 @@ class Judgement:
     failed: bool
     reason: str | None = None
     cause: str | None = None
+    flags: tuple[str, ...] = ()
 
 
 def judge(
@@ -63,8 +64,26 @@ def judge(
         return Judgement("unreplayable", run.failed, playback.inexact, masked(playback.inexact))
     differences = [] if playback.divergence else _differences(run, playback)
     if not (playback.divergence or differences):
-        return Judgement("reproduced", run.failed or accepted is False, None, signature(run))
+        failed = run.failed or accepted is False
+        return Judgement("reproduced", failed, None, signature(run), failing_rules(run))
     replayed = _as_replayed(run, playback, settings)
+    judged = _judge_difference(run, replayed, playback, differences, settings, accepted)
+    return replace(judged, flags=failing_rules(replayed))
+
+
+def failing_rules(run: Trajectory) -> tuple[str, ...]:
+    """Name the rules whose flags make a run a failed one."""
+    return tuple(flag.rule for flag in run.failures)
+
+
+def _judge_difference(
+    run: Trajectory,
+    replayed: Trajectory,
+    playback: Playback,
+    differences: list[str],
+    settings: Settings,
+    accepted: bool | None,
+) -> Judgement:
     failures, skipped = replayed.failures, _skipped_before_failure(run, playback)
     unknown = beyond_local_rules(run, settings)
 

@@ -123,6 +123,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             "borrowed": pa.large_list(_TEXT),
             "assumed": pa.large_list(_TEXT),
             "rebuilt": pa.bool_(),
+            "resampled": pa.bool_(),
         }
     ),
     "pending_labels": pa.schema({"run_id": _TEXT, "event": _BYTES, **_KEPT}),

@@ -23,6 +23,9 @@ _DESCENDANTS = """
     UNION SELECT run_id, 'fork' FROM runs WHERE forked_from IN (FROM wanted)
     UNION SELECT fork_run_id, 'fork' FROM replays
           WHERE run_id IN (FROM wanted) AND fork_run_id IS NOT NULL
+    UNION SELECT fork_run_id, 'fork' FROM replays, unnest(borrowed) AS loans(loan)
+          WHERE regexp_extract(loan, '.* from run (.*)', 1) IN (FROM wanted)
+            AND fork_run_id IS NOT NULL
     ORDER BY ALL
 """
 
@@ -126,7 +129,7 @@ def _resolve(warehouse: Warehouse, part: str, erased: set[str]) -> tuple[str, st
 def _descendants(warehouse: Warehouse, run_ids: Collection[str]) -> dict[str, str]:
     """These runs' forks and children, at any depth, each with which of the two it is.
 
-    A fork copies its run, and a child is given its input by its parent.
+    A fork copies its run and what it borrowed, and a child is given its input by its parent.
     """
     found: dict[str, str] = {}
     latest = list(run_ids)

@@ -1,18 +1,18 @@
 """Replays runs, here or in workers, each beside its baseline, and controls their verdicts."""
 
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, nullcontext
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 
 from runreel.errors import RunreelError
-from runreel.producers.sdk import api, process
+from runreel.producers.sdk import api
 from runreel.producers.sdk.scope import NEEDS_A_REAL_CONNECTION
 from runreel.references import Unloadable
-from runreel.replayer import verdicts
 from runreel.replayer.cohorts import control, workers
-from runreel.replayer.cohorts.jobs import Job
-from runreel.replayer.forks import forking
+from runreel.replayer.cohorts.job_runner import JobRunner
+from runreel.replayer.cohorts.jobs import Host, Job
+from runreel.replayer.forks.borrowing import Lend
 from runreel.replayer.forks.fork_budget import ForkBudget
 from runreel.replayer.forks.fork_plan import ForkPlan
 from runreel.replayer.git import Checkout
@@ -20,7 +20,6 @@ from runreel.replayer.plans import Fetch, Item, Plan
 from runreel.replayer.results import Result
 
 _WAIT_SECONDS = 0.25
-_JobInProgress = Generator[Connection, None, Result]
 
 
 @dataclass(frozen=True)
@@ -50,11 +49,14 @@ class Engine:
 
 
 def replay(
-    items: Iterable[Item], plan: Plan, fetch: Fetch, engine: Engine
+    items: Iterable[Item], plan: Plan, fetch: Fetch, engine: Engine, lend: Lend | None = None
 ) -> Generator[Result, None, None]:
-    """Replay the items, yielding results as they finish. Those from workers are packed."""
+    """Replay the items, yielding results as they finish. Those from workers are packed.
+
+    `lend` answers the calls of forks that their own recordings lack.
+    """
     replayed = 0
-    with closing(Pool(plan, fetch, engine)) as pool:
+    with closing(Pool(plan, fetch, engine, lend)) as pool:
         for replayed, result in enumerate(pool.replay(items), 1):  # noqa: B007
             yield result
     if not replayed:  # a misspelt agent must not pass for want of runs
@@ -64,10 +66,12 @@ def replay(
 class Pool:
     """Replays runs in parallel. Its workers start when first needed, and last until `close`."""
 
-    def __init__(self, plan: Plan, fetch: Fetch, engine: Engine) -> None:
+    def __init__(self, plan: Plan, fetch: Fetch, engine: Engine, lend: Lend | None = None) -> None:
         self._engine = engine
         self._checkout = Checkout(plan.revision) if plan.revision else None
-        self._slots = [_ReplaySlot(plan, fetch, engine, self._checkout) for _ in range(engine.size)]
+        self._slots = [
+            _ReplaySlot(plan, fetch, engine, self._checkout, lend) for _ in range(engine.size)
+        ]
 
     def replay(self, items: Iterable[Item]) -> Iterator[Result]:
         """Replay the items, yielding controlled results in the order that they finish."""
@@ -102,16 +106,18 @@ class _ReplaySlot:
     modules remember from earlier runs cannot pass for the effect of a change.
     """
 
-    def __init__(self, plan: Plan, fetch: Fetch, engine: Engine, checkout: Checkout | None) -> None:
-        self._plan, self._engine = plan, engine
+    def __init__(
+        self, plan: Plan, fetch: Fetch, engine: Engine, checkout: Checkout | None, lend: Lend | None
+    ) -> None:
+        self._plan, self._engine, self._host = plan, engine, Host(lend)
         self._budget = (
             ForkBudget(engine.fork.max_cost, plan.settings.prices) if engine.fork else None
         )
-        self._new = _JobRunner(plan, fetch, engine.uses_workers)
+        self._new = JobRunner(plan, fetch, engine.uses_workers)
         self._old = None
         if plan.baseline is not None:
             in_a_worker = engine.uses_workers or checkout is not None
-            self._old = _JobRunner(plan.for_baseline(), fetch, in_a_worker, checkout)
+            self._old = JobRunner(plan.for_baseline(), fetch, in_a_worker, checkout)
         self._is_same = checkout.is_todays if checkout else plan.baseline == plan.agent is not None
         self._is_fresh = True
 
@@ -142,7 +148,7 @@ class _ReplaySlot:
             except Unloadable as error:
                 raise Unloadable(f"in the baseline: {error}") from error
         job = Job(item, self._engine.fork, self._budget.spent if self._budget else 0.0)
-        result = yield from self._new.do(job, self._budget)
+        result = yield from self._new.do(job, self._budget, self._host)
         if old and not old.in_a_worker and control.needs_control(result):
             for _ in range(2):  # they share globals, so the old code must go on failing
                 baselines.append((yield from old.do(Job(item))))
@@ -154,56 +160,3 @@ class _ReplaySlot:
         if self._engine.isolate or is_lost or self._new.is_closed or (old and old.is_closed):
             self.close()
         return control.controlled(result, self._plan.changed, baselines, self._is_same), is_lost
-
-
-class _JobRunner:
-    """Runs jobs in this process, or in a worker that is started again once it is closed."""
-
-    def __init__(
-        self, plan: Plan, fetch: Fetch, in_a_worker: bool, checkout: Checkout | None = None
-    ) -> None:
-        self._plan = plan.portable() if in_a_worker else plan
-        self._fetch, self._checkout, self.in_a_worker = fetch, checkout, in_a_worker
-        self._worker: workers.Worker | None = None
-        self._is_loaded = False
-
-    @property
-    def is_closed(self) -> bool:
-        return self._worker is not None and self._worker.is_closed
-
-    def do(self, job: Job, budget: ForkBudget | None = None) -> _JobInProgress:
-        if not self.in_a_worker:
-            return self._do_here(job, budget)
-        if self._worker is None:
-            self._worker = workers.Worker(self._plan, self._fetch, self._checkout, bool(job.fork))
-        result = yield from self._worker.do(job, budget)
-        if result is None and self._checkout:
-            raise RunreelError("the baseline has reached a breakpoint; set PYTHONBREAKPOINT=0")
-        if result is None and job.fork and job.fork.live_tools:  # which must not execute twice
-            raise RunreelError("the fork has reached a breakpoint; debug it with --workers 0")
-        if result and self._differs_only_by_its_folder(result, job.item):
-            return replace(result, verdict="reproduced")
-        return result or self._plan.packed(self._do_here(job, budget))
-
-    def close(self) -> None:
-        if self._worker:
-            self._worker.close()
-        self._worker = None
-
-    def _differs_only_by_its_folder(self, result: Result, item: Item) -> bool:
-        """Whether the old code's error differs only by a path, since it runs somewhere else."""
-        if not (self._checkout and result.reason == f"it raised {result.error}"):
-            return False
-        recorded = self._plan.open(item, self._fetch)[0].error
-        return verdicts.is_same_error(recorded, self._checkout.moved_back(str(result.error)))
-
-    def _do_here(self, job: Job, budget: ForkBudget | None) -> Result:
-        if not self._is_loaded:
-            recorded = self._plan.start_up(job.item, self._fetch) if job.may_be_offline else None
-            with recorded or nullcontext():
-                self._plan.load()
-            self._is_loaded = True
-        if job.fork and budget:
-            keep = process.outbox().put_packed
-            return forking.fork_once(job.item, self._plan, job.fork, self._fetch, budget, keep)
-        return self._plan.replay(job.item, self._fetch)

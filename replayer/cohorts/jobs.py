@@ -2,9 +2,13 @@
 
 import signal
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 
+from runreel.producers.delivery.backlog import PackedEvents
+from runreel.producers.sdk import process
+from runreel.replayer.forks.borrowing import Lend
 from runreel.replayer.forks.fork_plan import ForkPlan
 from runreel.replayer.plans import Item
 from runreel.replayer.results import Result, Seal
@@ -21,6 +25,10 @@ class Job:
     fork: ForkPlan | None = None
     spent: float = 0.0
     """By the command's forks so far."""
+    shares_cap: bool = False
+    """Ask the parent before each model call, since other forks spend at the same time."""
+    outcome: bytes | None = None
+    """Only run the check, on the packed output of another version's replay of this run."""
 
     @property
     def may_be_offline(self) -> bool:
@@ -28,11 +36,41 @@ class Job:
         return not (self.fork and self.fork.live_tools)
 
 
+def _store(messages: PackedEvents) -> None:
+    process.outbox().put_packed(messages)
+
+
+@dataclass(frozen=True)
+class Host:
+    """What the process that starts a fork does for it. It is never sent."""
+
+    lend: Lend | None = None
+    keep: Callable[[PackedEvents], None] = _store
+    """Takes the fork's messages. By default they are stored like any run's."""
+
+
 @dataclass(frozen=True)
 class Loaded:
     """From the worker: it has imported the user's code, and is sealed."""
 
     seal: Seal
+    code_hash: str = ""
+    """Of the project's modules and prompt files, as they were loaded."""
+
+
+@dataclass(frozen=True)
+class Reserve:
+    """From the worker: may a call of this estimate be made? The parent answers with a bool."""
+
+    estimate: float
+
+
+@dataclass(frozen=True)
+class Settle:
+    """From the worker: what a reserved call really cost, or None if that is unknown."""
+
+    estimate: float
+    cost: float | None
 
 
 @dataclass(frozen=True)

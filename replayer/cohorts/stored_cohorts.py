@@ -10,6 +10,7 @@ from typing import Any
 from runreel.errors import RunreelError, needs_extra
 from runreel.producers import ids
 from runreel.replayer.cohorts import engines
+from runreel.replayer.forks.borrowing import Lender
 from runreel.replayer.plans import Plan
 from runreel.replayer.reports.rows import as_row
 from runreel.replayer.results import Result
@@ -55,6 +56,10 @@ class Cohort:
             )
         """
         return sql, [*([list(self.run_ids)] if named else []), self.limit, self.good]
+
+    def ids(self, warehouse: Warehouse) -> list[str]:
+        """List the runs' ids, the good sample's too, in order."""
+        return sorted(row["run_id"] for row in warehouse.rows(*self.query()))
 
 
 class CohortReplay:
@@ -104,7 +109,9 @@ class CohortReplay:
         warehouse = self._warehouse
         run_ids = (row["run_id"] for row in self._left("run_id", "ORDER BY run_id"))
         if not engine.ray:
-            return engines.replay(warehouse.packed(run_ids), plan, warehouse.fetch, engine)
+            lender = Lender(lambda: warehouse.packed(self._cohort.ids(warehouse)), warehouse.fetch)
+            items = warehouse.packed(run_ids)
+            return engines.replay(items, plan, warehouse.fetch, engine, lender.lend)
         with needs_extra("--engine ray"):
             from runreel.replayer.cohorts import on_ray
         return on_ray.replay(warehouse, run_ids, plan, engine)

@@ -1,24 +1,38 @@
 """The sealed process in which runs are replayed. One that hangs or crashes takes no other along.
 
-It is sent a Job, may ask for nested runs, and answers with Done or a RunreelError. The pickles
-between it and its parent hold only runreel's own classes; the user's values travel encoded.
+It is sent a Job, may ask for nested runs, borrowed answers and money, and answers with Done or a
+RunreelError. The pickles between it and its parent hold only runreel's own classes; the user's
+values travel encoded.
 """
 
 import faulthandler
 import os
 import signal
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from multiprocessing.connection import Connection
+from typing import Any
 
 from runreel.errors import RunreelError
 from runreel.producers import native_threads
 from runreel.producers.patching.imports import when_imported
 from runreel.producers.sdk import process
 from runreel.replayer import git
-from runreel.replayer.cohorts.jobs import DUMP, Breakpoint, Done, Job, Loaded, Spent, Stopped
-from runreel.replayer.forks import forking
+from runreel.replayer.cohorts import doing
+from runreel.replayer.cohorts.jobs import (
+    DUMP,
+    Breakpoint,
+    Done,
+    Host,
+    Job,
+    Loaded,
+    Reserve,
+    Settle,
+    Spent,
+    Stopped,
+)
+from runreel.replayer.forks.borrowing import Loan, Wanted
 from runreel.replayer.forks.fork_budget import ForkBudget
 from runreel.replayer.plans import Plan
 from runreel.replayer.results import Result
@@ -31,23 +45,54 @@ class _Parent:
     """The worker's connection to its parent, which any thread may use."""
 
     def __init__(self, connection: Connection) -> None:
-        self._connection, self._lock = connection, native_threads.RLock()
+        self._connection, self.lock = connection, native_threads.RLock()
 
     def tell(self, message: object) -> None:
-        with self._lock:
+        with self.lock:
             self._connection.send(message)
 
-    def fetch(self, run_id: str) -> Packed:
-        with self._lock:
-            self._connection.send(run_id)
-            answer: Packed | RunreelError = self._connection.recv()
+    def ask(self, question: object) -> Any:
+        with self.lock:
+            self._connection.send(question)
+            answer = self._connection.recv()
         if isinstance(answer, RunreelError):
             raise answer
         return answer
 
+    def fetch(self, run_id: str) -> Packed:
+        packed: Packed = self.ask(run_id)
+        return packed
+
     def hand_back(self, *_: object, **__: object) -> None:
         self.tell(Breakpoint())
         os._exit(0)
+
+
+class _ForkRequests:
+    """Passes one fork's requests for money and answers to the parent, until it is closed.
+
+    A thread may outlive the fork. It is then refused, or it would take the next job for its answer.
+    """
+
+    def __init__(self, parent: _Parent) -> None:
+        self._parent, self._is_open = parent, True
+
+    def reserve(self, estimate: float) -> bool:
+        with self._parent.lock:
+            return self._is_open and bool(self._parent.ask(Reserve(estimate)))
+
+    def settle(self, estimate: float, cost: float | None) -> None:
+        with self._parent.lock:
+            if self._is_open:
+                self._parent.tell(Settle(estimate, cost))
+
+    def lend(self, wanted: Wanted) -> Loan | None:
+        with self._parent.lock:
+            return self._parent.ask(wanted) if self._is_open else None
+
+    def close(self) -> None:
+        with self._parent.lock:
+            self._is_open = False
 
 
 def serve(connection: Connection, supervisor: Connection, plan: Plan, dump: int) -> None:
@@ -72,8 +117,9 @@ def serve(connection: Connection, supervisor: Connection, plan: Plan, dump: int)
             if job.may_be_offline:  # a pool's threads go on connecting after the import
                 lasting.enter_context(plan.start_up(job.item, parent.fetch))
             plan.load()
+            code_hash = doing.code_hash(plan)
             _seal(plan, supervisor, own=(1, 2, connection.fileno(), supervisor.fileno()))
-            parent.tell(Loaded("kernel" if kernel.in_force else "python"))
+            parent.tell(Loaded("kernel" if kernel.in_force else "python", code_hash))
             while True:
                 result = plan.packed(_do(job, plan, parent))
                 is_tainted = kernel.in_force is not None and kernel.in_force.is_tainted
@@ -93,12 +139,16 @@ def _seal(plan: Plan, supervisor: Connection, own: tuple[int, ...]) -> None:
 
 
 def _do(job: Job, plan: Plan, parent: _Parent) -> Result:
-    if job.fork is None:
-        return plan.replay(job.item, parent.fetch, lambda result: parent.tell(Stopped(result)))
-    budget = ForkBudget(
-        job.fork.max_cost, plan.settings.prices, job.spent, lambda n: parent.tell(Spent(n))
-    )
-    return forking.fork_once(job.item, plan, job.fork, parent.fetch, budget, parent.tell)
+    with closing(_ForkRequests(parent)) as requests:
+        budget = job.fork and ForkBudget(
+            job.fork.max_cost,
+            plan.settings.prices,
+            job.spent,
+            lambda dollars: parent.tell(Spent(dollars)),
+            shared=requests if job.shares_cap else None,
+        )
+        host = Host(requests.lend, parent.tell)
+        return doing.do(job, plan, parent.fetch, budget, host, lambda r: parent.tell(Stopped(r)))
 
 
 def _follow_parent(parent: int) -> None:

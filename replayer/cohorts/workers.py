@@ -17,9 +17,20 @@ from pathlib import Path
 from runreel.errors import RunreelError
 from runreel.producers.delivery.backlog import PackedEvents
 from runreel.producers.origins.stack import is_installed, shown
-from runreel.producers.sdk import process
 from runreel.references import Unloadable
-from runreel.replayer.cohorts.jobs import DUMP, Breakpoint, Done, Job, Loaded, Spent, Stopped
+from runreel.replayer.cohorts.jobs import (
+    DUMP,
+    Breakpoint,
+    Done,
+    Host,
+    Job,
+    Loaded,
+    Reserve,
+    Settle,
+    Spent,
+    Stopped,
+)
+from runreel.replayer.forks.borrowing import Wanted
 from runreel.replayer.forks.fork_budget import ForkBudget
 from runreel.replayer.git import Checkout
 from runreel.replayer.plans import Fetch, Plan
@@ -53,6 +64,8 @@ class Worker:
     ) -> None:
         self._plan, self._fetch = plan, fetch
         self._seal: Seal | None = None
+        self.code_hash: str | None = None
+        """Of the code that it has loaded. None until it has."""
         self._held = ExitStack()
         self._dump = self._held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         private = self._held.enter_context(temporary.new())
@@ -79,7 +92,7 @@ class Worker:
         return self._connection.closed
 
     def do(
-        self, job: Job, budget: ForkBudget | None = None
+        self, job: Job, budget: ForkBudget | None = None, host: Host | None = None
     ) -> Generator[Connection, None, Result | None]:
         """Have the worker do a job, and return its packed result, or None at a breakpoint.
 
@@ -101,13 +114,14 @@ class Worker:
             if isinstance(message, _Lost):
                 return self._lost(job, message.verdict, seconds, stopped)
             if isinstance(message, Loaded):
-                self._seal, seconds = message.seal, self._plan.timeout
+                self._seal, self.code_hash = message.seal, message.code_hash
+                seconds = self._plan.timeout
                 deadline = time.monotonic() + seconds
             elif isinstance(message, Stopped):
                 stopped = message.result
                 deadline = min(deadline, time.monotonic() + _STOPPED_SECONDS)
             else:
-                self._serve(message, budget)
+                self._serve(message, budget, host or Host())
         if message.is_used_up:
             self.close()
         return message.result
@@ -137,11 +151,17 @@ class Worker:
         except (EOFError, OSError):
             return _Lost("crashed")
 
-    def _serve(self, message: object, budget: ForkBudget | None) -> None:
+    def _serve(self, message: object, budget: ForkBudget | None, host: Host) -> None:
         if isinstance(message, Spent) and budget:
             budget.spent = message.dollars
+        elif isinstance(message, Reserve):
+            self._send(bool(budget and budget.shared and budget.shared.reserve(message.estimate)))
+        elif isinstance(message, Settle) and budget and budget.shared:
+            budget.shared.settle(message.estimate, message.cost)
+        elif isinstance(message, Wanted):
+            self._send(host.lend and host.lend(message))
         elif isinstance(message, PackedEvents):
-            process.outbox().put_packed(message)
+            host.keep(message)
         elif isinstance(message, str):
             try:
                 self._send(self._fetch(message))

@@ -3,12 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from runreel.producers.delivery import content_encoding
+from runreel.replayer.forks.shared_cap import Cap
 from runreel.schemas.events import Step, Usage
 from runreel.schemas.providers.prices import cost_usd
-from runreel.settings import Limits
-from runreel.stream import derive
-from runreel.stream.trajectories.readings import read_steps
+from runreel.schemas.readings import Reading
 
 # Until a call's usage is known, it is taken to cost this much.
 _BYTES_A_TOKEN, _REPLY_TOKENS = 3, 500
@@ -25,6 +23,8 @@ class ForkBudget:
     """Hears each new total, so that it outlives a worker that dies."""
     guesses: int = 0
     """How many calls count in `spent` with their estimate, since their real cost is unknown."""
+    shared: Cap | None = None
+    """A cap that forks elsewhere spend from too, and that must also admit each call."""
 
     def estimate(self, call: Step, model: str) -> float | None:
         """Guess what a call will cost from its size. None if the model has no price."""
@@ -37,27 +37,24 @@ class ForkBudget:
         """Count an estimate as spent, or return False if that would pass the cap."""
         if self.spent + estimate > self.cap:
             return False
+        if self.shared and not self.shared.reserve(estimate):
+            return False
         self.guesses += 1
         self._add(estimate)
         return True
 
-    def settle(self, step: Step, estimate: float, settings: Limits) -> None:
+    def settle(self, step: Step, reading: Reading, estimate: float) -> None:
         """Replace a call's estimate with its real cost, or with nothing for an HTTP error.
 
         The estimate stands for a reply that reports no usage.
         """
-        if step.http and (step.http.status or 0) >= 400:
+        cost = reading.usage.cost_usd if reading.usage else None
+        cost = 0.0 if step.http and (step.http.status or 0) >= 400 else cost
+        if self.shared:
+            self.shared.settle(estimate, cost)
+        if cost is not None:
             self.guesses -= 1
-            self._add(-estimate)
-            return
-        try:
-            step = content_encoding.decoded(step, settings.max_payload_bytes)
-        except content_encoding.TooLarge:
-            return
-        (reading,) = read_steps(derive.trajectory("", [step]), self.prices)
-        if reading.usage and reading.usage.cost_usd is not None:
-            self.guesses -= 1
-            self._add(reading.usage.cost_usd - estimate)
+            self._add(cost - estimate)
 
     def _add(self, amount: float) -> None:
         self.spent += amount

@@ -3,10 +3,11 @@
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from runreel.producers.crossings import run_end
 from runreel.producers.crossings.uncaptured import Uncaptured
+from runreel.producers.delivery import content_encoding
 from runreel.producers.delivery.backlog import PackedEvents
 from runreel.producers.delivery.packing import Packer
 from runreel.producers.origins.code import Entry
@@ -19,7 +20,9 @@ from runreel.schemas import reuse
 from runreel.schemas.capture_kinds import captured_in
 from runreel.schemas.events import Event, RunEnded, RunStarted, Step
 from runreel.schemas.trajectory import RecordedStep, Trajectory
-from runreel.settings import Settings
+from runreel.settings import Limits, Settings
+
+E = TypeVar("E", bound=Event)
 
 
 class ForkLog:
@@ -62,8 +65,11 @@ class ForkLog:
         """Keep the run's end. `packed` adds its crossings and code."""
         self.put(run_id, ended)
 
-    def packed(self, shift_us: int) -> PackedEvents:
-        """Pack the fork's messages, redacted by rules and secrets that only this process knows."""
+    def packed(self, shift_us: int) -> tuple[PackedEvents, list[Event]]:
+        """Give the fork's messages, and the events in them.
+
+        Both are redacted, by rules and secrets that only this process knows.
+        """
         packer = Packer(self.recording.run_id, self.settings, credentials.in_environment())
         events = [
             run_end.completed(event, self.recording.uncaptured, packer.redactor)
@@ -71,7 +77,7 @@ class ForkLog:
             else event
             for event in packer.prepared(self.events(shift_us))
         ]
-        return PackedEvents(packer.messages(events), len(events))
+        return PackedEvents(packer.messages(events), len(events)), events
 
     def fault(self, what: str, events: int = 0, payloads: int = 0) -> None:
         """Report a fault of recording through the process's outbox."""
@@ -116,6 +122,16 @@ class ForkLog:
                 yield replace(event, notes=json.dumps(notes, separators=(",", ":")).encode())
             else:
                 yield event
+
+
+def readable(event: E, limits: Limits) -> E | Step:
+    """Undo the compression of a step's response, unless it would then be too large."""
+    if not isinstance(event, Step):
+        return event
+    try:
+        return content_encoding.decoded(event, limits.max_payload_bytes)
+    except content_encoding.TooLarge:
+        return event
 
 
 def _shifted(what: str, noted: Any, shift_us: int) -> Any:

@@ -27,6 +27,8 @@ class ForkPlan:
     max_cost: float = MAX_COST
     max_calls: int | None = None
     """Live calls in one fork. Giving it also allows a model that has no price."""
+    returns_events: bool = False
+    """Put the fork's events in its result, for a check that reads the whole run."""
 
     def __post_init__(self) -> None:
         if self.times < 1 or (self.from_step is not None and self.from_step < 1):

@@ -11,9 +11,11 @@ from runreel.producers.origins.code import Entry
 from runreel.producers.sdk import process
 from runreel.producers.sdk.calls import Call, Opening
 from runreel.producers.sdk.scope import Listener, ReplayStopped, Scope
+from runreel.replayer.forks.borrowing import BORROWED_FROM, Lend, Wanted
 from runreel.replayer.forks.fork_budget import ForkBudget
-from runreel.replayer.forks.fork_log import ForkLog
+from runreel.replayer.forks.fork_log import ForkLog, readable
 from runreel.replayer.forks.fork_plan import MAX_CALLS, ForkPlan
+from runreel.replayer.forks.refusals import Refusals
 from runreel.replayer.matching import timeouts
 from runreel.replayer.player import Load, OutcomeListener, Replay
 from runreel.replayer.results import Divergence
@@ -27,6 +29,7 @@ from runreel.schemas.providers.provider import Provider
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.settings import Settings
 from runreel.stream import derive
+from runreel.stream.trajectories.readings import read_steps
 
 
 @dataclass
@@ -39,6 +42,15 @@ class SharedForkState:
     shift_us: int | None = None
     """From the replay's time to the real one, once it has gone live."""
     lock: threading.RLock = field(default_factory=threading.RLock)
+    lend: Lend | None = None
+    borrowed: list[str] = field(default_factory=list)
+    """In words, each call that another run of the cohort has answered."""
+    from_step: int | None = None
+    """The outermost run's first step that was not replayed whole, once it has gone live."""
+    model_calls: int = 0
+    unplayed: set[tuple[str, int]] = field(default_factory=set)
+    """By run and number, the recorded model calls and nested agents that were not replayed."""
+    refusals: Refusals = field(default_factory=Refusals)
 
 
 class Fork(Replay):
@@ -61,7 +73,9 @@ class Fork(Replay):
         self.recording = self.log.recording
         self._routed: dict[int, tuple[Call, RecordedStep]] = {}
         self._estimates: list[float] = []
+        self._unfinished = {step.number for step in self._matcher.steps}
         shared.logs.append(self.log)
+        shared.unplayed |= {(run.run_id, s.number) for s in self._matcher.steps if _samples(s)}
 
     def route(self, call: Call, scope: Scope) -> Call | None:
         """Decide whether a call is made live, and give it as it is to be sent.
@@ -81,6 +95,7 @@ class Fork(Replay):
             provider = chat_provider_of(asked, lambda: call.request or b"")
             step = None if provider and self.clock.live else self._match(call, scope)
             may_go = provider or self._plan.permits(call.name)
+            step = step if step or may_go else self._borrow(call)
             if step and (step.number in self._plan.results or not (may_go and self.clock.live)):
                 self._play(call, step, scope)
                 return None
@@ -93,6 +108,7 @@ class Fork(Replay):
                 self._stop(call, "a signed request cannot be sent to another model")
             if provider:
                 self._reserve_cost(call, asked, provider)
+                self._shared.model_calls += 1
             self._shared.calls += 1
             if call.http:
                 self.guard.model_is_live = True
@@ -147,7 +163,20 @@ class Fork(Replay):
             self._go_live()
         return step
 
+    def _borrow(self, call: Call) -> RecordedStep | None:
+        """Take an equal call's answer from another run of the cohort, as a step numbered 0."""
+        shared, wanted = self._shared, Wanted.of(call, self.run)
+        if not (shared.lend and wanted and (loan := shared.lend(wanted))):
+            return None
+        if len(shared.borrowed) >= (most := self._plan.max_calls or MAX_CALLS):
+            self._stop(call, f"the fork has borrowed its {most} answers (--max-calls)")
+        shared.borrowed.append(f"{call.kind} {call.name} from run {loan.run_id}")
+        event = replace(loan.step, attributes={**loan.step.attributes, BORROWED_FROM: loan.run_id})
+        return replace(derive.trajectory(loan.run_id, [event]).steps[0], number=0)
+
     def _play(self, call: Call, step: RecordedStep, scope: Scope) -> None:
+        self._unfinished.discard(step.number)
+        self._shared.unplayed.discard((self.run.run_id, step.number))
         event = self._plan.edited(step)
         if self.clock.live:  # at once
             now, attributes = self.clock.now_us, {**event.attributes, "head_us": "0"}
@@ -159,15 +188,22 @@ class Fork(Replay):
         """Give the step that `route` chose. An unrouted call, as MCP's are, can only be played."""
         with self._lock, unrecorded():
             if id(call) not in self._routed:
-                step = self._match(call, scope) or self._stop(call, "it cannot be made live")
-                self._play(call, step, scope)
+                step = self._match(call, scope) or self._borrow(call)
+                self._play(call, step or self._stop(call, "it cannot be made live"), scope)
             return self._routed.pop(id(call))[1]
 
     def _go_live(self) -> None:
         with self._lock:
             if self._shared.shift_us is None:
                 self._shared.shift_us = ids.now_us() - self.clock.now_us
+                self._shared.from_step = self._first_unfinished()
                 self.clock.go_live()
+
+    def _first_unfinished(self) -> int:
+        """A nested agent that is under way counts, as the outermost run's step that called it."""
+        if self._outer:
+            return self._outer._first_unfinished()
+        return min(self._unfinished, default=len(self.run.steps) + 1)
 
     def _reserve_cost(self, call: Call, asked: Step, provider: Provider) -> None:
         budget = self._shared.budget
@@ -195,7 +231,10 @@ class Fork(Replay):
                 and step.parent_seq is None
                 and chat_provider_of(step, lambda: step.request or b"")
             ):
-                self._shared.budget.settle(step, owed.pop(0), self._settings)
+                alone = derive.trajectory("", [readable(step, self._settings)])
+                (reading,) = read_steps(alone, self._shared.budget.prices)
+                self._shared.budget.settle(step, reading, owed.pop(0))
+                self._shared.refusals.note(step, reading)
 
     def _stop(self, call: Call, reason: str) -> NoReturn:
         divergence = Divergence(None, f"{call.kind} {call.name}", self.site(), reason)
@@ -215,12 +254,14 @@ class Fork(Replay):
                 plan = replace(plan, from_step=len(run.steps) + 1, results={})
             child = Fork(run, self._settings, self._load, opening.entry, plan, self._shared, self)
             place = self.log.recording.begin(opening.call._replace(inexact=None), scope)
+            self._shared.unplayed.discard((self.run.run_id, step.number if step else 0))
             place.attributes["child_run_id"] = child.log.recording.run_id
 
         def ended(output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
             child.end(output, error, ending)
             place.finish(output.data if output else None, error, ending)
             if step and not self.clock.live:
+                self._unfinished.discard(step.number)
                 self._merge_nested_outcome(child, step)
 
         return OutcomeListener(self._settings, child.scope, ended)
@@ -234,3 +275,9 @@ class Fork(Replay):
             self.run.started, at_us=now, agent=call.name, input=call.request, attributes=entry
         )
         return derive.trajectory(self.run.run_id, [started, RunEnded(source="", seq=1, at_us=now)])
+
+
+def _samples(step: RecordedStep) -> bool:
+    """Whether a step may hold a model's answer, which need not be the same another time."""
+    is_chat = step.kind == "model" and not step.reading.embedding
+    return is_chat or "child_run_id" in step.event.attributes

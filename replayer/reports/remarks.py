@@ -56,11 +56,16 @@ def caveats_of(row: Mapping[str, Any]) -> Iterator[str]:
     if row["checked"] is False and row["verdict"] == "cleared":
         yield "cleared without an output, so the check did not run"
     if row.get("borrowed"):
-        yield "took a connection's set-up or a cached answer from an earlier run"
+        yield "borrowed a connection's set-up or an answer from another run"
     if row.get("assumed"):
         yield "kept recorded answers to changed requests, which shows nothing about those changes"
     if row.get("rebuilt"):
         yield "had answers rebuilt from an import; tools, parameters and output were not compared"
+    if row.get("resampled"):
+        yield (
+            "asked the model again, and so may have ended well or badly by chance; "
+            "`runreel prove` shows whether a change made the difference"
+        )
     if row["live_reads"] and row["verdict"] != "unreplayable":
         yield "read live data"
     if row.get("outdated"):

@@ -38,6 +38,7 @@ def as_row(result: Result) -> dict[str, Any]:
         "borrowed": _texts(result.borrowed),
         "assumed": _texts(result.assumed),
         "rebuilt": result.rebuilt,
+        "resampled": result.live.resampled if result.live else None,
     }
 
 

@@ -12,6 +12,8 @@ import pytest
 import requests
 
 import runreel
+from runreel import references
+from runreel.replayer.results import Refusal
 from tests.kit.commands import cli, script, spawn, sql
 from tests.kit.model_server import Response, completion
 from tests.kit.runs import record
@@ -220,3 +222,74 @@ def test_the_command_takes_an_edit_and_refuses_a_bad_one():
     done = cli(*ask, '1={"price": 9}')
     assert (done.status, "output: 9" in done.out, "fork: " in done.out) == (0, True, True)
     assert "not JSON" in cli(*ask, "1={").err
+
+
+def test_a_failed_run_that_ends_well_only_when_asked_again_is_not_fixed(server):
+    source = f"""
+        import openai, runreel
+        runreel.init(service="quiz")
+        client = openai.OpenAI(base_url="{server.url}", api_key="key")
+        def ask(text):
+            asked = [{{"content": text}}]
+            reply = client.chat.completions.create(model="gpt-4o-mini", messages=asked)
+            return reply.choices[0].message.content
+        handle = runreel.agent(lambda: ask("2 + 2?"), name="handle")
+        def polite(): return ask("Be polite. 2 + 2?")
+        def is_right(output): return "4" in output
+    """
+    script("quiz.py", source)
+    quiz = references.load("quiz:handle")
+    server.queue += [completion("5"), completion("4"), *[completion("It is 4.")] * 3]
+    wrong, right = record(quiz), record(quiz)
+    runreel.label(wrong.run_id, "success", False)
+    assert runreel.flush()
+
+    ask = "replay", "--agent", "quiz:polite", "--fork", "--workers", 0, "--json"
+    lucky = cli(*ask, wrong.run_id, "--check", "quiz:is_right")
+    assert [(row["verdict"], row["failed"]) for row in lucky.rows] == [("changed", False)]
+    assert (lucky.status, "`runreel prove`" in lucky.err) == (1, True)
+
+    reworded = cli(*ask, right.run_id, "--check", "quiz:is_right")
+    assert (reworded.status, reworded.rows[0]["verdict"]) == (0, "reproduced")
+    assert cli(*ask, right.run_id).rows[0]["verdict"] == "changed"
+
+
+def test_a_fork_says_which_of_the_outermost_steps_it_left_the_recording_at(shop):
+    def team(inner, last):
+        helper = runreel.agent(lambda: [shop.ask("first"), shop.ask(inner)], name="helper")
+        return lambda: [shop.find("A-1"), helper(), shop.ask(last)]
+
+    run = record(runreel.agent(team("old", "old")))
+    lives = [
+        runreel.fork(run.run_id, agent)[0].live
+        for agent in (
+            team("new", "old"),
+            team("old", "new"),
+            lambda: [team("old", "old")(), shop.ask("more")],
+        )
+    ]
+    assert [(each.from_step, each.resampled) for each in lives[:2]] == [(2, True), (3, True)]
+    assert (lives[2].from_step, lives[2].resampled) == (4, False)
+
+
+@pytest.mark.parametrize(
+    ("statuses", "refusal"),
+    [
+        ([429, 200], None),
+        ([400], None),
+        ([429, 429], Refusal("HTTP 429", True, 0.001)),
+        ([401], Refusal("HTTP 401", False, 0.001)),
+    ],
+)
+def test_a_fork_names_a_model_call_that_never_got_through(statuses, refusal, server):
+    runreel.init()
+    client = openai.OpenAI(base_url=server.url, api_key="key", max_retries=1)
+
+    def handle(text="old"):
+        client.chat.completions.create(model="gpt-4o-mini", messages=[{"content": text}])
+
+    run = record(runreel.agent(handle))
+    headers = {"content-type": "application/json", "retry-after": "0.001"}
+    server.queue += [completion(status=status, headers=headers) for status in statuses]
+    (result,) = runreel.fork(run.run_id, lambda: handle("new"))
+    assert (result.live.refusal, list(server.queue)) == (refusal, [])

@@ -19,6 +19,7 @@ MEASURES = {
     "storage": "tables",
     "ingest": "pipeline",
     "memory": "pipeline",
+    "proof": "replaying",
     "reading": "tables",
     "replay": "replaying",
     "upkeep": "tables",

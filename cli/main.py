@@ -35,6 +35,7 @@ _COMMANDS = (
     "analysis.reflag",
     "analysis.learn",
     "replaying.replay",
+    "replaying.prove",
     "replaying.verify",
     "upkeep.maintain",
     "upkeep.erase",

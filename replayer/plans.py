@@ -93,6 +93,10 @@ class Plan:
             raise RunreelError(f"{_NO_AGENT} for the service {run.service}")
         return agent, check
 
+    def has_check(self, service: str | None) -> bool:
+        """Whether a check judges the outputs of this service's runs."""
+        return self._choice(service)[1] is not None
+
     def open(self, item: Item, fetch: Fetch) -> tuple[Trajectory, Load]:
         """Read an item's run, and give it with the function that loads its nested runs."""
         if isinstance(item, Path):

@@ -31,6 +31,16 @@ TOKEN_COLUMNS = (
 )
 _USAGE = {**dict.fromkeys(TOKEN_COLUMNS, _LONG), "cost_usd": pa.float64()}
 _KEPT = {"stored_at": _TIME, "shard": _TEXT}
+_COMPARISON = {
+    "runs": _LONG,
+    **dict.fromkeys(("old_rate", "new_rate", "gain", "low", "high"), pa.float64()),
+}
+_REGRESSION = pa.struct(
+    {
+        **dict.fromkeys(("run_id", "evidence"), _TEXT),
+        **dict.fromkeys(("old_failed", "new_failed", "undecided", "times"), _LONG),
+    }
+)
 
 SCHEMAS: dict[str, pa.Schema] = {
     "runs": pa.schema(
@@ -124,6 +134,36 @@ SCHEMAS: dict[str, pa.Schema] = {
             "assumed": pa.large_list(_TEXT),
             "rebuilt": pa.bool_(),
             "resampled": pa.bool_(),
+        }
+    ),
+    "proofs": pa.schema(
+        {
+            "run_id": _TEXT,
+            "proof_id": _TEXT,
+            "proved_at": _TIME,
+            **dict.fromkeys(("verdict", "cohort", "agent", "baseline", "checked_by"), _TEXT),
+            **dict.fromkeys(("times", "max_calls"), _LONG),
+            "live_tools": pa.large_list(_TEXT),
+            "allowed": pa.large_list(_TEXT),
+            "run_ids": pa.large_list(_TEXT),
+            "good_run_ids": pa.large_list(_TEXT),
+            **_COMPARISON,
+            **{f"good_{name}": kind for name, kind in _COMPARISON.items()},
+            "regressions": pa.large_list(_REGRESSION),
+            **dict.fromkeys(("undecided", "left_out", "settled"), _LONG),
+            **dict.fromkeys(("forks", "borrowing_forks", "cut_off"), _LONG),
+            **dict.fromkeys(("cost_usd", "charged_usd"), pa.float64()),
+            **_KEPT,
+        }
+    ),
+    "proof_trials": pa.schema(
+        {
+            **dict.fromkeys(("run_id", "proof_id", "version", "outcome", "reason"), _TEXT),
+            **dict.fromkeys(("round", "number", "from_step"), _LONG),
+            **dict.fromkeys(("fork_run_id", "seal", "code_hash"), _TEXT),
+            **dict.fromkeys(("cost_usd", "charged_usd", "duration_ms"), pa.float64()),
+            "borrowed": pa.large_list(_TEXT),
+            **_KEPT,
         }
     ),
     "pending_labels": pa.schema({"run_id": _TEXT, "event": _BYTES, **_KEPT}),

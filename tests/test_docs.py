@@ -84,8 +84,9 @@ def test_the_manuals_commands_run(page, shop):
         options = new_parser().parse_args(arguments)
         if options.command in ONLY_PARSED or {"--from", "--from-step", "--set-result"} & {*given}:
             continue
-        done = cli(*arguments, *["--workers", "0"] * (options.command == "replay"))
-        assert done.status in ((0, 1) if options.command == "replay" else (0,)), (given, done.err)
+        replays = options.command in ("replay", "prove")
+        done = cli(*arguments, *["--workers", "0"] * replays)
+        assert done.status in ((0, 1) if replays else (0,)), (given, done.err)
 
 
 @pages_with(lambda page: blocks(page, "python"))

@@ -14,16 +14,19 @@ from runreel.sinks.iceberg.rewriting import rewrite
 from runreel.sinks.maintenance import expiry
 from runreel.warehouse.reader import Warehouse
 
-_TABLES = ("runs", "steps", "replays", "pending_labels")
+_TABLES = ("runs", "steps", "replays", "proof_trials", "pending_labels")
 """`runs` is first, so that a run that can be seen is whole."""
 _WHOLE_ID_LENGTHS = (32, 36)  # a trace id, a UUID
 _DESCENDANTS = """
-    WITH wanted AS (SELECT unnest(?::VARCHAR[]) AS id)
+    WITH wanted AS (SELECT unnest(?::VARCHAR[]) AS id), forks AS (
+        SELECT run_id, fork_run_id, borrowed FROM replays
+        UNION ALL SELECT run_id, fork_run_id, borrowed FROM proof_trials
+    )
     SELECT run_id, 'child' AS kind FROM runs WHERE parent_run_id IN (FROM wanted)
     UNION SELECT run_id, 'fork' FROM runs WHERE forked_from IN (FROM wanted)
-    UNION SELECT fork_run_id, 'fork' FROM replays
+    UNION SELECT fork_run_id, 'fork' FROM forks
           WHERE run_id IN (FROM wanted) AND fork_run_id IS NOT NULL
-    UNION SELECT fork_run_id, 'fork' FROM replays, unnest(borrowed) AS loans(loan)
+    UNION SELECT fork_run_id, 'fork' FROM forks, unnest(borrowed) AS loans(loan)
           WHERE regexp_extract(loan, '.* from run (.*)', 1) IN (FROM wanted)
             AND fork_run_id IS NOT NULL
     ORDER BY ALL

@@ -1,16 +1,18 @@
-"""The options that `replay` and `verify` share: where the code runs, and what it may touch."""
+"""The options of the commands that replay: where the code runs, and what it may touch."""
 
 import argparse
 
 from runreel.cli.options import count
 
 
-def add_seal_options(parser: argparse.ArgumentParser) -> None:
-    """Adds `--workers`, `--isolate`, `--timeout` and `--allow`."""
+def add_seal_options(
+    parser: argparse.ArgumentParser, workers: str = "one a core", timeout: int = 60
+) -> None:
+    """Adds `--workers`, `--isolate`, `--timeout` and `--allow`, whose help has these defaults."""
     add = parser.add_argument_group("workers and the seal").add_argument
-    add("--workers", type=count, metavar="N", help="default: one a core; 0: in this process")
+    add("--workers", type=count, metavar="N", help=f"default: {workers}; 0: in this process")
     add("--isolate", action="store_true", help="give each run a new process")
-    add("--timeout", type=_positive, metavar="SECONDS", help="for one run (default: 60)")
+    add("--timeout", type=_positive, metavar="SECONDS", help=f"for one run (default: {timeout})")
     add(
         "--allow",
         action="append",

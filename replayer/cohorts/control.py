@@ -18,6 +18,15 @@ def needs_control(result: Result) -> bool:
     return result.verdict in ("fixed", "cleared")
 
 
+def confirmed(fork: Result, exact: Result) -> Result:
+    """Call a fork fixed that may have ended well by chance, if an exact replay shows the fix."""
+    if not needs_control(exact) or exact.assumed:
+        return fork
+    live_reads = tuple(dict.fromkeys((*exact.live_reads, *fork.live_reads)))
+    fixed = replace(fork, verdict="fixed", reason=None, cause=exact.cause)
+    return replace(fixed, changes=exact.changes, live_reads=live_reads)
+
+
 def controlled(
     result: Result, changed: str | None, baselines: Sequence[Result] = (), is_same: bool = False
 ) -> Result:

@@ -15,6 +15,7 @@ from runreel.replayer.cohorts.jobs import Host, Job
 from runreel.replayer.forks.borrowing import Lend
 from runreel.replayer.forks.fork_budget import ForkBudget
 from runreel.replayer.forks.fork_plan import ForkPlan
+from runreel.replayer.forks.forking import MAY_BE_CHANCE
 from runreel.replayer.git import Checkout
 from runreel.replayer.plans import Fetch, Item, Plan
 from runreel.replayer.results import Result
@@ -149,6 +150,8 @@ class _ReplaySlot:
                 raise Unloadable(f"in the baseline: {error}") from error
         job = Job(item, self._engine.fork, self._budget.spent if self._budget else 0.0)
         result = yield from self._new.do(job, self._budget, self._host)
+        if result.cause == MAY_BE_CHANCE and not self._new.is_closed:
+            result = control.confirmed(result, (yield from self._new.do(Job(item))))
         if old and not old.in_a_worker and control.needs_control(result):
             for _ in range(2):  # they share globals, so the old code must go on failing
                 baselines.append((yield from old.do(Job(item))))

@@ -16,15 +16,23 @@ from runreel.replayer.results import Result
 
 
 class JobRunner:
-    """Runs jobs in this process, or in a worker that is started again once it is closed."""
+    """Runs jobs in this process, or in a worker that is started again once it is closed.
+
+    Unless it `is_alone`, other jobs run at the same time, and so a debugger cannot take over.
+    """
 
     def __init__(
-        self, plan: Plan, fetch: Fetch, in_a_worker: bool, checkout: Checkout | None = None
+        self,
+        plan: Plan,
+        fetch: Fetch,
+        in_a_worker: bool,
+        checkout: Checkout | None = None,
+        is_alone: bool = True,
     ) -> None:
         self._plan = plan.portable() if in_a_worker else plan
         self._fetch, self._checkout, self.in_a_worker = fetch, checkout, in_a_worker
         self._worker: workers.Worker | None = None
-        self._is_loaded = False
+        self._is_loaded, self._is_alone = False, is_alone
         self.code_hash: str | None = None
         """Of the code that did the last job. None before the first."""
 
@@ -45,7 +53,8 @@ class JobRunner:
         self.code_hash = self._worker.code_hash
         if result is None and self._checkout:
             raise RunreelError("the baseline has reached a breakpoint; set PYTHONBREAKPOINT=0")
-        if result is None and job.fork and job.fork.live_tools:  # which must not execute twice
+        has_live_tools = job.fork and job.fork.live_tools  # which must not execute twice
+        if result is None and (has_live_tools or not self._is_alone):
             raise RunreelError("the fork has reached a breakpoint; debug it with --workers 0")
         if result and self._differs_only_by_its_folder(result, job.item):
             return replace(result, verdict="reproduced")

@@ -29,11 +29,13 @@ class Job:
     """Ask the parent before each model call, since other forks spend at the same time."""
     outcome: bytes | None = None
     """Only run the check, on the packed output of another version's replay of this run."""
+    needs_stores: bool = False
+    """A later job of the same process may execute tools."""
 
     @property
     def may_be_offline(self) -> bool:
         """Whether the agent can be imported with no real store, which a live tool would need."""
-        return not (self.fork and self.fork.live_tools)
+        return not (self.needs_stores or (self.fork and self.fork.live_tools))
 
 
 def _store(messages: PackedEvents) -> None:

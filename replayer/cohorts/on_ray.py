@@ -3,8 +3,8 @@
 import itertools
 import logging
 import os
-from collections.abc import Generator, Iterable
-from contextlib import ExitStack
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -43,17 +43,13 @@ def replay(
 
     It joins the cluster that RAY_ADDRESS names, or the one on this machine. It never starts one.
     """
-    if plan.revision:
-        raise RunreelError("Ray's nodes have no git history, so give --baseline as module:function")
-    plan = plan.portable()
+    plan = sendable(plan)
     settings = replace(plan.settings, warehouse=warehouse.lake.location)
     arguments = replace(plan, settings=settings), pin(warehouse.lake, ("runs", "steps"))
     with ExitStack() as cleanup:
-        if not ray.is_initialized():
-            _join(settings.home)
-            cleanup.callback(ray.shutdown)
+        cleanup.enter_context(joined(settings.home))
         remote: Any = ray.remote(num_cpus=1, max_restarts=-1, max_task_retries=3)(Replayer)
-        count = engine.workers or max(int(ray.cluster_resources().get("CPU", 1)), 1)
+        count = engine.workers or cores()
         started = [remote.remote(*arguments, engine.isolate) for _ in range(count)]
         for actor in started:
             cleanup.callback(ray.kill, actor)
@@ -61,6 +57,28 @@ def replay(
             yield from _spread(started, iter(run_ids))
         except ray.exceptions.RayError as error:
             raise RunreelError(f"Ray failed: {error}") from error
+
+
+def sendable(plan: Plan) -> Plan:
+    """Copy a plan for Ray's nodes. Raises RunreelError if they could not carry it out."""
+    if plan.revision:
+        raise RunreelError("Ray's nodes have no git history, so give --baseline as module:function")
+    return plan.portable()
+
+
+@contextmanager
+def joined(home: Path) -> Iterator[None]:
+    """Be a client of the cluster during a block. A caller that is one already stays so."""
+    with ExitStack() as cleanup:
+        if not ray.is_initialized():
+            _join(home)
+            cleanup.callback(ray.shutdown)
+        yield
+
+
+def cores() -> int:
+    """Count the CPUs of the cluster that has been joined."""
+    return max(int(ray.cluster_resources().get("CPU", 1)), 1)
 
 
 def _spread(actors: list[Any], remaining: Any) -> Generator[Result, None, None]:

@@ -140,8 +140,8 @@ def _seal(plan: Plan, supervisor: Connection, own: tuple[int, ...]) -> None:
 
 def _do(job: Job, plan: Plan, parent: _Parent) -> Result:
     with closing(_ForkRequests(parent)) as requests:
-        budget = job.fork and ForkBudget(
-            job.fork.max_cost,
+        budget = ForkBudget(
+            job.fork.max_cost if job.fork else 0,
             plan.settings.prices,
             job.spent,
             lambda dollars: parent.tell(Spent(dollars)),

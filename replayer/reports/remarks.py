@@ -61,7 +61,7 @@ def caveats_of(row: Mapping[str, Any]) -> Iterator[str]:
         yield "kept recorded answers to changed requests, which shows nothing about those changes"
     if row.get("rebuilt"):
         yield "had answers rebuilt from an import; tools, parameters and output were not compared"
-    if row.get("resampled"):
+    if row.get("resampled") and row["verdict"] != "fixed":
         yield (
             "asked the model again, and so may have ended well or badly by chance; "
             "`runreel prove` shows whether a change made the difference"

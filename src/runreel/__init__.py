@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from runreel.producers.sdk.scope import Run
     from runreel.producers.sdk.tools import tool, value
     from runreel.replayer.api import fork, replay, replay_cohort, replay_each
+    from runreel.replayer.proofs.api import prove
+    from runreel.replayer.proofs.proof import Proof
     from runreel.replayer.results import Divergence, Result
     from runreel.schemas.crossings import Crossing
     from runreel.schemas.messages import Flag
@@ -26,6 +28,7 @@ __all__ = [
     "Divergence",
     "Faults",
     "Flag",
+    "Proof",
     "RecordedStep",
     "Result",
     "Run",
@@ -40,6 +43,7 @@ __all__ = [
     "fork",
     "init",
     "label",
+    "prove",
     "recorded",
     "replay",
     "replay_cohort",
@@ -61,6 +65,8 @@ _HOMES = {
     "producers.delivery.fault_counts": ("Faults",),
     "producers.sdk.tools": ("tool", "value"),
     "replayer.api": ("fork", "replay", "replay_cohort", "replay_each"),
+    "replayer.proofs.api": ("prove",),
+    "replayer.proofs.proof": ("Proof",),
     "replayer.results": ("Divergence", "Result"),
     "schemas.crossings": ("Crossing",),
     "schemas.messages": ("Flag",),

@@ -35,6 +35,29 @@ def sample(request: Message) -> Message:
     )
     if tool == "find_order" and _sampler.random() < 0.025:
         arguments = arguments[:-1]
+    return _calling(tool, arguments)
+
+
+def returns_model(seed: int) -> Callable[[Message], Message]:
+    """A model for the returns agent. It often assumes the US, unless its prompt says "country"."""
+    chance = random.Random(seed)
+
+    def model(request: Message) -> Message:
+        role, ticket, *rest = (message.get("content") for message in request["messages"])
+        if not rest:
+            order_id = re.findall(r"C-\d+", ticket)[0]
+            return _calling("find_delivery", json.dumps({"order_id": order_id}))
+        found = json.loads(rest[-1])
+        if "days" in found:
+            return {"role": "assistant", "content": f"You have {found['days']} days to return it."}
+        assumes = "country" not in role and chance.random() < 0.4
+        country = "US" if assumes else found["country"]
+        return _calling("return_policy", json.dumps({"country": country}))
+
+    return model
+
+
+def _calling(tool: str, arguments: str) -> Message:
     function = {"name": tool, "arguments": arguments}
     call = {"id": f"call_{_sampler.getrandbits(40):x}", "type": "function", "function": function}
     return {"role": "assistant", "content": None, "tool_calls": [call]}

@@ -7,6 +7,7 @@ _drift = random.Random()
 incident = False
 """While it lasts, the carrier's feed has gaps and the search index lags."""
 calls = 0
+RETURN_DAYS = {"US": 30, "DE": 14, "CA": 21}
 
 
 def order(order_id: str) -> dict[str, Any]:
@@ -26,6 +27,12 @@ def search(query: str) -> list[str]:
     """Titles of articles. During the incident it finds none for a query that ends in 7."""
     lagging = _goes_wrong(1 if query.endswith("7") else 0)
     return [] if lagging else [f"Article {_drift.randrange(900)} on {query}"]
+
+
+def delivery(order_id: str) -> dict[str, Any]:
+    """The country that an order went to."""
+    countries = list(RETURN_DAYS)
+    return {"id": order_id, "country": countries[int(order_id[2:]) % len(countries)]}
 
 
 def _goes_wrong(chance: float) -> bool:

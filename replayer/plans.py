@@ -77,11 +77,10 @@ class Plan:
         agent = self.agent if self.revision else self.baseline
         return replace(self, agent=agent, check=None, baseline=None, checks=False)
 
-    def load(self) -> None:
-        """Import the user's code. Raises RunreelError if it cannot be."""
-        for choice in self._choices():
-            for each in choice:
-                _function(each)
+    def load(self) -> list[Function]:
+        """Import the user's agents and checks. Raises RunreelError if one cannot be."""
+        found = (_function(each) for choice in self._choices() for each in choice)
+        return [function for function in found if function is not None]
 
     def start_up(self, item: Item, fetch: Fetch) -> AbstractContextManager[None]:
         """A block in which to `load`, so that stores answer as they did in this run's process."""
@@ -93,6 +92,10 @@ class Plan:
         if agent is None:
             raise RunreelError(f"{_NO_AGENT} for the service {run.service}")
         return agent, check
+
+    def has_check(self, service: str | None) -> bool:
+        """Whether a check judges the outputs of this service's runs."""
+        return self._choice(service)[1] is not None
 
     def open(self, item: Item, fetch: Fetch) -> tuple[Trajectory, Load]:
         """Read an item's run, and give it with the function that loads its nested runs."""

@@ -14,18 +14,26 @@ if TYPE_CHECKING:
     from runreel.producers.sdk.scope import Run
     from runreel.producers.sdk.tools import tool, value
     from runreel.replayer.api import fork, replay, replay_cohort, replay_each
+    from runreel.replayer.proofs.api import prove
+    from runreel.replayer.proofs.proof import Proof
     from runreel.replayer.results import Divergence, Result
     from runreel.schemas.crossings import Crossing
     from runreel.schemas.messages import Flag
     from runreel.schemas.trajectory import RecordedStep, Trajectory
     from runreel.viewer.notebook import reproduce
     from runreel.warehouse.frames import to_arrow, to_pandas
+    from runreel.warehouse.judging.api import judge
+    from runreel.warehouse.judging.cohorts import JudgeReport
+    from runreel.warehouse.judging.judges import Judge
 
 __all__ = [
     "Crossing",
     "Divergence",
     "Faults",
     "Flag",
+    "Judge",
+    "JudgeReport",
+    "Proof",
     "RecordedStep",
     "Result",
     "Run",
@@ -39,7 +47,9 @@ __all__ = [
     "flush",
     "fork",
     "init",
+    "judge",
     "label",
+    "prove",
     "recorded",
     "replay",
     "replay_cohort",
@@ -61,12 +71,17 @@ _HOMES = {
     "producers.delivery.fault_counts": ("Faults",),
     "producers.sdk.tools": ("tool", "value"),
     "replayer.api": ("fork", "replay", "replay_cohort", "replay_each"),
+    "replayer.proofs.api": ("prove",),
+    "replayer.proofs.proof": ("Proof",),
     "replayer.results": ("Divergence", "Result"),
     "schemas.crossings": ("Crossing",),
     "schemas.messages": ("Flag",),
     "schemas.trajectory": ("RecordedStep", "Trajectory"),
     "viewer.notebook": ("reproduce",),
     "warehouse.frames": ("to_arrow", "to_pandas"),
+    "warehouse.judging.api": ("judge",),
+    "warehouse.judging.cohorts": ("JudgeReport",),
+    "warehouse.judging.judges": ("Judge",),
 }
 
 if not TYPE_CHECKING:

@@ -25,18 +25,19 @@ class Gist(NamedTuple):
     turns: list[Json]
 
 
-def of(prompt: Iterable[Any]) -> Gist:
-    """Reduce a prompt, whose messages may be in any provider's format."""
+def of(prompt: Iterable[Any], is_traced: bool = False) -> Gist:
+    """Reduce a prompt in any provider's format. `is_traced` is as for `answers`."""
     said = in_chat_format(prompt)
     # An agent that is handed the recorded messages may put its own system prompt before them.
     system = dict.fromkeys(_words(each["content"]) for each in said if is_system(each))
-    results = answers(said)
+    results = answers(said, is_traced)
     answering = set(map(id, results.values()))
     turns: list[Json] = []
     for message in said:
         if is_system(message) or id(message) in answering:
             continue
         role, words = message["role"], _words(message["content"] or message.get("refusal"))
+        role = "result of no call" if role == "tool" else role
         if words and turns and role in turns[-1]:
             turns[-1][role] += f" {words}"
         elif words:
@@ -58,11 +59,12 @@ def in_chat_format(prompt: Iterable[Any]) -> list[Message]:
     return said
 
 
-def answers(said: Sequence[Message]) -> dict[int, Message]:
+def answers(said: Sequence[Message], is_traced: bool) -> dict[int, Message]:
     """Find the message that answers each tool call, by the `id()` of that call.
 
     Ids may be repeated or absent, so a result answers the first open call of the latest reply
-    that it does not contradict.
+    that it does not contradict. Some tracers give a call another id than its result, so in a
+    traced prompt an id that fits no call is overlooked. In the agent's own it is a fault.
     """
     found: dict[int, Message] = {}
     waiting: list[Json] = []
@@ -71,7 +73,9 @@ def answers(said: Sequence[Message]) -> dict[int, Message]:
         if message["role"] == "assistant":
             waiting = [*(waiting if role == "assistant" else ()), *message.get("tool_calls", ())]
         elif message["role"] == "tool":
-            at = next((at for at, call in enumerate(waiting) if _may_answer(message, call)), None)
+            at = _answered(message, waiting)
+            if at is None and is_traced:
+                at = _answered({**message, "tool_call_id": None}, waiting)
             if at is not None:
                 found[id(waiting.pop(at))] = message
         role = message["role"]
@@ -102,6 +106,10 @@ def comparable(data: Any) -> Any:
     if isinstance(data, list):
         return list(map(comparable, data))
     return int(data) if isinstance(data, float) and data.is_integer() else data
+
+
+def _answered(result: Message, calls: Sequence[Json]) -> int | None:
+    return next((at for at, call in enumerate(calls) if _may_answer(result, call)), None)
 
 
 def _may_answer(result: Message, call: Json) -> bool:

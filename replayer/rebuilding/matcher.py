@@ -72,7 +72,7 @@ class ScriptMatcher(Matcher):
         """Say why `take` found nothing, against the next step of the call's kind."""
         name = f"{'model' if call.http else call.kind} {call.name}"
         if call.http and (step := self._next_model()):
-            sides = gist.of(prompt_of(step)), self._gists(call)[-1]
+            sides = gist.of(prompt_of(step), is_traced=True), self._gists(call)[-1]
             shown = [self._compared(each, sides[0]) for each in sides]
             return Divergence(step.number, name, site, DIFFERS, diffs.lines(*shown))
         named = (each for each in self._tools if each.name == call.name)
@@ -108,7 +108,7 @@ class ScriptMatcher(Matcher):
     ) -> Iterator[RecordedStep]:
         """Yield the steps with this prompt, noting for each what that assumes."""
         for step in steps:
-            old = gist.of(prompt_of(step))
+            old = gist.of(prompt_of(step), is_traced=True)
             if fits_either(*(self._compared(each, old) for each in (old, *asked))):
                 if not fits_either(*(each.system for each in (old, *asked))):
                     how = "changed" if old.system else "is not in the trace"

@@ -232,7 +232,7 @@ def _latest_results(prompt: Sequence[Message]) -> Iterator[tuple[Json, Message]]
         while start and (prompt[start - 1].get("role") == "assistant") == is_reply:
             start -= 1
     said = gist.in_chat_format(prompt[start:])
-    results = gist.answers(said)
+    results = gist.answers(said, is_traced=True)
     for call in (call for message in said for call in message.get("tool_calls", ())):
         if id(call) in results:
             yield call, results[id(call)]

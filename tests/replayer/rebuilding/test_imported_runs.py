@@ -4,6 +4,7 @@ import asyncio
 import json
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 
 import anthropic
@@ -59,9 +60,9 @@ GEMINI = {
 }
 
 
-def read(path):
+def read(path, most=None):
     configured = settings.load()
-    batches = importers.read(str(path), configured)
+    batches = islice(importers.read(str(path), configured), most)
     return [derive.judged(each.run_id, each.events, configured) for each in batches]
 
 
@@ -206,6 +207,13 @@ def test_results_that_are_given_to_the_wrong_calls_are_another_conversation():
     assert gist.of(swapped) != gist.of(MESSAGES[:5])
 
 
+def test_an_id_that_fits_no_call_is_overlooked_in_a_trace_and_not_in_the_agents_prompt():
+    whole = [*MESSAGES[:2], asks(("a", {"order": "A"})), MESSAGES[4]]
+    broken = [*whole[:3], whole[3] | {"tool_call_id": "other"}]
+    assert gist.of(broken, is_traced=True) == gist.of(whole)
+    assert gist.of(broken).turns[-1] == {"result of no call": '{"days":2}'}
+
+
 def test_the_system_prompt_counts_if_the_trace_has_one():
     def edited(question):
         return with_openai(question, "Help more.")
@@ -321,11 +329,13 @@ def test_commands_replay_imported_runs_and_say_that_they_are_rebuilt():
     assert cli("replay", "--from", "out", *agent).status == 0
 
 
-def test_all_imported_tau_bench_runs_replay_and_a_changed_argument_diverges(tau_bench, monkeypatch):
-    runs = read(tau_bench)
+@pytest.mark.parametrize("count", [10, pytest.param(100, marks=pytest.mark.long)])
+def test_tau_bench_runs_replay_and_a_changed_argument_diverges(tau_bench, monkeypatch, count):
+    runs = read(tau_bench, count)
     results = [runreel.replay(run, airline.converse) for run in runs]
-    assert [(each.verdict, each.unused) for each in results] == [("reproduced", ())] * 100
-    assert sum(each.failed for each in results) == 51
+    assert [(each.verdict, each.unused) for each in results] == [("reproduced", ())] * count
+    rewards = [each["reward"] for each in json.loads(tau_bench.read_text())[:count]]
+    assert [each.failed for each in results] == [reward == 0 for reward in rewards]
 
     def careless(call, tools, use=chat.use_tool):
         return use(call | {"function": call["function"] | {"arguments": '{"user_id":"x"}'}}, tools)

@@ -8,8 +8,8 @@ first prompt.
 `matcher` then answers the agent. A model call is matched by `gist`, which keeps of a conversation
 only what no provider's format changes, and `replies` writes the answer in the format that the agent
 asked in. A tool is matched by its name and arguments, and `tool_results` gives its result the type
-that the import lost. All else is an ordinary replay, with its seal and its verdicts; `player` leaves
-out the comparisons that an import cannot support.
+that the import lost. All else is an ordinary replay, with its seal and its verdicts; `player`
+leaves out the comparisons that an import cannot support.
 """
 
 

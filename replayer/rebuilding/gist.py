@@ -120,7 +120,7 @@ def _may_answer(result: Message, call: Json) -> bool:
 
 def _result(content: Any) -> Any:
     is_blocks = isinstance(content, list) and all(pick(part, "type") for part in content)
-    text = messages.content_text(content) if content is None or is_blocks and content else content
+    text = messages.content_text(content) if content is None or (is_blocks and content) else content
     data = data_in(data_in(text))  # twice, for a loop that writes every result as JSON, text too
     return _words(data) if isinstance(data, str) else comparable(data)
 

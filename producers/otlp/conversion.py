@@ -22,6 +22,7 @@ from runreel.schemas.trajectory import FROM_SPANS
 from runreel.settings import fingerprint
 
 FORMAT = "span"
+READ_ONLY = FROM_SPANS
 _NO_SERVICE = "unknown_service"
 _REST = (
     *("name", "scope", "kind", "status", "status_message", "events", "links", "trace_state"),
@@ -102,7 +103,7 @@ def _started(resource: Attributes, service: str | None, caller: str | None) -> R
         tags=tags,
         parent_run_id=caller,
         open_ended=True,
-        inexact=FROM_SPANS,
+        inexact=READ_ONLY,
         attributes={"typed_tags": json.dumps(typed)} if typed else {},
     )
 

@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from runreel.producers.otlp.conversion import FORMAT as FORMAT
+from runreel.producers.otlp.conversion import READ_ONLY
 from runreel.schemas import values
 from runreel.schemas.events import Error, Event, RunEnded, RunStarted, Step, clean
 from runreel.schemas.messages import Flag
-from runreel.schemas.trajectory import FROM_SPANS, Trajectory
+from runreel.schemas.trajectory import Trajectory
 from runreel.stream.spans import conventions, messages, steps, tree
 from runreel.stream.spans.tree import Node
 
@@ -45,7 +46,7 @@ class Trace(Trajectory):
             parent_run_id=self._caller,
             conversation_id=next(map(clean, chats), None),
             open_ended=True,
-            inexact=sent.inexact or FROM_SPANS,
+            inexact=sent.inexact or READ_ONLY,
         )
 
     @cached_property
@@ -60,7 +61,7 @@ class Trace(Trajectory):
             at_us=max(filter(None, (node.event.ended_us for node in self.nodes)), default=None),
             output=None if self._error else _encoded(self._output()),
             error=self._error,
-            inexact=FROM_SPANS,
+            inexact=READ_ONLY,
             attributes={"partial": lacks} if lacks else {},
         )
 

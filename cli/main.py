@@ -37,6 +37,7 @@ _COMMANDS = (
     "analysis.learn",
     "replaying.replay",
     "replaying.prove",
+    "replaying.why",
     "replaying.verify",
     "upkeep.maintain",
     "upkeep.erase",

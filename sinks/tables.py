@@ -41,6 +41,22 @@ _REGRESSION = pa.struct(
         **dict.fromkeys(("old_failed", "new_failed", "undecided", "times"), _LONG),
     }
 )
+_TRIED_STEP = pa.struct(
+    {
+        "step": _LONG,
+        "call": _TEXT,
+        **dict.fromkeys(("succeeded", "failed", "undecided"), _LONG),
+        "success_rate": pa.float64(),
+    }
+)
+_FORK_RUN = pa.struct(
+    {
+        "fork_run_id": _TEXT,
+        "from_step": _LONG,
+        "succeeded": pa.bool_(),
+        "borrowed": pa.large_list(_TEXT),
+    }
+)
 
 SCHEMAS: dict[str, pa.Schema] = {
     "runs": pa.schema(
@@ -163,6 +179,22 @@ SCHEMAS: dict[str, pa.Schema] = {
             **dict.fromkeys(("fork_run_id", "seal", "code_hash"), _TEXT),
             **dict.fromkeys(("cost_usd", "charged_usd", "duration_ms"), pa.float64()),
             "borrowed": pa.large_list(_TEXT),
+            **_KEPT,
+        }
+    ),
+    "explanations": pa.schema(
+        {
+            **dict.fromkeys(("run_id", "explanation_id"), _TEXT),
+            "explained_at": _TIME,
+            **dict.fromkeys(("agent", "checked_by", "finding", "reason", "stopped_by"), _TEXT),
+            **dict.fromkeys(("step", "likeliest_step"), _LONG),
+            "tried": pa.large_list(_TRIED_STEP),
+            "successful_fork_id": _TEXT,
+            "fork_runs": pa.large_list(_FORK_RUN),
+            "undecided": pa.large_list(pa.struct({"reason": _TEXT, "forks": _LONG})),
+            **dict.fromkeys(("forks", "borrowing_forks", "cut_off"), _LONG),
+            "cost_usd": pa.float64(),
+            "seal": _TEXT,
             **_KEPT,
         }
     ),

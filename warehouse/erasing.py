@@ -14,13 +14,15 @@ from runreel.sinks.iceberg.rewriting import rewrite
 from runreel.sinks.maintenance import expiry
 from runreel.warehouse.reader import Warehouse
 
-_TABLES = ("runs", "steps", "replays", "proof_trials", "pending_labels")
+_TABLES = ("runs", "steps", "replays", "proof_trials", "explanations", "pending_labels")
 """`runs` is first, so that a run that can be seen is whole."""
 _WHOLE_ID_LENGTHS = (32, 36)  # a trace id, a UUID
 _DESCENDANTS = """
     WITH wanted AS (SELECT unnest(?::VARCHAR[]) AS id), forks AS (
         SELECT run_id, fork_run_id, borrowed FROM replays
         UNION ALL SELECT run_id, fork_run_id, borrowed FROM proof_trials
+        UNION ALL SELECT run_id, fork.fork_run_id, fork.borrowed
+                  FROM explanations, unnest(fork_runs) AS made(fork)
     )
     SELECT run_id, 'child' AS kind FROM runs WHERE parent_run_id IN (FROM wanted)
     UNION SELECT run_id, 'fork' FROM runs WHERE forked_from IN (FROM wanted)

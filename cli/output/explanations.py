@@ -32,12 +32,17 @@ def lines(found: "Explanation") -> Iterator[str]:
         yield f"{each.step:>9}  {score} {bar:<{_BAR + 5}}  {', '.join(notes)}{mark}"
     if found.step is not None:
         yield from _answers(found)
-    if found.forks:
-        cost = "of unknown cost" if found.cost_usd is None else f"for ${found.cost_usd:.3g}"
-        borrowed = f"; {found.borrowed} borrowed an answer from another run" * bool(found.borrowed)
-        yield from ("", f"{counted(found.forks, 'fork')} {cost}{borrowed}")
+    if found.forks or found.cost_usd != 0:
+        cost = "an unknown amount" if found.cost_usd is None else f"${found.cost_usd:.3g}"
+        yield from ("", f"{counted(found.forks, 'fork')} cost {cost}.")
+    if found.borrowing_forks:
+        yield f"{counted(found.borrowing_forks, 'fork')} borrowed an answer from another run."
+    if found.cut_off:
+        yield f"{found.cut_off:,} more were cut off by a rate limit or the cap."
     for cause, forks in found.undecided.items():
-        yield f"  {forks} undecided: {cell(cause)}"
+        yield f"{forks} undecided: {cell(cause)}"
+    if found.seal == "python" and found.forks:
+        yield "The code had only the Python guard, which cannot stop unknown native code."
 
 
 def _answers(found: "Explanation") -> Iterator[str]:
@@ -47,7 +52,11 @@ def _answers(found: "Explanation") -> Iterator[str]:
     start = max(len(commonprefix(answers)) - _BEFORE, 0) if is_long else 0  # noqa: RUF071
     yield from ("", f"The answer at step {found.step}")
     for label, answer in zip(("recorded", "successful"), answers, strict=True):
-        text = "…" * bool(start) + answer[start : start + _SHOWN] + "…" * bool(answer[start + _SHOWN :])
+        text = (
+            "…" * bool(start)
+            + answer[start : start + _SHOWN]
+            + "…" * bool(answer[start + _SHOWN :])
+        )
         yield f"  {label:<10}  {cell(text) or '(none)'}"
     if found.successful_fork_id:
         yield f"  The whole fork: runreel show {found.successful_fork_id}"

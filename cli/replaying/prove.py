@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from runreel.cli.options import Commands, Options, add_where, command, count, open_warehouse
 from runreel.cli.output import terminal
 from runreel.cli.output.progress import Progress
+from runreel.cli.replaying import fork_options
 from runreel.cli.replaying.seal_options import add_seal_options
 from runreel.cli.replaying.stopping import unwinding_on_sigterm
 from runreel.errors import RunreelError
@@ -34,17 +35,16 @@ def register(commands: Commands) -> None:
     add("--limit", type=count, metavar="N", help="take at most N of the cohort")
     add("--agent", metavar="MODULE:FUNCTION", help="the new version")
     add("--baseline", required=True, metavar="M:F|REVISION", help="the old version")
-    add("--check", metavar="MODULE:FUNCTION", help="says whether an output is good")
+    fork_options.add_check(parser)
     add("--markdown", action="store_true", help="print a pull request's comment")
     add("--resume", nargs="?", const="", metavar="PROOF_ID", help="go on with the last proof")
 
-    add = parser.add_argument_group("forks, which call the model").add_argument
+    forks = parser.add_argument_group("forks, which call the model")
+    add = forks.add_argument
     shown = " (default: %(default)s)"
     add("--times", type=count, default=TIMES, metavar="N", help="of each run and version" + shown)
     add("--good", type=count, default=GOOD_RUNS, metavar="N", help="good runs to try too" + shown)
-    add("--max-cost", type=float, metavar="USD", help="for the whole proof (default: 1)")
-    add("--max-calls", type=count, metavar="N", help="live calls in one fork (default: 100)")
-    add("--live-tool", action="append", default=[], metavar="NAME", help="may execute; * for all")
+    fork_options.add_limits(forks, "proof")
     add("--engine", choices=("local", "ray"), default="local")
     add_seal_options(parser, workers="as many as save time, up to 32", timeout=600)
 
@@ -82,7 +82,6 @@ def prove(options: Options) -> int:
 def _request(options: Options, settings: "Settings") -> "Request":
     from runreel.replayer.cohorts.engines import Engine
     from runreel.replayer.cohorts.stored_cohorts import Cohort
-    from runreel.replayer.forks.fork_plan import MAX_COST, ForkPlan
     from runreel.replayer.plans import Plan
     from runreel.replayer.proofs.proving import TIMEOUT_SECONDS, Request
     from runreel.warehouse.analysis import clusters
@@ -93,12 +92,8 @@ def _request(options: Options, settings: "Settings") -> "Request":
     return Request(
         Cohort(where, (), options.limit, options.good),
         plan.allowing(options.allow),
-        ForkPlan(
-            times=options.times,
-            live_tools=options.live_tool,
-            max_cost=MAX_COST if options.max_cost is None else options.max_cost,
-            max_calls=options.max_calls,
-        ),
+        fork_options.chosen(options, options.times),
         Engine(options.workers, options.engine == "ray", isolate=options.isolate),
-        resume=options.resume,
+        fork_options.chosen_judge(options, settings),
+        options.resume,
     )

@@ -12,6 +12,7 @@ from runreel.replayer.causes import stored_explanations
 from runreel.replayer.causes.explanations import Explanation
 from runreel.replayer.causes.forking import Forks, Request
 from runreel.replayer.causes.inquiry import Inquiry
+from runreel.replayer.proofs.proving import check_name
 from runreel.replayer.results import Result
 from runreel.warehouse.reader import Warehouse
 
@@ -29,13 +30,13 @@ def explain(
     if request.max_forks < 1:
         raise RunreelError("--max-forks counts from 1")
     inquiry = Inquiry(request.run, request.forks, request.max_forks)
-    forks = Forks(warehouse, request, inquiry.add, lambda: on_progress(len(inquiry.forks)))
+    forks = Forks(warehouse, request, inquiry.add, lambda: on_progress(len(inquiry.counted)))
     explanation_id, exact = ids.new_run_id(), None
 
     def store() -> Explanation:
         assert exact
         found = replace(inquiry.explanation(), explanation_id=explanation_id, seal=exact.seal)
-        checked_by = request.paid_check and str(request.paid_check)
+        checked_by = check_name(request.plan, request.paid_check)
         stored_explanations.store(warehouse, found, inquiry.forks, exact.agent, checked_by)
         return found
 
@@ -84,13 +85,16 @@ def _require_a_visible_failure(
         accepted, said = answer.good, f"the judge accepts it: {answer.reason}"
     if accepted is not False:
         raise RunreelError(
-            f"there is no failure to look for in run {run.run_id}: no rule here flags it, and {said}"
+            f"there is no failure to look for in run {run.run_id}: no rule here flags it, "
+            f"and {said}"
         )
 
 
 def _not_reproduced(exact: Result) -> Explanation:
     detail = exact.divergence or exact.reason or "it no longer fails"
-    advice = "" if exact.verdict == "unreplayable" else " Give --agent the version that recorded it."
+    advice = (
+        "" if exact.verdict == "unreplayable" else " Give --agent the version that recorded it."
+    )
     reason = (
         f"No fork was made, since this code does not reproduce the run.{advice}\n"
         f"Its replay is {exact.verdict}: {detail}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Finding = Literal["model", "world", "code or world", "unsure", "not reproduced"]
-Limit = Literal["max_cost", "max_forks", "undecided"]
+Limit = Literal["max_cost", "max_forks", "undecided", "rate_limit", "interruption"]
 
 
 @dataclass(frozen=True)
@@ -42,17 +42,20 @@ class Explanation:
             was recorded, so that no fork was made.
         reason: The finding in words, with what to try next.
         likeliest_step: When it is unsure, its best guess. None if no fork has succeeded.
-        stopped_by: When it is unsure, what ended the search: "max_cost", "max_forks", or
-            "undecided" if too few forks got to an outcome.
+        stopped_by: When it is unsure, what ended the search: "max_cost", "max_forks",
+            "rate_limit", "undecided" if too few forks got to an outcome, or, in a stored one,
+            "interruption".
         tried: Each step that forks were made from, in order.
         recorded_answer: What `step` answered in the recording, as redacted text.
         successful_answer: What it answered in a fork that succeeded.
         successful_fork_id: The stored run of that fork.
-        forks: How many forks were made.
-        cost_usd: What they cost. None if the price of a call is unknown.
-        borrowed: How many forks took an answer from another run.
+        forks: How many forks count.
+        cost_usd: What all live calls and paid checks cost. None if that of any is unknown.
+        borrowing_forks: How many forks took an answer from another run.
         undecided: For each cause that stopped forks, how many it stopped.
-        replay_id: The id of this search's rows in the `replays` table.
+        cut_off: How many more were cut off by a rate limit, the cap or an interruption.
+        explanation_id: Its id in the table `explanations`. None if it was not stored.
+        seal: The seal that was in force around the code.
     """
 
     run_id: str
@@ -67,6 +70,8 @@ class Explanation:
     successful_fork_id: str | None = None
     forks: int = 0
     cost_usd: float | None = 0.0
-    borrowed: int = 0
+    borrowing_forks: int = 0
     undecided: Mapping[str, int] = field(default_factory=dict)
-    replay_id: str | None = None
+    cut_off: int = 0
+    explanation_id: str | None = None
+    seal: str | None = None

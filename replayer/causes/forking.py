@@ -83,7 +83,10 @@ class Forks:
 
     def replay(self) -> Result:
         """Replay the run exactly, at no cost."""
-        job, trying = Job(self._item, needs_stores=bool(self._request.forks.live_tools)), self._trying
+        job, trying = (
+            Job(self._item, needs_stores=bool(self._request.forks.live_tools)),
+            self._trying,
+        )
         return self._versions.do("new", job, SharedCap(-1), trying.host, trying.stop).result
 
     def judge_recording(self, check: PaidCheck) -> tuple[Answer, Account]:

@@ -17,7 +17,7 @@ from runreel.warehouse.reader import Warehouse
 
 _AS_THEY_ARE = (
     *("run_id", "explanation_id", "step", "finding", "likeliest_step", "stopped_by"),
-    *("successful_fork_id", "forks", "borrowing_forks", "cost_usd", "seal"),
+    *("successful_fork_id", "forks", "borrowing_forks", "cut_off", "cost_usd", "seal"),
 )
 
 

@@ -9,12 +9,14 @@ from runreel.replayer.cohorts.engines import Engine
 from runreel.replayer.cohorts.stored_cohorts import Cohort
 from runreel.replayer.forks.checks import PaidCheck
 from runreel.replayer.forks.fork_plan import MAX_COST, ForkPlan
+from runreel.replayer.forks.judge_check import plain_or_paid
 from runreel.replayer.plans import Plan
 from runreel.replayer.proofs import proving
 from runreel.replayer.proofs.proof import Proof
 from runreel.replayer.proofs.trials import GOOD_RUNS, TIMES
 from runreel.warehouse.analysis import clusters
 from runreel.warehouse.api import open_warehouse
+from runreel.warehouse.judging.judges import Judge
 
 
 def prove(
@@ -23,7 +25,7 @@ def prove(
     *,
     baseline: Function | str,
     cluster: str | None = None,
-    check: Function | PaidCheck | str | None = None,
+    check: Function | Judge | PaidCheck | str | None = None,
     times: int = TIMES,
     good: int = GOOD_RUNS,
     max_cost: float = MAX_COST,
@@ -49,7 +51,7 @@ def prove(
         baseline: The old version, as a function, "module:function" or a git revision.
         cluster: The id of a cluster, in place of `where`.
         check: Says whether an output is good, as `check(output)` or `check(output, trajectory)`.
-            By default it is the setting `check`.
+            It may be a `Judge`, whose yes means good. By default it is the setting `check`.
         times: How often each version is forked from each run.
         good: How many good runs of the same agents and versions to try too, to show regressions.
         max_cost: Dollars that both versions together may spend, before and after a resume.
@@ -77,10 +79,10 @@ def prove(
         raise RunreelError(f"the engine is 'local' or 'ray', not {engine!r}")
     if (where is None) == (cluster is None):
         raise RunreelError("give either a condition, such as 'failed', or a cluster")
-    paid_check, plain = (check, None) if isinstance(check, PaidCheck) else (None, check)
+    warehouse = open_warehouse()
+    plain, paid_check = plain_or_paid(check, warehouse.settings, max_calls)
     has_functions = any(map(callable, (agent, plain, baseline)))
     stays = workers is None and has_functions and not isolate and engine == "local"
-    warehouse = open_warehouse()
     request = proving.Request(
         Cohort(where if cluster is None else clusters.condition(cluster), (), limit, good),
         Plan(warehouse.settings, agent, plain, timeout, baseline=baseline).allowing(allow),

@@ -51,7 +51,7 @@ class Request:
             str(self.cohort),
             _name(plan.agent),
             _name(plan.baseline) or "",
-            str(self.paid_check) if self.paid_check else _name(plan.check),
+            check_name(plan, self.paid_check),
             forks.times,
             sorted(forks.live_tools),
             sorted(plan.settings.allow),
@@ -96,6 +96,11 @@ def prove(warehouse: Warehouse, request: Request, on_progress: OnProgress | None
         while not stopped and (tasks := planning.next_tasks(Tally(stored.design, stored.trials))):
             stopped = scheduler.run(tasks)
     return replace(verdict(), stopped=stopped, caveats=tuple(_caveats(request, stored)))
+
+
+def check_name(plan: Plan, paid_check: PaidCheck | None) -> str | None:
+    """Name the check for a stored result. None if it is the setting's, or there is none."""
+    return str(paid_check) if paid_check else _name(plan.check)
 
 
 def _versions(request: Request, stored: StoredProof) -> Versions:

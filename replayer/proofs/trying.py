@@ -51,6 +51,8 @@ class Trying:
     code_hashes: dict[Version, str]
     """The code of each version that has been tried, which must not change."""
     stop: threading.Event = field(default_factory=threading.Event)
+    on_result: Callable[[Trial, Result | None], None] | None = None
+    """Hears of each trial too, with the result of its job if that got to one."""
 
     def do(self, task: Task) -> Attempt:
         """Block until the task is done or cut off. Raises RunreelError if the code has changed."""
@@ -207,6 +209,8 @@ class Trying:
                 duration_ms=result.duration_ms,
             )
         self.record(trial)
+        if self.on_result:
+            self.on_result(trial, result)
 
 
 def _as_played(run: Trajectory, result: Result) -> Trajectory:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from runreel.producers.sdk.scope import Run
     from runreel.producers.sdk.tools import tool, value
     from runreel.replayer.api import fork, replay, replay_cohort, replay_each
+    from runreel.replayer.causes.api import why
+    from runreel.replayer.causes.explanations import Explanation
     from runreel.replayer.proofs.api import prove
     from runreel.replayer.proofs.proof import Proof
     from runreel.replayer.results import Divergence, Result
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Crossing",
     "Divergence",
+    "Explanation",
     "Faults",
     "Flag",
     "Judge",
@@ -60,6 +63,7 @@ __all__ = [
     "to_pandas",
     "tool",
     "value",
+    "why",
 ]
 
 _HOMES = {
@@ -71,6 +75,8 @@ _HOMES = {
     "producers.delivery.fault_counts": ("Faults",),
     "producers.sdk.tools": ("tool", "value"),
     "replayer.api": ("fork", "replay", "replay_cohort", "replay_each"),
+    "replayer.causes.api": ("why",),
+    "replayer.causes.explanations": ("Explanation",),
     "replayer.proofs.api": ("prove",),
     "replayer.proofs.proof": ("Proof",),
     "replayer.results": ("Divergence", "Result"),

@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.kit.model_server import completion
 from tests.kit.runs import record
 
-SOURCE = '''
+SOURCE = """
     import json, os
     import openai, runreel
 
@@ -40,7 +40,7 @@ SOURCE = '''
 
     def is_right(output):
         return output.endswith("right")
-'''
+"""
 
 
 class Planted:

@@ -1,16 +1,24 @@
 """`runreel why` the whole way: the OpenAI SDK, a stand-in model server, and the stored tables."""
 
+import itertools
+import json
 import random
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 
 import runreel
+from runreel.replayer.causes import stored_explanations
+from runreel.replayer.proofs import pacing
+from runreel.warehouse.api import open_warehouse
+from tests.kit import judges
 from tests.kit.commands import cli, sql
 from tests.kit.model_server import completion
 from tests.kit.runs import record
 from tests.replayer.causes.planted import Planted
 
+CALL_USD = (11 * 0.15 + 3 * 0.6) / 1e6
 CODE = "--agent", "planner:handle", "--check", "planner:is_right"
 
 
@@ -39,17 +47,19 @@ def test_a_fault_at_the_first_a_middle_or_the_last_model_step_is_named(fault, pl
     found, step = why(run), model_steps(run)[fault - 1]
     assert (found["step"], found["finding"]) == (step, "model") and step == 3 * fault - 2
     assert "careless" in found["recorded_answer"]
-    assert found["successful_answer"] == ("careful and right" if fault == 5 else f"page {fault} careful")
-    assert [t["success_rate"] for t in found["tried"]] == [t["step"] <= step for t in found["tried"]]
+    assert found["successful_answer"] == (
+        "careful and right" if fault == 5 else f"page {fault} careful"
+    )
+    assert [t["success_rate"] for t in found["tried"]] == [
+        t["step"] <= step for t in found["tried"]
+    ]
     assert runreel.reproduce(found["successful_fork_id"]).output == "careful and right"
     calls = len(planted.server.requests)
-    assert found["cost_usd"] == pytest.approx(calls * (11 * 0.15 + 3 * 0.6) / 1e6)
+    assert found["cost_usd"] == pytest.approx(calls * CALL_USD)
 
-    own = f"from replays where replay_id = '{found['replay_id']}'"
-    rates = f"select from_step, avg(succeeded::int) {own} and from_step > 0 group by 1 order by 1"
-    assert sql(rates) == [(each["step"], each["success_rate"]) for each in found["tried"]]
-    assert sql(f"select finding, fault_step {own} and from_step is null") == [("model", step)]
-    assert sql(f"select count(fork_run_id) {own} and seal in ('kernel', 'python')") == [(found["forks"],)]
+    stored = stored_explanations.latest(open_warehouse(), run.run_id)
+    assert json.loads(json.dumps(asdict(stored))) == found
+    assert sql("select count(*) from runs where forked_from is not null") == [(found["forks"],)]
 
 
 def test_a_failure_in_the_code_is_said_to_be_in_the_code_or_the_world(planted):
@@ -101,10 +111,66 @@ def test_a_good_fork_that_asks_for_something_new_borrows_it_or_is_undecided(plan
     assert (alone.step, alone.finding) == (None, "unsure")
     assert ["--live-tool look_up" in cause for cause in alone.undecided] == [True]
 
-    record(planted.module.handle, 5)
+    lender = record(planted.module.handle, 5)
     found = runreel.why(run.run_id, planted.module.handle, check=planted.module.is_right)
     assert (found.step, found.successful_answer) == (4, "page 4 careful")
-    assert found.borrowed == sum(each.succeeded for each in found.tried)
+    assert found.borrowing_forks == sum(each.succeeded for each in found.tried)
+
+    assert cli("erase", lender.run_id, "--yes").status == 0
+    kept = stored_explanations.latest(open_warehouse(), run.run_id)
+    assert (kept.step, kept.successful_answer) == (4, None)
+    assert cli("erase", run.run_id, "--yes").status == 0
+    assert (
+        sql("select count(*) from runs union all select count(*) from explanations") == [(0,)] * 2
+    )
+
+
+def test_a_judge_is_the_check_and_spends_from_the_same_cap(planted):
+    bad, good = planted.record(2, 1), planted.record(2, None)
+    agents_model = planted.server.answer
+    planted.server.answer = lambda path, body: (
+        judges.verdict("right" in judges.shown(body)["output"], "So it says.")
+        if path.startswith("/judge")
+        else agents_model(path, body)
+    )
+    url = f"{planted.server.url}/judge"
+    ask = *CODE[:2], "--judge", "Right?", "--judge-model", "gpt-4o-mini", "--judge-url", url
+    (found,) = cli("why", bad.run_id, *ask, "--workers", 0, "--json").rows
+    paid = len(planted.server.requests) * CALL_USD
+    assert (found["step"], found["cost_usd"]) == (1, pytest.approx(paid))
+    assert sql("select checked_by from explanations") == [("the judge gpt-4o-mini: Right?",)]
+
+    judge = runreel.Judge("Right?", "gpt-4o-mini", url)
+    with pytest.raises(runreel.RunreelError, match="the judge accepts it: So it says"):
+        runreel.why(good.run_id, planted.module.handle, check=judge)
+    planted.server.requests.clear()
+    capped = runreel.why(bad.run_id, planted.module.handle, check=judge, max_cost=0.001)
+    assert (capped.stopped_by, planted.server.requests) == ("max_cost", [])
+
+
+def test_a_rate_limit_is_no_failure_and_an_interrupted_search_is_stored(planted, monkeypatch):
+    run, answer, calls = planted.record(2, 1), planted.server.answer, itertools.count()
+    monkeypatch.setattr(pacing, "_FIRST_PAUSE", 0.0001)
+    planted.server.answer = lambda *asked: (
+        answer(*asked) if next(calls) % 7 else completion(status=429)
+    )
+    found = why(run, workers=0)
+    assert (found["step"], found["cut_off"] > 0, found["tried"][0]["failed"]) == (1, True, 0)
+
+    planted.server.answer = lambda path, body: completion(status=429)
+    assert why(run, workers=0)["stopped_by"] == "rate_limit"
+
+    planted.server.answer, checks = answer, itertools.count()
+
+    def interrupting(output):
+        if next(checks) == 3:
+            raise KeyboardInterrupt
+        return planted.module.is_right(output)
+
+    with pytest.raises(KeyboardInterrupt):
+        runreel.why(run.run_id, planted.module.handle, check=interrupting)
+    stored = stored_explanations.latest(open_warehouse(), run.run_id)
+    assert (stored.step, stored.stopped_by, stored.forks) == (None, "interruption", 2)
 
 
 def test_a_provider_that_refuses_every_fork_is_not_taken_for_a_fault_in_the_code(planted):
@@ -157,9 +223,12 @@ def test_nothing_is_spent_unless_the_failure_reproduces_and_can_be_seen(planted)
     for arguments, expected in (
         ((bad.run_id, *CODE[:2]), "failed by its label, so only a check"),
         ((good.run_id, *CODE), "the check accepts its output"),
-        ((planted.record(2, 1).run_id, *CODE[:2]), "no --check was given"),
+        ((planted.record(2, 1).run_id, *CODE[:2]), "no --check or --judge was given"),
         ((bad.run_id, *CODE, "--max-forks", 0), "--max-forks counts from 1"),
         ((bad.run_id, *CODE, "--max-cost", "nan"), "--max-cost must be"),
+        ((bad.run_id, *CODE, "--judge", "Good?"), "not both"),
+        ((bad.run_id, *CODE, "--judge-model", "gpt-4o"), "--judge QUESTION"),
+        ((bad.run_id, *CODE[:2], "--judge", "Good?", "--judge-model", "mine"), "no known price"),
         ((bad.run_id, "--agent", "planner:missing"), "missing"),
         (("no-such-run", *CODE), "no-such-run"),
     ):

@@ -13,6 +13,7 @@ import pytest
 import runreel
 from runreel.replayer.forks.checks import Answer
 from runreel.replayer.proofs import pacing
+from tests.kit import judges
 from tests.kit.commands import cli, eventually, runreel_process, spawn, sql
 from tests.kit.model_server import completion
 from tests.kit.servers.ray_cluster import two_nodes
@@ -171,6 +172,32 @@ def test_a_paid_check_reads_whole_runs_spends_from_the_cap_and_may_give_no_answe
     assert prove(check=Judge(silent_on=[0, 1])).verdict == "undecided"
     capped = prove(check=Judge(), max_cost=0.3)
     assert (capped.verdict, capped.cost_usd <= 0.3, capped.undecided) == ("incomplete", True, ())
+
+
+def test_a_judge_is_the_check_and_only_its_well_formed_answers_count(quiz, server):
+    quiz.record(wrong=6, right=0)
+    quiz.reply, agents_model = care_helps, server.answer
+
+    def judged(reply, *more):
+        server.answer = lambda path, body: (
+            reply(judges.shown(body)) if path.startswith("/judge") else agents_model(path, body)
+        )
+        judge = "--judge", "Right?", "--judge-model", "gpt-4o-mini", "--judge-url", url
+        ask = "--agent", "quiz:careful", "--times", 1, "--workers", 0, "--json"
+        return cli(*ASK[:5], *judge, *ask, *more)
+
+    url = f"{server.url}/judge"
+    done = judged(lambda run: judges.verdict("right" in run["output"]))
+    assert (done.status, done.rows[0]["cost_usd"]) == (0, pytest.approx(24 * CALL_USD)), done
+    assert sql("select distinct checked_by from proofs") == [("the judge gpt-4o-mini: Right?",)]
+    assert prove("corrected", check=runreel.Judge("Right?", "gpt-4o-mini", url)).passed
+
+    (mumbled,) = judged(lambda run: completion("Yes.")).rows
+    assert (mumbled["verdict"], sum(g["count"] for g in mumbled["undecided"])) == ("undecided", 12)
+    down = judged(lambda run: judges.refusal(400, "Down."))
+    assert (down.status, "no reply 10 times in a row" in down.err) == (2, True)
+    refused = judged(lambda run: judges.refusal(401, "No key."))
+    assert (refused.status, "judge_api_key" in refused.err) == (2, True)
 
 
 def test_bad_input_is_refused_before_anything_is_spent(quiz, server):

@@ -18,7 +18,7 @@ def find_delivery(order_id: str) -> dict[str, Any]:
 @runreel.tool
 def return_policy(country: str) -> dict[str, Any]:
     """Look up a country's rules for returns."""
-    return {"days": world.RETURN_DAYS[country]}
+    return world.return_policy(country)
 
 
 @runreel.agent

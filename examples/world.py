@@ -7,7 +7,7 @@ _drift = random.Random()
 incident = False
 """While it lasts, the carrier's feed has gaps and the search index lags."""
 calls = 0
-RETURN_DAYS = {"US": 30, "DE": 14, "CA": 21}
+RETURN_DAYS = {"US": 30, "DE": 14}
 
 
 def order(order_id: str) -> dict[str, Any]:
@@ -30,9 +30,17 @@ def search(query: str) -> list[str]:
 
 
 def delivery(order_id: str) -> dict[str, Any]:
-    """The country that an order went to."""
-    countries = list(RETURN_DAYS)
-    return {"id": order_id, "country": countries[int(order_id[2:]) % len(countries)]}
+    """The country that an order went to. One in five is the US."""
+    global calls
+    calls += 1
+    return {"id": order_id, "country": "DE" if int(order_id[2:]) % 5 else "US"}
+
+
+def return_policy(country: str) -> dict[str, Any]:
+    """A country's rules for returns."""
+    global calls
+    calls += 1
+    return {"days": RETURN_DAYS[country]}
 
 
 def _goes_wrong(chance: float) -> bool:

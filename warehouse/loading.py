@@ -13,6 +13,7 @@ from runreel.producers.delivery.packing import Packer
 from runreel.producers.delivery.spool import SpoolWriter
 from runreel.schemas.messages import Batch
 from runreel.settings import MIB, Settings
+from runreel.sinks.rows import Row
 
 if TYPE_CHECKING:
     from runreel.warehouse.reader import Warehouse
@@ -87,9 +88,15 @@ def wait_for(warehouse: "Warehouse", missing: Callable[[], int]) -> None:
 
 
 def copy_runs(source: "Warehouse", target: "Warehouse", run_ids: Sequence[str]) -> None:
-    """Copy runs and their verdicts to another warehouse. All are held in memory at once."""
+    """Copy runs, with their verdicts, explanations and proofs. All are held in memory at once."""
     runs = source.trajectories(run_ids)
-    verdicts = [row for rows in source.stored("replays", run_ids).values() for row in rows]
+
+    def stored(name: str, keys: Sequence[str]) -> list[Row]:
+        return [row for rows in source.stored(name, keys).values() for row in rows]
+
+    results = {name: stored(name, run_ids) for name in ("replays", "explanations", "proof_trials")}
+    results["proofs"] = stored("proofs", sorted({r["proof_id"] for r in results["proof_trials"]}))
     with target.lake.explained():
         target.writer.commit([run.as_message() for run in runs])
-        target.writer.append("replays", verdicts)
+        for name, rows in results.items():
+            target.writer.append(name, rows)

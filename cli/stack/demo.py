@@ -12,7 +12,7 @@ def register(commands: Commands) -> None:
 
 
 def demo(options: Options) -> None:
-    """Record an example fleet, find its failures, and replay them against a fix."""
+    """Record an example fleet, find its failures, explain them, and prove their fixes."""
     from runreel.cli.stack import demo_story
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it still stops its servers

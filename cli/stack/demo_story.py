@@ -11,6 +11,7 @@ from runreel import settings
 from runreel.cli.output import tables, terminal
 from runreel.cli.output.terminal import say
 from runreel.cli.output.verdicts import describe, tally
+from runreel.cli.stack import demo_silent_failure
 from runreel.errors import RunreelError
 from runreel.examples import fleet, stand_in, support, world
 from runreel.replayer.reports.rows import as_row
@@ -23,7 +24,7 @@ _AGENT = "runreel.examples.support:handle"
 
 
 def tell(embedded: bool) -> None:
-    """Records the fleet, shows its failures and replays them. Stops any servers that it started."""
+    """Records the fleet, and finds and fixes its failures. Stops any servers that it started."""
     local: dict[str, Any] = {"kafka": settings.EMBEDDED}
     plain = settings.load()
     if not plain.on_stack and (plain.kafka or plain.warehouse or plain.catalog):
@@ -38,6 +39,7 @@ def tell(embedded: bool) -> None:
         ours = f"version = '{version}'"
         _record(warehouse, version, ours, chosen)
         _replay(warehouse, f"{ours} AND failed AND service = 'support'")
+        explained = demo_silent_failure.tell(warehouse, version, chosen)
         if started:
             loading.copy_runs(warehouse, Warehouse(settings.load(**local)), warehouse.cohort(ours))
         example = warehouse.cohort(f"{ours} AND failed AND service = 'support'", 1)[0][-12:]
@@ -49,6 +51,8 @@ Try next:
   runreel failures --by service,signature
   runreel sql "select name, count(*), avg(duration_ms) from steps group by name"
   runreel replay --where "failed and service = 'support'" --agent {_AGENT}_fixed
+  runreel show {explained[-12:]}
+  runreel sql "select step, reason from explanations"
   runreel up        # keep Kafka, S3, the stream job and the sink running for your own agents""")
     if embedded and plain.on_stack:
         say("The local stack is up: set RUNREEL_KAFKA=embedded for those to see these runs.")

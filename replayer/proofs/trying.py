@@ -78,6 +78,8 @@ class Trying:
 
         steps = {v: self._fork_step(v, run) for v, r in results.items() if r.verdict == "diverged"}
         is_same = all(result.verdict == "reproduced" for result in results.values())
+        if not self.plan.revision:  # a wrapper may change what the recorded function returns
+            is_same = is_same and results["old"].accepted == results["new"].accepted
         accounts = {version: Account(self.cap) for version in VERSIONS}
         outcomes: dict[Version, tuple[Outcome, str | None]] = {}
         try:

@@ -53,8 +53,10 @@ class LocalVersions:
         self.cores, self._fetch, self._engine = cores, fetch, engine
         self._checkout = Checkout(plan.revision) if plan.revision else None
         new = replace(plan, baseline=None)
-        old = plan.for_baseline() if plan.revision else replace(new, agent=plan.baseline)
-        self._plans = {"old": old, "new": new}
+        self._plans: dict[Version, Plan] = {"new": new}
+        if plan.baseline:
+            old = plan.for_baseline() if plan.revision else replace(new, agent=plan.baseline)
+            self._plans["old"] = old
         self._idle: dict[Version, list[JobRunner]] = {version: [] for version in VERSIONS}
 
     def do(

@@ -68,7 +68,11 @@ def test_the_demo_runs_on_real_servers_and_leaves_its_data_but_no_process(home):
         Stack(settings.load()).down()
     assert "through Kafka, Faust and Iceberg on S3" in done.out
     assert all(text in done.out for text in ("fails that way 0 times", "reproduced", "replay: 0"))
-    assert sql("select count(*), count(distinct service) from runs") == [(300, 3)]
+    recorded = "select count(*), count(distinct service) from runs where forked_from is null"
+    assert sql(recorded) == [(340, 4)]
+    assert sql("select step from explanations") == [(3,)]
+    assert sql("select arg_max(verdict, proved_at) from proofs") == [("better",)]
+    assert sql("from proof_trials where fork_run_id not in (select run_id from runs)") == []
     assert {verdict for (verdict,) in sql("select verdict from replays")} <= {"fixed", "cleared"}
     assert (sql("select distinct uncaptured from runs"), "not captured" in done.err) == (
         [([],)],
@@ -90,6 +94,7 @@ def test_the_demo_goes_on_embedded_if_the_servers_cannot_be_fetched(tmp_path, se
     variables = {"HOME": str(tmp_path), "RUNREEL_CACHE": str(tmp_path / "cache"), "SECRET": "pw"}
     done = runreel_process("demo", env=os.environ | variables)
     assert (done.status, "through the embedded warehouse" in done.out) == (0, True), done.err
+    assert ("settled at step 3" in done.out, "\nbetter: " in done.out) == (True, True)
     assert "cannot fetch org.apache.kafka" in done.err
     path, headers, _ = server.requests[0]
     assert (path.startswith("/repo/org/"), headers["authorization"]) == (True, "Basic bWU6cHc=")

@@ -41,7 +41,7 @@ def model_steps(run):
     return [step["number"] for step in shown["steps"] if step["kind"] == "model"]
 
 
-@pytest.mark.parametrize("fault", [1, 3, 5])
+@pytest.mark.parametrize("fault", [3, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 5))])
 def test_a_fault_at_the_first_a_middle_or_the_last_model_step_is_named(fault, planted):
     run = planted.record(5, fault)
     found, step = why(run), model_steps(run)[fault - 1]
@@ -62,12 +62,14 @@ def test_a_fault_at_the_first_a_middle_or_the_last_model_step_is_named(fault, pl
     assert sql("select count(*) from runs where forked_from is not null") == [(found["forks"],)]
 
 
+@pytest.mark.long
 def test_a_failure_in_the_code_is_said_to_be_in_the_code_or_the_world(planted):
     found = why(planted.record(2, None, slip=True))
     assert (found["step"], found["finding"], found["forks"]) == (None, "code or world", 24)
     assert {each["success_rate"] for each in found["tried"]} == {0}
 
 
+@pytest.mark.long
 def test_a_tools_answer_is_at_fault_only_if_the_tool_may_be_asked_again(planted):
     Path("stale").touch()
     run = planted.record(2, None)
@@ -80,6 +82,7 @@ def test_a_tools_answer_is_at_fault_only_if_the_tool_may_be_asked_again(planted)
     assert ("stale" in live["recorded_answer"], "fine" in live["successful_answer"]) == (True, True)
 
 
+@pytest.mark.long
 def test_too_small_a_budget_is_kept_and_said_not_to_suffice(planted, monkeypatch):
     monkeypatch.setenv("RUNREEL_PRICES", '{"gpt-4o-mini": {"input": 100, "output": 0}}')
     run = planted.record(6, 3)
@@ -104,6 +107,7 @@ def test_the_report_shows_each_rate_and_both_answers(planted):
     assert "thinking" not in done.out
 
 
+@pytest.mark.long
 def test_a_good_fork_that_asks_for_something_new_borrows_it_or_is_undecided(planted):
     run = planted.record(3, 2)
     planted.good_page = 4
@@ -148,6 +152,7 @@ def test_a_judge_is_the_check_and_spends_from_the_same_cap(planted):
     assert (capped.stopped_by, planted.server.requests) == ("max_cost", [])
 
 
+@pytest.mark.long
 def test_a_rate_limit_is_no_failure_and_an_interrupted_search_is_stored(planted, monkeypatch):
     run, answer, calls = planted.record(2, 1), planted.server.answer, itertools.count()
     monkeypatch.setattr(pacing, "_FIRST_PAUSE", 0.0001)
@@ -173,6 +178,7 @@ def test_a_rate_limit_is_no_failure_and_an_interrupted_search_is_stored(planted,
     assert (stored.step, stored.stopped_by, stored.forks) == (None, "interruption", 2)
 
 
+@pytest.mark.long
 def test_a_provider_that_refuses_every_fork_is_not_taken_for_a_fault_in_the_code(planted):
     run = planted.record(2, 1)
     planted.server.answer = lambda path, body: completion(status=401)
@@ -181,6 +187,7 @@ def test_a_provider_that_refuses_every_fork_is_not_taken_for_a_fault_in_the_code
     assert ["HTTP 401" in cause for cause in found["undecided"]] == [True]
 
 
+@pytest.mark.long
 def test_a_providers_error_that_crashed_the_run_is_in_the_world_and_needs_no_check(planted):
     planted.server.queue += [completion("page 1 careful"), completion(status=500)]
     run = planted.record(3, None)
@@ -188,6 +195,7 @@ def test_a_providers_error_that_crashed_the_run_is_in_the_world_and_needs_no_che
     assert (found.step, found.finding, "500" in found.recorded_answer) == (4, "world", True)
 
 
+@pytest.mark.long
 def test_a_nested_agent_is_one_step(planted):
     planted.record(1, None)
     planted.server.queue.append(completion("careless and wrong"))
@@ -201,6 +209,7 @@ def test_a_nested_agent_is_one_step(planted):
     assert (found.step, found.finding, child in found.reason) == (3, "model", True)
 
 
+@pytest.mark.long
 def test_a_success_that_owes_nothing_to_the_answer_is_pointed_out(planted):
     planted.record(1, None)
     draws = [0.0]
@@ -218,7 +227,7 @@ def test_a_success_that_owes_nothing_to_the_answer_is_pointed_out(planted):
 def test_nothing_is_spent_unless_the_failure_reproduces_and_can_be_seen(planted):
     good, bad = planted.record(2, None), planted.record(2, 1)
     for run in good, bad:
-        runreel.label(run.run_id, success=False)
+        runreel.label(run.run_id, "success", False)
     assert runreel.flush()
     for arguments, expected in (
         ((bad.run_id, *CODE[:2]), "failed by its label, so only a check"),

@@ -44,10 +44,11 @@ def careful(number):
 
 
 def corrected(number):
-    return handle(number).replace("wrong", "right")
+    return answer(PROMPT, number).replace("wrong", "right")
 
 
 def swapped(number):
+    """A wrapper, around a run that is itself reproduced."""
     return {"wrong": "right", "right": "wrong"}[handle(number)]
 
 

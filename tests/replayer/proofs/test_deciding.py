@@ -1,5 +1,6 @@
 """The real planning and deciding code, against a seeded stand-in for the agent and its model."""
 
+import math
 import random
 from dataclasses import replace
 
@@ -56,14 +57,17 @@ def world(seed, new_rate, broken_rate=None, are_related=False):
         pytest.param(0.05, 0.8, 0, 20, id="mostly breaks a fifth", marks=pytest.mark.long),
     ],
 )
-def test_how_many_of_200_proofs_pass(new_rate, broken_rate, least, most, are_related):
-    proofs = [conduct(world(seed, new_rate, broken_rate, are_related))[0] for seed in range(200)]
+def test_how_many_of_200_proofs_pass(new_rate, broken_rate, least, most, are_related, full):
+    """Without --full it makes a twentieth of them."""
+    part = 1 if full else 20
+    seeds = range(200 // part)
+    proofs = [conduct(world(seed, new_rate, broken_rate, are_related))[0] for seed in seeds]
     passed = sum(proof.passed for proof in proofs)
     regressed = sum(proof.verdict == "regressed" for proof in proofs)
-    forks = sum(proof.forks for proof in proofs) / 200
+    forks = sum(proof.forks for proof in proofs) / len(proofs)
     print(f"{passed} passed and {regressed} regressed, with {forks:.0f} forks each")
-    assert least <= passed <= most
-    assert broken_rate or regressed <= 10
+    assert least // part <= passed <= math.ceil(most / part)
+    assert broken_rate or regressed <= math.ceil(10 / part)
 
 
 def perfect(run_id, version):

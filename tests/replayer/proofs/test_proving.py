@@ -33,6 +33,7 @@ def care_helps(prompt, number):
     return f"{'right' if 'careful' in prompt or number >= 6 else 'wrong'}, {os.urandom(4).hex()}"
 
 
+@pytest.mark.long
 def test_sealed_workers_prove_a_prompt_side_by_side_from_the_step_that_changed(quiz, server):
     quiz.record(wrong=6, right=2)
     calls, together = itertools.count(), threading.Barrier(4)
@@ -89,6 +90,7 @@ def test_exact_replay_settles_a_change_of_code_for_free(quiz, server):
     assert "--check" in unchecked.left_out[0].reason
 
 
+@pytest.mark.long
 def test_a_good_run_that_the_fix_breaks_is_forked_again_and_named(quiz):
     quiz.record(wrong=6, right=2)
     quiz.reply = lambda p, n: "wrong" if (n, "careful" in p) == (7, True) else care_helps(p, n)
@@ -99,6 +101,7 @@ def test_a_good_run_that_the_fix_breaks_is_forked_again_and_named(quiz):
     assert runreel.reproduce(broken.run_id).input == {"number": 7}
 
 
+@pytest.mark.long
 def test_neither_an_unknown_tool_call_nor_an_outage_counts_for_the_new_version(quiz):
     quiz.record(wrong=6, right=0)
     quiz.reply = lambda prompt, number: "look up 99" if "careful" in prompt else "wrong"
@@ -113,6 +116,7 @@ def test_neither_an_unknown_tool_call_nor_an_outage_counts_for_the_new_version(q
     assert (proof.verdict, proof.undecided[0].version) == ("undecided", "old")
 
 
+@pytest.mark.long
 def test_a_fork_that_meets_a_rate_limit_is_made_again_and_a_lasting_one_stops(quiz, monkeypatch):
     quiz.record(wrong=6, right=0)
     monkeypatch.setattr(pacing, "_FIRST_PAUSE", 0.0001)
@@ -162,6 +166,7 @@ class Judge:
         )
 
 
+@pytest.mark.long
 def test_a_paid_check_reads_whole_runs_spends_from_the_cap_and_may_give_no_answer(quiz):
     quiz.record(wrong=6, right=0)
     quiz.reply = care_helps
@@ -174,6 +179,7 @@ def test_a_paid_check_reads_whole_runs_spends_from_the_cap_and_may_give_no_answe
     assert (capped.verdict, capped.cost_usd <= 0.3, capped.undecided) == ("incomplete", True, ())
 
 
+@pytest.mark.long
 def test_a_judge_is_the_check_and_only_its_well_formed_answers_count(quiz, server):
     quiz.record(wrong=6, right=0)
     quiz.reply, agents_model = care_helps, server.answer
@@ -200,6 +206,7 @@ def test_a_judge_is_the_check_and_only_its_well_formed_answers_count(quiz, serve
     assert (refused.status, "judge_api_key" in refused.err) == (2, True)
 
 
+@pytest.mark.long
 def test_bad_input_is_refused_before_anything_is_spent(quiz, server):
     quiz.record(wrong=1, right=0)
     for more, said in (

@@ -85,6 +85,8 @@ def test_the_manuals_commands_run(page, shop):
         options = new_parser().parse_args(arguments)
         if options.command in ONLY_PARSED or {"--from", "--from-step", "--set-result"} & {*given}:
             continue
+        if "--judge" in given:  # which needs a model
+            continue
         replays = options.command in ("replay", "prove", "why")
         done = cli(*arguments, *["--workers", "0"] * replays)
         assert done.status in ((0, 1) if replays else (0,)), (given, done.err)

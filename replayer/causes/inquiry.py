@@ -214,7 +214,7 @@ def _is_nested(step: RecordedStep) -> bool:
 
 
 def _call(step: RecordedStep) -> str:
-    return f"{step.kind} {step.name}"
+    return f"{step.kind} {step.reading.model or step.name}"
 
 
 def _score(tally: search.Tally) -> str:

@@ -24,7 +24,7 @@ class ForkBudget:
     guesses: int = 0
     """How many calls count in `spent` with their estimate, since their real cost is unknown."""
     shared: Cap | None = None
-    """A cap that forks elsewhere spend from too, and that must also admit each call."""
+    """A cap that forks elsewhere spend from too. It alone then admits each call."""
 
     def estimate(self, call: Step, model: str) -> float | None:
         """Guess what a call will cost from its size. None if the model has no price."""
@@ -35,9 +35,8 @@ class ForkBudget:
 
     def reserve(self, estimate: float) -> bool:
         """Count an estimate as spent, or return False if that would pass the cap."""
-        if self.spent + estimate > self.cap:
-            return False
-        if self.shared and not self.shared.reserve(estimate):
+        fits = self.shared.reserve(estimate) if self.shared else self.spent + estimate <= self.cap
+        if not fits:
             return False
         self.guesses += 1
         self._add(estimate)

@@ -190,7 +190,7 @@ def test_a_provider_that_refuses_every_fork_is_not_taken_for_a_fault_in_the_code
 @pytest.mark.long
 def test_a_providers_error_that_crashed_the_run_is_in_the_world_and_needs_no_check(planted):
     planted.server.queue += [completion("page 1 careful"), completion(status=500)]
-    run = planted.record(3, None)
+    run = planted.record(2, None)
     found = runreel.why(run.run_id, planted.module.handle)
     assert (found.step, found.finding, "500" in found.recorded_answer) == (4, "world", True)
 

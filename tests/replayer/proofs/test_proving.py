@@ -137,6 +137,7 @@ def test_one_cap_holds_both_versions_and_a_resume_makes_only_what_is_missing(
     quiz.record(wrong=6, right=2)
     monkeypatch.setenv("RUNREEL_PRICES", '{"gpt-4o-mini": {"input": 10000, "output": 0}}')
     quiz.reply = care_helps
+    assert (prove(max_cost=0).verdict, server.requests) == ("incomplete", [])
     capped = prove(max_cost=1.9)
     assert (capped.verdict, capped.cohort.low > 0) == ("incomplete", True)
     assert capped.cost_usd == pytest.approx(len(server.requests) * 0.11) and capped.cost_usd <= 1.9

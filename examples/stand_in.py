@@ -50,7 +50,7 @@ def returns_model(seed: int) -> Callable[[Message], Message]:
         found = json.loads(rest[-1])
         if "days" in found:
             return {"role": "assistant", "content": f"You have {found['days']} days to return it."}
-        assumes = "country" not in role and chance.random() < 0.5
+        assumes = "country" not in role and chance.random() < 0.6
         country = "US" if assumes else found["country"]
         return _calling("return_policy", json.dumps({"country": country}))
 

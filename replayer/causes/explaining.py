@@ -79,7 +79,8 @@ def _require_a_visible_failure(
         answer, account = forks.judge_recording(request.paid_check)
         inquiry.charge(account.charged if account.is_exact else None)
         if account.was_refused:
-            return inquiry.stop("max_cost")
+            inquiry.stop("max_cost")
+            return
         if answer.good is None:
             raise RunreelError(f"the judge gave no answer on run {run.run_id}: {answer.reason}")
         accepted, said = answer.good, f"the judge accepts it: {answer.reason}"

@@ -35,7 +35,8 @@ SOURCE = """
         while (said := ask(messages)).startswith("page"):
             print("thinking")
             found = look_up(int(said.split()[1]))
-            messages += [{{"role": "assistant", "content": said}}, {{"role": "user", "content": found}}]
+            messages += [{{"role": "assistant", "content": said}}]
+            messages += [{{"role": "user", "content": found}}]
         return said[::-1] if slip else said
 
     def is_right(output):

@@ -112,7 +112,7 @@ def test_when_no_fork_succeeds_the_search_ends_early_and_has_tried_the_start(ste
 def test_forks_that_stop_are_not_taken_for_failures():
     found = explain([0.5] * 5 + [0] * 5, 0, stops=lambda step, succeeded: succeeded)
     assert (found.step, found.finding) == (None, "unsure")
-    # The good forks from steps 4 to 8 ask for something new, so step 3 looks like the last good one.
+    # The good forks from steps 4 to 8 ask for something new, so step 3 seems the last good one.
     rates, stops = [0.7] * 8 + [0] * 2, lambda step, succeeded: succeeded and step > 3
     assert sum(explain(rates, seed, stops).step == 3 for seed in range(40)) <= 2
 

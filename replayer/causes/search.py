@@ -154,7 +154,8 @@ def _rate_of(succeeded: int, failed: int) -> Floats:
 
 def _normalised(logs: Floats) -> Floats:
     weights: Floats = np.exp(logs - logs.max())
-    return weights / weights.sum()
+    weights /= weights.sum()
+    return weights
 
 
 def _entropy(chance: Floats) -> Floats:

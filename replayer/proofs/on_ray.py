@@ -105,7 +105,7 @@ class RayVersions:
         with ExitStack() as cleanup:
             cleanup.enter_context(on_ray.joined(plan.settings.home))
             self.cores = min(on_ray.cores(), most)
-            remote: Any = ray.remote(num_cpus=1, max_concurrency=most + 1)(Prover)
+            remote: Any = ray.remote(Prover).options(num_cpus=1, max_concurrency=most + 1)
             sent = replace(engine, workers=None)
             self._actors = [remote.remote(plan, sent) for _ in range(self.cores)]
             for actor in self._actors:

@@ -61,19 +61,24 @@ def _row(learned: "Learned") -> dict[str, object]:
         "stored": learned.stored,
         "path": learned.path,
         "earlier": learned.earlier,
+        "judged": learned.judged,
+        "counts": list(learned.detector.terms),
     }
 
 
 def _figures(learned: "Learned") -> Iterator[str]:
-    from runreel.warehouse.learning.fitting import FOLDS, REPEATS
+    from runreel.warehouse.learning.fitting import FOLDS
 
     got = learned.quality
     yield (
         f"{learned.service}: {got.runs:,} labelled runs in {got.groups:,} groups, "
         f"{got.failures:,} failed"
     )
+    if learned.judged:
+        yield f"  A judge gave {learned.judged:,} of the labels, so its errors count as true here"
+    yield f"  Beside the agent's words and tools it counts: {'; '.join(learned.detector.terms)}"
     yield (
-        f"  AUROC, learned     {got.auroc:.2f} ± {got.auroc_sd:.2f} over {REPEATS} repeats of "
+        f"  AUROC, learned     {got.auroc:.2f} ± {got.auroc_sd:.2f} over {got.repeats} repeats of "
         f"{FOLDS} folds; 95% interval {got.auroc_low:.2f} to {got.auroc_high:.2f}"
     )
     yield f"  AUROC, run length  {got.baseline_auroc:.2f}"

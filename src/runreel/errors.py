@@ -8,7 +8,7 @@ _EXTRA_OF = {
     **dict.fromkeys(("aiokafka", "boto3", "botocore", "cachetools", "duckdb", "faust"), "all"),
     **dict.fromkeys(("genai_prices", "jgo", "jsonschema_rs", "mode", "openai", "orjson"), "all"),
     **dict.fromkeys(("psutil", "pyarrow", "pyiceberg", "rattler", "requests", "rich"), "all"),
-    **dict.fromkeys(("aiohttp", "numpy", "prometheus_client", "sklearn"), "all"),
+    **dict.fromkeys(("aiohttp", "numpy", "prometheus_client", "scipy", "sklearn"), "all"),
     **dict.fromkeys(("google", "grpc", "opentelemetry"), "all"),
     "psycopg2": "postgres",
     "ray": "ray",

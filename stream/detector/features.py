@@ -1,6 +1,8 @@
 """Counts, in a run, the things that may go with a silent failure.
 
 Only what a live run shows is read: its input, steps and output. Labels, tags and flags never are.
+A new detector keeps few of these counts, or only the length. Those of version 1 use any of them, so
+none may change its meaning.
 """
 
 import re
@@ -16,8 +18,7 @@ from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.stream.trajectories.background import foreground
 from runreel.stream.trajectories.readings import MAX_TEXT
 
-VERSION = 1
-"""Raise it whenever a feature changes its meaning: stored weights would no longer fit."""
+LENGTH = "steps"
 
 _MAX_READ = 2_000_000  # characters a run; past it steps are counted and their text is not read
 _MAX_NAME = 80
@@ -51,6 +52,8 @@ class Features:
     counts: Counter[str] = field(default_factory=Counter)
     steps: dict[str, int] = field(default_factory=dict)
     """Where each was first seen."""
+    by_tool: set[str] = field(default_factory=set)
+    """Those whose names hold a tool's. That is recorded text, so no new detector keeps them."""
 
     def add(self, name: str, count: int = 1, step: int | None = None) -> None:
         """Adds to a feature's count. A count of 0 leaves it absent."""
@@ -59,10 +62,20 @@ class Features:
             if step is not None:
                 self.steps.setdefault(name, step)
 
+    def add_by_tool(self, name: str, step: int) -> None:
+        """Adds one to a feature that is named after a tool."""
+        self.add(name, 1, step)
+        self.by_tool.add(name)
+
     def most(self, name: str, count: int, step: int) -> None:
         """Raises a feature's count to this one, if it is lower."""
         if count > self.counts[name]:
             self.counts[name], self.steps[name] = count, step
+
+
+def length_only(run: Trajectory) -> Features:
+    """The one feature that needs no text to be read."""
+    return Features(Counter({LENGTH: len(foreground(run))}))
 
 
 def features(run: Trajectory) -> Features:
@@ -107,12 +120,12 @@ class _Tally:
 
     def finish(self, output: str | None, steps: int) -> Features:
         add = self._found.add
-        add("steps", steps)
+        add(LENGTH, steps)
         for at in self._failing.values():
             add("tools whose last call failed", 1, at)
         add("ends without calling a tool", not self._last_tool)
-        if self._last_tool:
-            add(f"ends with {_name(self._last_tool)} as its last tool", 1, self._last_tool.number)
+        if last := self._last_tool:
+            self._found.add_by_tool(f"ends with {_name(last)} as its last tool", last.number)
         final = (output or "")[:MAX_TEXT].lower()
         if final != self._last_answer:
             self._claims(final, None)
@@ -168,7 +181,7 @@ class _Tally:
         self._last_tool = step
         add("tool calls")
         add("different tools", f"calls to {name}" not in self._found.counts)
-        add(f"calls to {name}", 1, at)
+        self._found.add_by_tool(f"calls to {name}", at)
         changes = any(word.lower() in _CHANGES for word in _WORD.findall(name))
         add("calls that change something", changes, at)
         call = hash((name, reading.input))
@@ -176,7 +189,7 @@ class _Tally:
         self._calls.add(call)
         if reading.error:
             add("tool errors", 1, at)
-            add(f"errors from {name}", 1, at)
+            self._found.add_by_tool(f"errors from {name}", at)
             self._failing[name] = at
         else:
             self._failing.pop(name, None)
@@ -189,7 +202,7 @@ class _Tally:
                 continue
             if any(token.isalpha() or _is_figure(token) for token in self._unseen(leaf)):
                 add("tool arguments that appear nowhere earlier", 1, at)
-                add(f"arguments of {name} that appear nowhere earlier", 1, at)
+                self._found.add_by_tool(f"arguments of {name} that appear nowhere earlier", at)
 
 
 def _name(step: RecordedStep) -> str:

@@ -8,7 +8,6 @@ from urllib.parse import quote
 from runreel.schemas.messages import Flag
 from runreel.schemas.trajectory import Trajectory
 from runreel.settings import RuleSettings
-from runreel.stream.detector.features import features
 from runreel.stream.detector.weights import Detector, from_json
 
 log = logging.getLogger("runreel.detector")
@@ -18,7 +17,7 @@ _loaded: dict[Path, tuple[Hashable, Detector | None]] = {}
 def judge(run: Trajectory, settings: RuleSettings) -> tuple[float | None, Flag | None]:
     """The run's score, and the `suspect` flag if that is past the threshold."""
     detector = None if run.service is None else _current(path_of(run.service, settings))
-    return detector.judge(features(run)) if detector else (None, None)
+    return detector.judge(run) if detector else (None, None)
 
 
 def path_of(service: str, settings: RuleSettings) -> Path:

@@ -13,7 +13,7 @@ from runreel.schemas.messages import Assembled, Batch, Chunk, DeadLetter
 from runreel.settings import MIB, Settings
 from runreel.sinks import merge, tables
 from runreel.stream import derive, rules
-from runreel.stream.detector import features
+from runreel.stream.detector import features, words
 from runreel.stream.partition import Partition
 from runreel.stream.trajectories import readings
 from tests.faults.simulated import Tables
@@ -131,7 +131,9 @@ def through_the_pipeline(events):
         assert len(changes["steps"].append) == row["step_count"]
         assert row["cost_usd"] is None or 0 <= row["cost_usd"] < float("inf")
     for each in arrived:
-        features.features(derive.trajectory("r", each.events))
+        run = derive.trajectory("r", each.events)
+        features.features(run)
+        words.spelled(run, list(words.words(run))[:3])
 
 
 @pytest.mark.parametrize(

@@ -3,17 +3,19 @@
 import datetime as dt
 import os
 import shutil
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from runreel.errors import RunreelError
+from runreel.sinks.rows import Row
 from runreel.sinks.tables import SCHEMAS
 from runreel.stream.detector.features import features
 from runreel.stream.detector.scoring import path_of
 from runreel.stream.detector.weights import Detector, to_json
-from runreel.warehouse.learning.fitting import Example, Quality, TooFewLabels, fit
+from runreel.stream.detector.words import words
+from runreel.warehouse.learning.examples import Example
+from runreel.warehouse.learning.fitting import Quality, TooFewLabels, fit
 from runreel.warehouse.reader import Warehouse, condition
 from runreel.warehouse.sql.statements import literal
 
@@ -45,6 +47,8 @@ class Learned:
     stored: bool
     earlier: Path | None
     """Where the detector that the service had before is now. If that is `path`, it is in use."""
+    judged: int = 0
+    """How many of its runs had their label from a judge, and not from a person."""
 
 
 def labelled_services(warehouse: Warehouse, service: str | None, where: str | None) -> list[str]:
@@ -72,7 +76,8 @@ def learn(
 
     `say` hears of progress. Raises TooFewLabels.
     """
-    detector, quality = fit(list(_examples(warehouse, service, choice, say)))
+    rows = _chosen(warehouse, service, choice)
+    detector, quality = fit(_examples(warehouse, service, rows, say))
     at = dt.datetime.now(dt.UTC).isoformat(timespec="seconds")
     detector = replace(detector, learned={"at": at, **asdict(choice), **asdict(quality)})
     path = path_of(service, warehouse.settings)
@@ -88,16 +93,15 @@ def learn(
             f"cannot store the detector at {path}: {error.strerror}; "
             "the `detectors` setting chooses the folder"
         ) from error
-    return Learned(service, detector, quality, path, store, earlier)
+    return Learned(service, detector, quality, path, store, earlier, sum(row["judged"] for row in rows))
 
 
-def _examples(
-    warehouse: Warehouse, service: str, choice: Choice, say: Callable[[str], None]
-) -> Iterator[Example]:
+def _chosen(warehouse: Warehouse, service: str, choice: Choice) -> list[Row]:
     named = "NULL" if choice.group is None else _column(choice.group)
     rows = warehouse.rows(f"""
         FROM (
             SELECT run_id, {named} IS NOT NULL AS has_group,
+                   labels['success.judged_by'] IS NOT NULL AS judged,
                    md5(coalesce({named}::VARCHAR, conversation_id, input, run_id)) AS grouped
             FROM runs WHERE service = {literal(service)} AND {_USABLE} AND {condition(choice.where)}
             ORDER BY coalesce(started_at, stored_at) DESC, run_id DESC
@@ -106,10 +110,17 @@ def _examples(
     """)
     if choice.group and rows and not any(row["has_group"] for row in rows):
         raise TooFewLabels(f"none of its labelled runs has {choice.group} to group by")
+    return rows
+
+
+def _examples(
+    warehouse: Warehouse, service: str, rows: list[Row], say: Callable[[str], None]
+) -> Iterator[Example]:
     runs = warehouse.trajectories(row["run_id"] for row in rows)
     for number, (row, run) in enumerate(zip(rows, runs, strict=True), 1):
-        counts = {sys.intern(name): count for name, count in features(run).counts.items()}
-        yield Example(counts, run.labelled_bad, row["grouped"])
+        found = features(run)
+        counts = {name: count for name, count in found.counts.items() if name not in found.by_tool}
+        yield Example(counts, run.labelled_bad, row["grouped"], words(run))
         if number % _PROGRESS_EVERY == 0:
             say(f"{service}: read {number:,} of {len(rows):,} runs")
 

@@ -3,6 +3,7 @@ import random
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import requests
 
@@ -14,12 +15,16 @@ from runreel.schemas.events import Label
 from runreel.schemas.messages import Batch
 from runreel.stream import derive
 from runreel.stream.detector import scoring
-from runreel.stream.detector.features import VERSION, features
-from runreel.warehouse.learning.fitting import Example, fit
+from runreel.stream.detector.features import features
+from runreel.stream.detector.weights import VERSION, from_json, to_json
+from runreel.stream.detector.words import words
+from runreel.warehouse.learning.examples import Example, tabulated
+from runreel.warehouse.learning.fitting import fit
+from runreel.warehouse.learning.regression import regress
 from runreel.warehouse.loading import load
 from tests.kit.commands import cli, script, spawn, sql
 from tests.kit.model_server import completion
-from tests.kit.runs import ended, record, started, step
+from tests.kit.runs import ended, record, reply, started, step
 
 UNSEEN_ARGUMENTS = "tool arguments that appear nowhere earlier"
 UNSEEN_NUMBERS = "numbers in answers that appear nowhere earlier"
@@ -66,7 +71,7 @@ def chat(*messages):
 
 def detector_text(**changes):
     terms = {"tool calls": {"weight": 1, "usual": 0.5}}
-    stored = {"version": VERSION, "intercept": 0, "threshold": 0.6, "terms": terms}
+    stored = {"version": 1, "intercept": 0, "threshold": 0.6, "terms": terms}
     return json.dumps(stored | changes)
 
 
@@ -123,9 +128,69 @@ def test_a_model_that_only_matches_run_length_falls_short_even_if_short_runs_fai
 
 
 def test_a_feature_that_only_names_the_group_earns_nothing():
-    examples = [Example({f"calls to t{n // 8}": 1}, n // 8 % 2 == 0, n // 8) for n in range(80)]
+    examples = [Example({}, n // 8 % 2 == 0, n // 8, {n // 8: 1}) for n in range(80)]
     assert fit(examples)[1].auroc == 0.5
     assert fit([replace(each, group=n) for n, each in enumerate(examples)])[1].auroc == 1
+
+
+def talk(number, fails):
+    """Both outcomes have the same words, length and counts. Only the words' order differs."""
+    name = ("Quillon", "Marlowe", "Ottoline")[number % 3]
+    said = "voucher before cash" if fails else "cash before voucher"
+    steps = reply(1, f"Dear {name}"), step(2, "pay_zanzibar", {}), reply(3, f"We pay {said}")
+    label = Label(source="b", name="success", value=str(not fails))
+    return [started(input=b"%d" % number), *steps, ended(3), label]
+
+
+def test_a_failure_that_shows_only_in_pairs_of_words_is_learned_and_no_text_is_stored(shop_file):
+    load([Batch(f"r{n}", talk(n, n % 2)) for n in range(30)], settings.load(), print)
+    [report] = cli("learn", "--json").rows
+    assert (report["auroc"], report["counts"], report["judged"]) == (1, ["steps"], 0)
+    stored = shop_file.read_text().lower()
+    assert [word for word in ("quillon", "voucher", "zanzibar", "dear") if word in stored] == []
+    runs = [derive.trajectory("new", talk(99, fails)) for fails in (True, False)]
+    (_, flag), (_, none) = (scoring.judge(run, settings.load()) for run in runs)
+    telling = {'says "pay voucher"', 'says "voucher before"', 'says "before cash"'}
+    assert ({*flag.evidence.split("; ")}, flag.step, none) == (telling, 3, None)
+
+
+def test_the_stored_detector_scores_a_run_as_the_fitted_model_does():
+    chance, runs = random.Random(0), []
+    for number in range(40):
+        said = " ".join(chance.choices(["no", "yes", "sorry", "注文", f"x{number}"], k=9))
+        tools = [step(2 + n, chance.choice("abc"), {}) for n in range(chance.randrange(4))]
+        runs.append(run_of(reply(1, said + " unable" * (number % 2)), *tools))
+    runs.append(run_of())
+    examples = [Example(features(r).counts, n % 2 == 1, n, words(r)) for n, r in enumerate(runs)]
+    table, _ = tabulated(examples)
+    model = regress(table)
+    detector = from_json(to_json(model.detector(table, 0.3, 0.5)).encode())
+    assert len(detector.terms) > 1 and len(detector.wording.terms) > 20
+    expected = 1 / (1 + np.exp(-model.odds(table) - 0.3))
+    assert [detector.judge(run)[0] for run in runs] == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_count_is_used_only_if_alone_it_clearly_beats_run_length():
+    def counts(number):
+        fails = number % 2
+        marks = {"steps": 12, "as good": 14, "better": 36}  # the failures among these runs
+        return {name: 1 + (fails and number < below) for name, below in marks.items()}
+
+    detector, _ = fit(Example(counts(n), n % 2 == 1, n) for n in range(40))
+    assert list(detector.terms) == ["steps", "better"]
+
+
+def test_only_the_agents_words_and_tools_are_terms():
+    def said(user, result, answer="It is late", tool="find"):
+        history = [{"role": "user", "content": user}]
+        return words(run_of(reply(1, answer, history=history), step(2, tool, {"a": user}, result)))
+
+    assert said("Hello", "one") == said("Good day", "two")
+    assert len(said("", "")) == 3 + 2 + 1
+    assert said("", "") != said("", "", tool="late") != said("", "", answer="It is early")
+    assert words(run_of(reply(1, "It is late", {"find": "{}"}))) == said("", "")
+    assert len(said("", "", answer="遅れます")) == 4 + 3 + 1
+    assert said("", "", answer="first" + " " * 100_000 + "It is late") == said("", "")
 
 
 def test_runs_that_cannot_be_learned_from_give_the_cause():
@@ -225,6 +290,10 @@ def test_a_recorded_conversation_has_the_features_of_its_transcript(server):
         pytest.param("[" * 100_000, id="deep"),
         detector_text()[:-9],
         detector_text(version=VERSION + 1),
+        detector_text(version=VERSION),
+        detector_text(version=VERSION, wording={"usual": 0, "terms": {"7": [0, 1]}}),
+        detector_text(version=VERSION, wording={"usual": 0, "terms": {"7": [1]}}),
+        detector_text(version=VERSION, wording={"usual": 0, "terms": {"word": [1, 1]}}),
         detector_text(intercept=float("nan")),
         detector_text(threshold="high"),
         detector_text(terms={"steps": {"weight": 1}}),

@@ -36,6 +36,7 @@ _COMMANDS = (
     "analysis.judge",
     "analysis.learn",
     "replaying.replay",
+    "replaying.prove",
     "replaying.verify",
     "upkeep.maintain",
     "upkeep.erase",

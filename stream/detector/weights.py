@@ -42,7 +42,9 @@ class Wording:
     def parts(self, counts: Mapping[int, int]) -> dict[int, float]:
         """What each known term of a run adds to its log-odds."""
         terms = self.terms
-        known = {n: (1 + math.log(count)) * terms[n][0] for n, count in counts.items() if n in terms}
+        known = {
+            n: (1 + math.log(count)) * terms[n][0] for n, count in counts.items() if n in terms
+        }
         size = math.hypot(*known.values())
         return {number: terms[number][1] * value / size for number, value in known.items()}
 

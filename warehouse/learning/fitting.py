@@ -132,7 +132,9 @@ def _interval(odds: Array, failed: Array, groups: Array) -> tuple[float, float]:
     aurocs = []
     for draw in range(_DRAWS):
         times = np.bincount(chance.integers(size, size=size), minlength=size)[groups]
-        bad, good = (np.bincount(ranks[draw % len(ranks)], times * way) for way in (failed, ~failed))
+        bad, good = (
+            np.bincount(ranks[draw % len(ranks)], times * way) for way in (failed, ~failed)
+        )
         if pairs := bad.sum() * good.sum():
             aurocs.append(bad @ (good.cumsum() - good / 2) / pairs)
     low, high = np.quantile(aurocs, [0.025, 0.975])

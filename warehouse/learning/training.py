@@ -93,7 +93,9 @@ def learn(
             f"cannot store the detector at {path}: {error.strerror}; "
             "the `detectors` setting chooses the folder"
         ) from error
-    return Learned(service, detector, quality, path, store, earlier, sum(row["judged"] for row in rows))
+    return Learned(
+        service, detector, quality, path, store, earlier, sum(row["judged"] for row in rows)
+    )
 
 
 def _chosen(warehouse: Warehouse, service: str, choice: Choice) -> list[Row]:

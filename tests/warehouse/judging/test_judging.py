@@ -366,6 +366,7 @@ def test_the_manuals_examples_run(model, four_runs, monkeypatch):
 
 
 @pytest.mark.servers
+@pytest.mark.long
 def test_labels_travel_through_kafka(model, pipeline):
     pipeline.start("stream", "sink")
     pipeline.send(Batch("a", events("Never")), Batch("b", [*events("Never"), person("true")]))

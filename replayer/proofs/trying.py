@@ -51,6 +51,8 @@ class Trying:
     code_hashes: dict[Version, str]
     """The code of each version that has been tried, which must not change."""
     stop: threading.Event = field(default_factory=threading.Event)
+    on_result: Callable[[Trial, Result | None], None] | None = None
+    """Hears of each trial too, with the result of its job if that got to one."""
 
     def do(self, task: Task) -> Attempt:
         """Block until the task is done or cut off. Raises RunreelError if the code has changed."""
@@ -76,6 +78,8 @@ class Trying:
 
         steps = {v: self._fork_step(v, run) for v, r in results.items() if r.verdict == "diverged"}
         is_same = all(result.verdict == "reproduced" for result in results.values())
+        if not self.plan.revision:  # a wrapper may change what the recorded function returns
+            is_same = is_same and results["old"].accepted == results["new"].accepted
         accounts = {version: Account(self.cap) for version in VERSIONS}
         outcomes: dict[Version, tuple[Outcome, str | None]] = {}
         try:
@@ -207,6 +211,8 @@ class Trying:
                 duration_ms=result.duration_ms,
             )
         self.record(trial)
+        if self.on_result:
+            self.on_result(trial, result)
 
 
 def _as_played(run: Trajectory, result: Result) -> Trajectory:

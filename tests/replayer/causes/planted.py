@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.kit.model_server import completion
 from tests.kit.runs import record
 
-SOURCE = '''
+SOURCE = """
     import json, os
     import openai, runreel
 
@@ -35,12 +35,13 @@ SOURCE = '''
         while (said := ask(messages)).startswith("page"):
             print("thinking")
             found = look_up(int(said.split()[1]))
-            messages += [{{"role": "assistant", "content": said}}, {{"role": "user", "content": found}}]
+            messages += [{{"role": "assistant", "content": said}}]
+            messages += [{{"role": "user", "content": found}}]
         return said[::-1] if slip else said
 
     def is_right(output):
         return output.endswith("right")
-'''
+"""
 
 
 class Planted:

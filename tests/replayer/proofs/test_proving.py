@@ -13,6 +13,7 @@ import pytest
 import runreel
 from runreel.replayer.forks.checks import Answer
 from runreel.replayer.proofs import pacing
+from tests.kit import judges
 from tests.kit.commands import cli, eventually, runreel_process, spawn, sql
 from tests.kit.model_server import completion
 from tests.kit.servers.ray_cluster import two_nodes
@@ -32,6 +33,7 @@ def care_helps(prompt, number):
     return f"{'right' if 'careful' in prompt or number >= 6 else 'wrong'}, {os.urandom(4).hex()}"
 
 
+@pytest.mark.long
 def test_sealed_workers_prove_a_prompt_side_by_side_from_the_step_that_changed(quiz, server):
     quiz.record(wrong=6, right=2)
     calls, together = itertools.count(), threading.Barrier(4)
@@ -88,6 +90,7 @@ def test_exact_replay_settles_a_change_of_code_for_free(quiz, server):
     assert "--check" in unchecked.left_out[0].reason
 
 
+@pytest.mark.long
 def test_a_good_run_that_the_fix_breaks_is_forked_again_and_named(quiz):
     quiz.record(wrong=6, right=2)
     quiz.reply = lambda p, n: "wrong" if (n, "careful" in p) == (7, True) else care_helps(p, n)
@@ -98,6 +101,7 @@ def test_a_good_run_that_the_fix_breaks_is_forked_again_and_named(quiz):
     assert runreel.reproduce(broken.run_id).input == {"number": 7}
 
 
+@pytest.mark.long
 def test_neither_an_unknown_tool_call_nor_an_outage_counts_for_the_new_version(quiz):
     quiz.record(wrong=6, right=0)
     quiz.reply = lambda prompt, number: "look up 99" if "careful" in prompt else "wrong"
@@ -112,6 +116,7 @@ def test_neither_an_unknown_tool_call_nor_an_outage_counts_for_the_new_version(q
     assert (proof.verdict, proof.undecided[0].version) == ("undecided", "old")
 
 
+@pytest.mark.long
 def test_a_fork_that_meets_a_rate_limit_is_made_again_and_a_lasting_one_stops(quiz, monkeypatch):
     quiz.record(wrong=6, right=0)
     monkeypatch.setattr(pacing, "_FIRST_PAUSE", 0.0001)
@@ -132,6 +137,7 @@ def test_one_cap_holds_both_versions_and_a_resume_makes_only_what_is_missing(
     quiz.record(wrong=6, right=2)
     monkeypatch.setenv("RUNREEL_PRICES", '{"gpt-4o-mini": {"input": 10000, "output": 0}}')
     quiz.reply = care_helps
+    assert (prove(max_cost=0).verdict, server.requests) == ("incomplete", [])
     capped = prove(max_cost=1.9)
     assert (capped.verdict, capped.cohort.low > 0) == ("incomplete", True)
     assert capped.cost_usd == pytest.approx(len(server.requests) * 0.11) and capped.cost_usd <= 1.9
@@ -161,6 +167,7 @@ class Judge:
         )
 
 
+@pytest.mark.long
 def test_a_paid_check_reads_whole_runs_spends_from_the_cap_and_may_give_no_answer(quiz):
     quiz.record(wrong=6, right=0)
     quiz.reply = care_helps
@@ -173,6 +180,34 @@ def test_a_paid_check_reads_whole_runs_spends_from_the_cap_and_may_give_no_answe
     assert (capped.verdict, capped.cost_usd <= 0.3, capped.undecided) == ("incomplete", True, ())
 
 
+@pytest.mark.long
+def test_a_judge_is_the_check_and_only_its_well_formed_answers_count(quiz, server):
+    quiz.record(wrong=6, right=0)
+    quiz.reply, agents_model = care_helps, server.answer
+
+    def judged(reply, *more):
+        server.answer = lambda path, body: (
+            reply(judges.shown(body)) if path.startswith("/judge") else agents_model(path, body)
+        )
+        judge = "--judge", "Right?", "--judge-model", "gpt-4o-mini", "--judge-url", url
+        ask = "--agent", "quiz:careful", "--times", 1, "--workers", 0, "--json"
+        return cli(*ASK[:5], *judge, *ask, *more)
+
+    url = f"{server.url}/judge"
+    done = judged(lambda run: judges.verdict("right" in run["output"]))
+    assert (done.status, done.rows[0]["cost_usd"]) == (0, pytest.approx(24 * CALL_USD)), done
+    assert sql("select distinct checked_by from proofs") == [("the judge gpt-4o-mini: Right?",)]
+    assert prove("corrected", check=runreel.Judge("Right?", "gpt-4o-mini", url)).passed
+
+    (mumbled,) = judged(lambda run: completion("Yes.")).rows
+    assert (mumbled["verdict"], sum(g["count"] for g in mumbled["undecided"])) == ("undecided", 12)
+    down = judged(lambda run: judges.refusal(400, "Down."))
+    assert (down.status, "no reply 10 times in a row" in down.err) == (2, True)
+    refused = judged(lambda run: judges.refusal(401, "No key."))
+    assert (refused.status, "judge_api_key" in refused.err) == (2, True)
+
+
+@pytest.mark.long
 def test_bad_input_is_refused_before_anything_is_spent(quiz, server):
     quiz.record(wrong=1, right=0)
     for more, said in (

@@ -313,6 +313,7 @@ def test_an_agent_that_needs_more_than_a_trace_holds_is_told_so(agent, reason):
     assert result.verdict == "unreplayable" and reason in result.reason
 
 
+@pytest.mark.long
 def test_commands_replay_imported_runs_and_say_that_they_are_rebuilt():
     rows = [{"messages": MESSAGES, "success": good} for good in (True, False)]
     Path("runs.json").write_text(json.dumps(rows))

@@ -60,7 +60,7 @@ def caveats_of(row: Mapping[str, Any]) -> Iterator[str]:
     if row.get("assumed"):
         yield "kept recorded answers to changed requests, which shows nothing about those changes"
     if row.get("rebuilt"):
-        yield "had answers rebuilt from an import; declared tools, parameters and output went unchecked"
+        yield "had answers rebuilt from an import; parameters and output were not compared"
     if row.get("resampled") and row["verdict"] != "fixed":
         yield (
             "asked the model again, and so may have ended well or badly by chance; "

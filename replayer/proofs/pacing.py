@@ -1,5 +1,6 @@
 """Says how many forks may be in flight, and when to wait. Pure: time is an argument."""
 
+import bisect
 import math
 
 MOST_WORKERS = 32
@@ -19,6 +20,7 @@ class Pace:
         self._most, self._cores = most, cores
         self._width = float(min(2, most or 2))
         self._halved_at = -math.inf
+        self._seconds: list[float] = []
         self.paused_until = -math.inf
 
     @property
@@ -28,7 +30,10 @@ class Pace:
 
     def finished(self, seconds: float, remaining: int) -> None:
         """Take in a fork that got through in this time, with so many still waiting."""
-        worthwhile = math.sqrt(remaining * seconds * self._cores / _START_SECONDS)
+        bisect.insort(self._seconds, seconds)
+        # Forks are slow while workers start, for want of CPU, which more workers would make worse.
+        usual = self._seconds[len(self._seconds) // 4]
+        worthwhile = math.sqrt(remaining * usual * self._cores / _START_SECONDS)
         most = self._most or min(max(worthwhile, 2), MOST_WORKERS)
         has_been_refused = self._halved_at > -math.inf
         step = 1 / self._width if has_been_refused else self._most or 1

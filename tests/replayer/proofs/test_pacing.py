@@ -14,6 +14,13 @@ def test_more_workers_start_only_if_forks_wait_long_enough_to_repay_it():
     assert (width_after(200, 0.02), width_after(200, 1), width_after(2000, 10)) == (2, 13, 32)
 
 
+def test_forks_that_are_slow_while_workers_start_do_not_start_more():
+    pace = Pace(None, cores=2)
+    for done, seconds in enumerate([1] * 10 + [3] * 20):
+        pace.finished(seconds, 200 - done)
+    assert pace.width == width_after(200, 1)
+
+
 def test_forks_that_are_refused_together_halve_the_width_once_and_it_returns_slowly():
     pace = Pace(16, cores=2)
     assert pace.width == 2

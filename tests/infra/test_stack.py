@@ -62,7 +62,7 @@ def test_the_stack_stays_on_loopback_and_keeps_its_data_and_spool_across_down_an
 @pytest.mark.servers
 def test_the_demo_runs_on_real_servers_and_leaves_its_data_but_no_process(home):
     try:
-        done = runreel_process("demo")
+        done = runreel_process("demo", timeout=500)
         assert (done.status, processes_in(home)) == (0, []), done.err
     finally:
         Stack(settings.load()).down()

@@ -5,7 +5,8 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 from runreel.errors import RunreelError, needs_extra
-from runreel.producers.sdk import api, outcomes
+from runreel.producers.sdk import api
+from runreel.producers.sdk.wrapping import outcomes
 from runreel.replayer.cohorts import workers
 from runreel.replayer.cohorts.engines import Engine
 from runreel.replayer.cohorts.jobs import Host

@@ -52,7 +52,7 @@ Try next:
   runreel sql "select name, count(*), avg(duration_ms) from steps group by name"
   runreel replay --where "failed and service = 'support'" --agent {_AGENT}_fixed
   runreel show {explained[-12:]}
-  runreel sql "select step, reason from explanations"
+  runreel sql "select step, reason from explanations order by explained_at desc limit 1"
   runreel up        # keep Kafka, S3, the stream job and the sink running for your own agents""")
     if embedded and plain.on_stack:
         say("The local stack is up: set RUNREEL_KAFKA=embedded for those to see these runs.")

@@ -70,7 +70,7 @@ def test_the_demo_runs_on_real_servers_and_leaves_its_data_but_no_process(home):
     assert all(text in done.out for text in ("fails that way 0 times", "reproduced", "replay: 0"))
     recorded = "select count(*), count(distinct service) from runs where forked_from is null"
     assert sql(recorded) == [(340, 4)]
-    assert sql("select step from explanations") == [(3,)]
+    assert sql("select arg_max(step, explained_at) from explanations") == [(3,)]
     assert sql("select arg_max(verdict, proved_at) from proofs") == [("better",)]
     assert sql("from proof_trials where fork_run_id not in (select run_id from runs)") == []
     assert {verdict for (verdict,) in sql("select verdict from replays")} <= {"fixed", "cleared"}

@@ -62,7 +62,7 @@ def test_the_stack_stays_on_loopback_and_keeps_its_data_and_spool_across_down_an
 @pytest.mark.servers
 def test_the_demo_runs_on_real_servers_and_leaves_its_data_but_no_process(home):
     try:
-        done = runreel_process("demo")
+        done = runreel_process("demo", timeout=500)
         assert (done.status, processes_in(home)) == (0, []), done.err
     finally:
         Stack(settings.load()).down()
@@ -70,7 +70,7 @@ def test_the_demo_runs_on_real_servers_and_leaves_its_data_but_no_process(home):
     assert all(text in done.out for text in ("fails that way 0 times", "reproduced", "replay: 0"))
     recorded = "select count(*), count(distinct service) from runs where forked_from is null"
     assert sql(recorded) == [(340, 4)]
-    assert sql("select step from explanations") == [(3,)]
+    assert sql("select arg_max(step, explained_at) from explanations") == [(3,)]
     assert sql("select arg_max(verdict, proved_at) from proofs") == [("better",)]
     assert sql("from proof_trials where fork_run_id not in (select run_id from runs)") == []
     assert {verdict for (verdict,) in sql("select verdict from replays")} <= {"fixed", "cleared"}

@@ -14,6 +14,7 @@ from runreel.producers.sdk.recording import encode
 from runreel.producers.sdk.wrapping import outcomes
 from runreel.replayer import exported, importing
 from runreel.replayer.agents import Function
+from runreel.replayer.matching import tolerance
 from runreel.replayer.player import Load
 from runreel.replayer.results import Result
 from runreel.replayer.runner import replay_run, unreplayable
@@ -46,6 +47,8 @@ class Plan:
     changed: str | None = None
     """The user's word for a fix that lies outside the code."""
     checks: bool = True
+    tolerated: tuple[str, ...] = ()
+    """The parts of a model's request that may have changed. A fork overlooks none."""
 
     def __post_init__(self) -> None:
         if not any(agent for agent, _ in self._choices()):
@@ -75,11 +78,10 @@ class Plan:
         agent = self.agent if self.revision else self.baseline
         return replace(self, agent=agent, check=None, baseline=None, checks=False)
 
-    def load(self) -> None:
-        """Import the user's code. Raises RunreelError if it cannot be."""
-        for choice in self._choices():
-            for each in choice:
-                _function(each)
+    def load(self) -> list[Function]:
+        """Import the user's agents and checks. Raises RunreelError if one cannot be."""
+        found = (_function(each) for choice in self._choices() for each in choice)
+        return [function for function in found if function is not None]
 
     def start_up(self, item: Item, fetch: Fetch) -> AbstractContextManager[None]:
         """A block in which to `load`, so that stores answer as they did in this run's process."""
@@ -91,6 +93,10 @@ class Plan:
         if agent is None:
             raise RunreelError(f"{_NO_AGENT} for the service {run.service}")
         return agent, check
+
+    def has_check(self, service: str | None) -> bool:
+        """Whether a check judges the outputs of this service's runs."""
+        return self._choice(service)[1] is not None
 
     def open(self, item: Item, fetch: Fetch) -> tuple[Trajectory, Load]:
         """Read an item's run, and give it with the function that loads its nested runs."""
@@ -107,10 +113,11 @@ class Plan:
         The verdict has yet to pass `cohorts.control`. `on_stop` is as for `replay_run`.
         """
         run, load = self.open(item, fetch)
-        if run.unreplayable:
+        if run.unreplayable and not (run.imported and self._choice(run.service)[0]):
             return unreplayable(run, run.unreplayable)
         agent, check = self.code_for(run)
-        return self.with_agent(run, replay_run(run, agent, self.settings, load, check, on_stop))
+        result = replay_run(run, agent, self.settings, load, check, on_stop, self.tolerated)
+        return self.with_agent(run, result)
 
     def packed(self, result: Result) -> Result:
         """Prepare a result for another process, with its output and exception encoded as one."""
@@ -123,6 +130,10 @@ class Plan:
         settings = replace(self.settings, allow=(*self.settings.allow, *given))
         Allowances(settings.allow)  # so that a bad one is refused before any run
         return replace(self, settings=settings)
+
+    def tolerating(self, parts: str | Sequence[str]) -> "Plan":
+        """Copy the plan, overlooking edits to these parts. An unknown one raises RunreelError."""
+        return replace(self, tolerated=tolerance.parts_named(parts))
 
     def with_agent(self, run: Trajectory, result: Result) -> Result:
         """Add to a result the name and the version of the agent that gave it."""

@@ -6,7 +6,7 @@ import copy
 import inspect
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, aclosing, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -23,6 +23,8 @@ from runreel.producers.sdk.wrapping import outcomes
 from runreel.replayer import agents, evidence, virtual_clock
 from runreel.replayer.agents import Function
 from runreel.replayer.player import Load, Replay, outcome_listener
+from runreel.replayer.rebuilding import Lacking
+from runreel.replayer.rebuilding.player import RebuiltReplay
 from runreel.replayer.results import Result
 from runreel.replayer.sealing import kernel
 from runreel.replayer.verdicts import Judgement
@@ -41,17 +43,24 @@ def replay_run(
     load: Load,
     check: Function | None = None,
     on_stop: Callable[[Result], None] | None = None,
+    tolerated: Collection[str] = (),
 ) -> Result:
-    """Replay one run in the calling thread, so that a debugger works.
+    """Replay one run in the calling thread, so that a debugger works. An import is rebuilt.
 
     The verdict has yet to pass `cohorts.control`.
 
     `load` fetches nested agents' runs. `on_stop` gets the result as soon as the seal has stopped
-    an attempt, since the code may never return from that.
+    an attempt, since the code may never return from that. `tolerated` is as for `Replay`.
     """
-    if run.unreplayable:
+    if run.imported:
+        try:
+            replay: Replay = RebuiltReplay(run, settings, load, agent, tolerated)
+        except Lacking as error:
+            return unreplayable(run, str(error))
+    elif run.unreplayable:
         return unreplayable(run, run.unreplayable)
-    replay = Replay(run, settings, load, code.entry_of(agent))
+    else:
+        replay = Replay(run, settings, load, code.entry_of(agent), tolerated=tolerated)
     if on_stop:
         replay.on_stop = lambda: on_stop(conclude(replay, Played(None, None, 0.0), check))
     return conclude(replay, play(replay, agent, settings), check)
@@ -105,13 +114,13 @@ def conclude(
 
     `judge` is given the answer of the check, and is the replay's own by default.
     """
-    run, playback = replay.run, replay.playback()
+    run, playback = replay.original, replay.playback()
     ended = playback.ended
     finished = ended is not None and ended.error is None and playback.divergence is None
     accepted = None
     if check and finished:
         with kernel.in_force.opened() if kernel.in_force else nullcontext():
-            accepted = _run_check(check, played.output, run)
+            accepted = run_check(check, played.output, run)
     judged = (judge or replay.judge)(accepted)
     result = Result(
         run_id=run.run_id,
@@ -128,6 +137,8 @@ def conclude(
         was_failed=run.failed,
         cause=judged.cause,
         checked=finished if check else None,
+        accepted=accepted,
+        flags=judged.flags,
     )
     return evidence.add_evidence(result, replay)
 
@@ -295,7 +306,7 @@ def _unless_stopped(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) ->
     loop.default_exception_handler(context)
 
 
-def _run_check(check: Function, output: Any, run: Trajectory) -> bool:
+def run_check(check: Function, output: Any, run: Trajectory) -> bool:
     """Call the user's check with the output, and with the recorded trajectory if it takes one."""
     try:
         inspect.signature(check).bind(output, run)

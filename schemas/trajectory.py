@@ -9,6 +9,7 @@ from typing import Any, Literal
 from runreel.schemas import crossings, deltas, values
 from runreel.schemas.crossings import Crossing
 from runreel.schemas.events import (
+    JUDGE_SOURCE,
     Error,
     Event,
     Heartbeat,
@@ -22,6 +23,12 @@ from runreel.schemas.events import (
 from runreel.schemas.messages import Assembled, Flag
 from runreel.schemas.readings import Reading
 
+IMPORTED = FROM_TRANSCRIPT, FROM_TRACE, FROM_SPANS = (
+    "it was imported from a transcript, which lacks the requests as they were sent",
+    "it was imported from a trace, which lacks the requests as they were sent",
+    "it is a trace, which can be read but lacks the exact requests that replay needs",
+)
+"""The values of `unreplayable` that leave a rebuilt replay open. Stored runs hold these words."""
 _KEPT_REQUESTS = 8
 _KEPT_BYTES = 128 << 20
 _FALSE = ("false", "0", "0.0")
@@ -170,10 +177,19 @@ class Trajectory:
 
     @cached_property
     def labels(self) -> dict[str, str]:
-        """The latest value of each label, by its name."""
+        """The latest value of each label, by its name. A judge's counts only if there is no other.
+
+        Where it does, `NAME.judged_by` is added, with the judge's model.
+        """
         labels = [event for event in self.events if isinstance(event, Label)]
         labels.sort(key=lambda label: (label.at_us or 0, label.source, label.seq))
-        return {label.name: label.value for label in labels}
+        latest = {label.name: label for label in labels}
+        return {name: label.value for name, label in latest.items()} | {
+            f"{name}.judged_by": model.value
+            for name, label in latest.items()
+            if label.source.startswith(JUDGE_SOURCE)
+            and (model := latest.get(f"{name}.judge.model"))
+        }
 
     @cached_property
     def complete(self) -> bool:
@@ -253,6 +269,11 @@ class Trajectory:
     def unreplayable(self) -> str | None:
         """Why the recording is not enough for an exact replay, if it is not."""
         return (self.started and self.started.inexact) or self.gap
+
+    @property
+    def imported(self) -> bool:
+        """Whether it is a trace or transcript, whose answers a replay has to rebuild."""
+        return self.unreplayable in IMPORTED
 
     @cached_property
     def gap(self) -> str | None:

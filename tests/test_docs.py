@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 # Other tests give these the servers, models, files and labels that they need.
 ONLY_PARSED = {"demo", "gateway", "ui", "dead", "rebuild", "import", "learn", "doctor"}
+ONLY_PARSED |= {"judge"}
 
 
 def blocks(page, language):
@@ -84,8 +85,11 @@ def test_the_manuals_commands_run(page, shop):
         options = new_parser().parse_args(arguments)
         if options.command in ONLY_PARSED or {"--from", "--from-step", "--set-result"} & {*given}:
             continue
-        done = cli(*arguments, *["--workers", "0"] * (options.command == "replay"))
-        assert done.status in ((0, 1) if options.command == "replay" else (0,)), (given, done.err)
+        if "--judge" in given:  # which needs a model
+            continue
+        replays = options.command in ("replay", "prove", "why")
+        done = cli(*arguments, *["--workers", "0"] * replays)
+        assert done.status in ((0, 1) if replays else (0,)), (given, done.err)
 
 
 @pages_with(lambda page: blocks(page, "python"))

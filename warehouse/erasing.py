@@ -14,15 +14,23 @@ from runreel.sinks.iceberg.rewriting import rewrite
 from runreel.sinks.maintenance import expiry
 from runreel.warehouse.reader import Warehouse
 
-_TABLES = ("runs", "steps", "replays", "pending_labels")
+_TABLES = ("runs", "steps", "replays", "proof_trials", "explanations", "pending_labels")
 """`runs` is first, so that a run that can be seen is whole."""
 _WHOLE_ID_LENGTHS = (32, 36)  # a trace id, a UUID
 _DESCENDANTS = """
-    WITH wanted AS (SELECT unnest(?::VARCHAR[]) AS id)
+    WITH wanted AS (SELECT unnest(?::VARCHAR[]) AS id), forks AS (
+        SELECT run_id, fork_run_id, borrowed FROM replays
+        UNION ALL SELECT run_id, fork_run_id, borrowed FROM proof_trials
+        UNION ALL SELECT run_id, fork.fork_run_id, fork.borrowed
+                  FROM explanations, unnest(fork_runs) AS made(fork)
+    )
     SELECT run_id, 'child' AS kind FROM runs WHERE parent_run_id IN (FROM wanted)
     UNION SELECT run_id, 'fork' FROM runs WHERE forked_from IN (FROM wanted)
-    UNION SELECT fork_run_id, 'fork' FROM replays
+    UNION SELECT fork_run_id, 'fork' FROM forks
           WHERE run_id IN (FROM wanted) AND fork_run_id IS NOT NULL
+    UNION SELECT fork_run_id, 'fork' FROM forks, unnest(borrowed) AS loans(loan)
+          WHERE regexp_extract(loan, '.* from run (.*)', 1) IN (FROM wanted)
+            AND fork_run_id IS NOT NULL
     ORDER BY ALL
 """
 
@@ -126,7 +134,7 @@ def _resolve(warehouse: Warehouse, part: str, erased: set[str]) -> tuple[str, st
 def _descendants(warehouse: Warehouse, run_ids: Collection[str]) -> dict[str, str]:
     """These runs' forks and children, at any depth, each with which of the two it is.
 
-    A fork copies its run, and a child is given its input by its parent.
+    A fork copies its run and what it borrowed, and a child is given its input by its parent.
     """
     found: dict[str, str] = {}
     latest = list(run_ids)

@@ -18,10 +18,11 @@ from runreel.producers.otlp.span import ERROR, Attributes, Span
 from runreel.producers.redaction import credential_fields, credentials
 from runreel.schemas import values
 from runreel.schemas.events import REDACTED, Error, Event, RunStarted, Step, clean
+from runreel.schemas.trajectory import FROM_SPANS
 from runreel.settings import fingerprint
 
 FORMAT = "span"
-READ_ONLY = "it is a trace, which can be read but lacks the exact requests that replay needs"
+READ_ONLY = FROM_SPANS
 _NO_SERVICE = "unknown_service"
 _REST = (
     *("name", "scope", "kind", "status", "status_message", "events", "links", "trace_state"),

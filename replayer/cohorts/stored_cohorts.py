@@ -10,9 +10,11 @@ from typing import Any
 from runreel.errors import RunreelError, needs_extra
 from runreel.producers import ids
 from runreel.replayer.cohorts import engines
+from runreel.replayer.forks.borrowing import Lender
 from runreel.replayer.plans import Plan
 from runreel.replayer.reports.rows import as_row
 from runreel.replayer.results import Result
+from runreel.schemas.trajectory import IMPORTED
 from runreel.sinks.rows import Row
 from runreel.warehouse.reader import Warehouse, condition, without_forks
 
@@ -48,13 +50,23 @@ class Cohort:
             )
             SELECT run_id, service, agent FROM chosen UNION ALL (
                 SELECT run_id, service, agent FROM runs
-                WHERE status = 'ok' AND NOT failed AND unreplayable IS NULL AND forked_from IS NULL
+                WHERE status = 'ok' AND NOT failed AND forked_from IS NULL
+                  AND (unreplayable IS NULL OR list_contains(?, unreplayable))
                   AND run_id NOT IN (SELECT run_id FROM chosen)
                   AND [service, agent, version] IN (SELECT [service, agent, version] FROM chosen)
                 ORDER BY hash(run_id) LIMIT ?
             )
         """
-        return sql, [*([list(self.run_ids)] if named else []), self.limit, self.good]
+        return sql, [
+            *([list(self.run_ids)] if named else []),
+            self.limit,
+            list(IMPORTED),
+            self.good,
+        ]
+
+    def ids(self, warehouse: Warehouse) -> list[str]:
+        """List the runs' ids, the good sample's too, in order."""
+        return sorted(row["run_id"] for row in warehouse.rows(*self.query()))
 
 
 class CohortReplay:
@@ -104,7 +116,9 @@ class CohortReplay:
         warehouse = self._warehouse
         run_ids = (row["run_id"] for row in self._left("run_id", "ORDER BY run_id"))
         if not engine.ray:
-            return engines.replay(warehouse.packed(run_ids), plan, warehouse.fetch, engine)
+            lender = Lender(lambda: warehouse.packed(self._cohort.ids(warehouse)), warehouse.fetch)
+            items = warehouse.packed(run_ids)
+            return engines.replay(items, plan, warehouse.fetch, engine, lender.lend)
         with needs_extra("--engine ray"):
             from runreel.replayer.cohorts import on_ray
         return on_ray.replay(warehouse, run_ids, plan, engine)

@@ -14,18 +14,29 @@ if TYPE_CHECKING:
     from runreel.producers.sdk.scope import Run
     from runreel.producers.sdk.tools import tool, value
     from runreel.replayer.api import fork, replay, replay_cohort, replay_each
+    from runreel.replayer.causes.api import why
+    from runreel.replayer.causes.explanations import Explanation
+    from runreel.replayer.proofs.api import prove
+    from runreel.replayer.proofs.proof import Proof
     from runreel.replayer.results import Divergence, Result
     from runreel.schemas.crossings import Crossing
     from runreel.schemas.messages import Flag
     from runreel.schemas.trajectory import RecordedStep, Trajectory
     from runreel.viewer.notebook import reproduce
     from runreel.warehouse.frames import to_arrow, to_pandas
+    from runreel.warehouse.judging.api import judge
+    from runreel.warehouse.judging.cohorts import JudgeReport
+    from runreel.warehouse.judging.judges import Judge
 
 __all__ = [
     "Crossing",
     "Divergence",
+    "Explanation",
     "Faults",
     "Flag",
+    "Judge",
+    "JudgeReport",
+    "Proof",
     "RecordedStep",
     "Result",
     "Run",
@@ -39,7 +50,9 @@ __all__ = [
     "flush",
     "fork",
     "init",
+    "judge",
     "label",
+    "prove",
     "recorded",
     "replay",
     "replay_cohort",
@@ -50,6 +63,7 @@ __all__ = [
     "to_pandas",
     "tool",
     "value",
+    "why",
 ]
 
 _HOMES = {
@@ -61,12 +75,19 @@ _HOMES = {
     "producers.delivery.fault_counts": ("Faults",),
     "producers.sdk.tools": ("tool", "value"),
     "replayer.api": ("fork", "replay", "replay_cohort", "replay_each"),
+    "replayer.causes.api": ("why",),
+    "replayer.causes.explanations": ("Explanation",),
+    "replayer.proofs.api": ("prove",),
+    "replayer.proofs.proof": ("Proof",),
     "replayer.results": ("Divergence", "Result"),
     "schemas.crossings": ("Crossing",),
     "schemas.messages": ("Flag",),
     "schemas.trajectory": ("RecordedStep", "Trajectory"),
     "viewer.notebook": ("reproduce",),
     "warehouse.frames": ("to_arrow", "to_pandas"),
+    "warehouse.judging.api": ("judge",),
+    "warehouse.judging.cohorts": ("JudgeReport",),
+    "warehouse.judging.judges": ("Judge",),
 }
 
 if not TYPE_CHECKING:

@@ -8,15 +8,12 @@ tables' files. Any other SQL could change that database or read a file that chan
 one for itself, or is refused if it comes from a page.
 """
 
-import importlib.util
 import json
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import duckdb
 import pyarrow as pa
@@ -25,7 +22,7 @@ from runreel.errors import RunreelError, first_line
 from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.tables import SCHEMAS
-from runreel.warehouse.sql import statements
+from runreel.warehouse.sql import s3_access, statements
 from runreel.warehouse.sql.statements import literal
 
 Connection = duckdb.DuckDBPyConnection
@@ -206,7 +203,7 @@ def _connect(tables: Collection[str], listing: _Listing) -> Connection:
     database.execute("SET GLOBAL python_enable_replacements = false")
     database.execute("SET enable_progress_bar = false")
     if any(place.startswith("s3://") for place in listing.folders | listing.strays):
-        _reach_s3(database, listing.s3)
+        s3_access.grant(database, listing.s3)
     for name in tables:
         # The empty table supplies every column, whatever the files have.
         database.from_arrow(SCHEMAS[name].empty_table()).create(f"_{name}")
@@ -251,20 +248,3 @@ def _only_selects(database: Connection, sql: str) -> bool:
 
 def _unglobbed(path: str) -> str:
     return "".join(f"[{mark}]" if mark in "[*?" else mark for mark in path)
-
-
-def _reach_s3(database: Connection, s3: Mapping[str, str]) -> None:
-    wheel: Any = importlib.util.find_spec("duckdb_extension_httpfs")
-    database.load_extension(str(next(Path(wheel.origin).parent.rglob("httpfs.duckdb_extension"))))
-    endpoint = urlsplit(s3.get("s3.endpoint", ""))
-    options = {
-        "KEY_ID": s3.get("s3.access-key-id"),
-        "SECRET": s3.get("s3.secret-access-key"),
-        "SESSION_TOKEN": s3.get("s3.session-token"),
-        "REGION": s3.get("s3.region"),
-        "ENDPOINT": endpoint.netloc,
-        "URL_STYLE": "path" if endpoint.netloc else None,
-        "USE_SSL": "false" if endpoint.scheme == "http" else None,
-    }
-    given = "".join(f", {name} {literal(value)}" for name, value in options.items() if value)
-    database.execute(f"CREATE SECRET (TYPE s3{given})")

@@ -13,6 +13,18 @@ REDACTED = "_REDACTED_"
 """Safe in a URL, a header and JSON alike."""
 
 
+class _KeepsItsBytes:
+    """Gives an event a place for the bytes that it was read from, so that the codec can reuse them.
+
+    The place is no field, and no copy takes it along, since a copy may be changed.
+    """
+
+    __slots__ = ("_avro",)
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Error:
     """An exception that a step or a run raised. `value` is the exception itself, encoded."""
@@ -69,7 +81,7 @@ class Delta:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunStarted:
+class RunStarted(_KeepsItsBytes):
     """The first event of a run: whose it is, and what it was given."""
 
     source: str
@@ -88,7 +100,7 @@ class RunStarted:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class Step(_KeepsItsBytes):
     """One call that a run made to a model, a tool or a URL, or a value that it read."""
 
     source: str
@@ -131,7 +143,7 @@ class Step:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunEnded:
+class RunEnded(_KeepsItsBytes):
     """The last event of a run: its result, and how many steps each source sent."""
 
     source: str
@@ -147,7 +159,7 @@ class RunEnded:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Label:
+class Label(_KeepsItsBytes):
     """A judgement of a run, such as `success`. It may arrive before the run, or long after."""
 
     source: str
@@ -158,7 +170,7 @@ class Label:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Heartbeat:
+class Heartbeat(_KeepsItsBytes):
     """Says that a run with no new steps is still alive, so that it is not found abandoned."""
 
     source: str = "heartbeat"
@@ -167,7 +179,7 @@ class Heartbeat:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Silence:
+class Silence(_KeepsItsBytes):
     """Says that nothing was heard of a run for too long.
 
     Makes "the run fell silent" a member of the event set, so flags depend on that alone.

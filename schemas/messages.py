@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from runreel.schemas.events import Event
+from runreel.schemas.events import Event, RunStarted
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,12 @@ class Assembled:
     events: Sequence[Event]
     flags: Sequence[Flag]
     score: float | None = None
+
+    @property
+    def origins(self) -> set[str]:
+        """The runs that this is a child or a fork of."""
+        starts = (event for event in self.events if isinstance(event, RunStarted))
+        return {i for e in starts for i in (e.parent_run_id, e.attributes.get("forked_from")) if i}
 
 
 @dataclass(frozen=True)

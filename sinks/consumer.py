@@ -22,9 +22,9 @@ from runreel.errors import RunreelError, first_line
 from runreel.kafka import clients
 from runreel.kafka.registry import Registry, RegistryDown
 from runreel.schemas import chunks, codec
-from runreel.schemas.messages import Assembled, DeadLetter
+from runreel.schemas.messages import DeadLetter
 from runreel.settings import Settings
-from runreel.sinks import metrics
+from runreel.sinks import metrics, prepared
 from runreel.sinks.iceberg.lake import Lake, is_outside
 from runreel.sinks.maintenance import schedule
 from runreel.sinks.writer import Progress, StaleWriter, Writer
@@ -50,7 +50,7 @@ class Sink:
         self._registry = Registry(settings.schema_registry)
         self._joiners: dict[int, chunks.Joiner] = {}
         self._next: dict[int, int] = {}
-        self._batch: list[Assembled] = []
+        self._batch: list[prepared.Arrived] = []
         self._batch_bytes = 0
         self._due: float | None = None
         self._must_rewind = False
@@ -151,9 +151,9 @@ class Sink:
         at, value = message.timestamp()[1] / 1000, value and self._registry.plain(value)
         try:
             if whole := joiner.add(message.key(), value or b"", offset, at):
-                value = whole[0]
-                self._batch.append(codec.decode(value, Assembled))
-                self._batch_bytes += len(value)
+                value, headers = whole[0], message.headers() or ()
+                self._batch.append(prepared.read(value, headers, self._settings.prices))
+                self._batch_bytes += len(value) + sum(len(each or b"") for _, each in headers)
         except chunks.Mismatch as error:
             for place, chunk in error.partial.values():
                 letter = DeadLetter(self._topic, partition, place, str(error), message.key(), chunk)

@@ -13,6 +13,7 @@ from runreel.schemas import chunks, codec
 from runreel.schemas.events import Heartbeat
 from runreel.schemas.messages import Batch
 from runreel.settings import DeliverySettings, Settings
+from runreel.sinks import prepared
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.maintenance.one_pass import maintain
 from runreel.sinks.writer import Writer
@@ -73,8 +74,8 @@ def _round(waiting: list[Path], assembler: Assembler, writer: Writer, settings: 
             pieces += assembler.expire(time.time(), 0)
         pieces += assembler.shed(0)
 
-        runs = [derive.judged(p.run_id, p.events, settings) for p in pieces]
-        arrived = [run.as_message() for run in runs]
+        runs = (derive.judged(p.run_id, p.events, settings) for p in pieces)
+        arrived = [prepared.of(run, settings.prices) for run in runs]
         stored = writer.commit(arrived) if arrived else 0
         if not waiting:
             _carry_over(assembler.unfinished(), settings)

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import pyarrow as pa
+
 from runreel.errors import RunreelError
 from runreel.schemas import codec
-from runreel.schemas.events import Event, Label, RunStarted, Silence, Step
+from runreel.schemas.events import Event, Label, Silence, Step
 from runreel.schemas.messages import Assembled
 from runreel.schemas.trajectory import in_order
 from runreel.settings import RuleSettings
@@ -28,6 +30,8 @@ class Change:
 
     append: list[Row] = field(default_factory=list)
     replace: set[str] = field(default_factory=set)
+    columns: pa.Table | None = None
+    """More rows to add, of new runs, which `prepared.py` has made without dicts."""
 
 
 def merge(
@@ -60,8 +64,7 @@ def merge(
 
 def origins(arrived: Iterable[Assembled]) -> set[str]:
     """The runs that these are children or forks of."""
-    starts = (e for piece in arrived for e in piece.events if isinstance(e, RunStarted))
-    return {i for e in starts for i in (e.parent_run_id, e.attributes.get("forked_from")) if i}
+    return {run_id for piece in arrived for run_id in piece.origins}
 
 
 def drop_applied_labels(stored: Stored) -> dict[str, Change]:

@@ -26,16 +26,16 @@ files again. If not it deletes them and starts from the top.
 import datetime as dt
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import pyarrow as pa
 
-from runreel.schemas.messages import Assembled
 from runreel.settings import RuleSettings
-from runreel.sinks import tables
+from runreel.sinks import prepared, tables
 from runreel.sinks.iceberg import Table, commits, datafiles
 from runreel.sinks.iceberg.file_index import FileIndex, without
 from runreel.sinks.iceberg.lake import Lake
-from runreel.sinks.merge import COMMIT_ORDER, Change, Stored, merge, origins
+from runreel.sinks.merge import COMMIT_ORDER, Change, Stored
 from runreel.sinks.rows import Row
 
 _OFFSET = "runreel.offset."
@@ -71,7 +71,7 @@ class Writer:
         """What the tables hold now. Reading resumes at the offsets of `runs`, committed last."""
         return Progress({name: _offsets(self.lake.create(name)) for name in COMMIT_ORDER})
 
-    def commit(self, arrived: Sequence[Assembled], progress: Progress | None = None) -> int:
+    def commit(self, arrived: Sequence[prepared.Arrived], progress: Progress | None = None) -> int:
         """Merge these runs into the tables, and return how many are new or changed.
 
         On return they are durable, with the offsets in `progress.reached`. After any exception it
@@ -79,9 +79,9 @@ class Writer:
         offsets.
         """
         run_ids = {piece.run_id for piece in arrived}
-        return self.change(
-            run_ids, lambda stored: merge(arrived, stored, self._rules), progress, origins(arrived)
-        )
+        origins = {run_id for piece in arrived for run_id in piece.origins}
+        plan = partial(prepared.changes, arrived, settings=self._rules)
+        return self.change(run_ids, plan, progress, origins)
 
     def change(
         self,
@@ -144,7 +144,9 @@ class Writer:
         for name in COMMIT_ORDER:
             table, change = snapshots[name], changes[name]
             moved = progress.reached.items() - progress.stored.get(name, {}).items()
-            if not (change.append or change.replace or (name == "runs" and moved)):
+            if not (
+                change.append or change.columns or change.replace or (name == "runs" and moved)
+            ):
                 continue
 
             # 4. Write the table's new files: a copy of each file without the rows that are
@@ -154,7 +156,7 @@ class Writer:
             for file in replaced:
                 kept = without(datafiles.read(table, file), change.replace)
                 added += self._files.write(table, kept)
-            added += self._files.write(table, _to_arrow(name, change.append))
+            added += self._files.write(table, _to_arrow(name, change.append, change.columns))
 
             # 5. Commit the files and the offsets together. If that has to be retried on a newer
             #    snapshot, what steps 1 and 2 saw must still be true of it.
@@ -179,9 +181,14 @@ class Writer:
         return self._files.rows(table, self._files.holding(table, run_ids), run_ids, columns)
 
 
-def _to_arrow(name: str, rows: Collection[Row]) -> pa.Table:
-    now = dt.datetime.now(dt.UTC)
-    return pa.Table.from_pylist([{"stored_at": now} | row for row in rows], tables.SCHEMAS[name])
+def _to_arrow(name: str, rows: Collection[Row], columns: pa.Table | None = None) -> pa.Table:
+    now, schema = dt.datetime.now(dt.UTC), tables.SCHEMAS[name]
+    listed = pa.Table.from_pylist([{"stored_at": now} | row for row in rows], schema)
+    if not columns:
+        return listed
+    stamps = pa.repeat(pa.scalar(now, schema.field("stored_at").type), len(columns))
+    stamped = columns.append_column("stored_at", stamps)
+    return pa.concat_tables([listed, stamped], promote_options="default")
 
 
 def _offsets(table: Table) -> dict[str, int]:

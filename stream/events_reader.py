@@ -105,8 +105,9 @@ class EventsReader(faust_shell.GroupApp):
                 await schema_registry.framed(self._registry, outgoing.topic, value)
                 for value in outgoing.values
             ]
+            headers = list(outgoing.headers)
             queued = [
-                await self.producer.send(outgoing.topic, outgoing.key, value, None, None, None)
+                await self.producer.send(outgoing.topic, outgoing.key, value, None, None, headers)
                 for value in values
             ]
             delivery = asyncio.create_task(self._confirm(partition, outgoing, queued))

@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from runreel.schemas import chunks, codec
 from runreel.schemas.events import Heartbeat, Step
 from runreel.schemas.messages import Alert, Batch, DeadLetter, Message
+from runreel.schemas.trajectory import Trajectory
 from runreel.settings import MIB, Settings
-from runreel.stream import derive
+from runreel.stream import derive, rows_header
 from runreel.stream.alerts.live_alerts import LiveAlerts
 from runreel.stream.alerts.outcomes import OutcomeBatcher, Outcomes
 from runreel.stream.assembler import Assembler, Piece
@@ -28,6 +29,8 @@ class Outgoing:
     offset: int
     message: Message | Outcomes
     """What `values` encode."""
+    headers: rows_header.Headers = ()
+    """A shortcut for the sink, only ever beside a single value. They may always be left out."""
 
 
 class Partition:
@@ -167,7 +170,9 @@ class Partition:
         for piece in pieces:
             run = derive.judged(piece.run_id, piece.events, self._settings)
             key, version = run.run_id.encode(), run.started.version if run.started else None
-            out.append(self._outgoing("runs", key, run.as_message(), piece.offset))
+            out.append(
+                self._with_rows(run, self._outgoing("runs", key, run.as_message(), piece.offset))
+            )
             alerts = [
                 Alert(run.run_id, run.service, version, flag)
                 for flag in run.flags.values()
@@ -180,6 +185,12 @@ class Partition:
             if run.fell_silent:
                 self._live_alerts.forget(run.run_id)
         return out
+
+    def _with_rows(self, run: Trajectory, outgoing: Outgoing) -> Outgoing:
+        if len(outgoing.values) > 1:
+            return outgoing
+        prices, limit = self._settings.prices, self._settings.max_message_bytes
+        return replace(outgoing, headers=rows_header.write(run, outgoing.values[0], prices, limit))
 
     def _alert(self, alert: Alert, offset: int) -> Outgoing:
         key = (alert.run_id or alert.service or "")[: codec.MAX_RUN_ID].encode()

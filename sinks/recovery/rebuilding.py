@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from runreel.schemas.messages import Assembled, DeadLetter
 from runreel.settings import Settings
+from runreel.sinks import prepared
 from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.recovery import topic_reader
@@ -63,18 +64,21 @@ def rebuild(
     offset_ranges = topic_reader.offset_ranges(settings, "events")
     carried = erased_ids(lake)
 
-    def commit(arrived: list[Assembled]) -> None:
+    def commit(arrived: list[prepared.Arrived]) -> None:
         if new := set(erased()) - carried:
             writer.append("erased", [{"run_id": run_id} for run_id in sorted(new)])
             carried.update(new)
         if arrived:
             done.changed += writer.commit(arrived)
 
-    arrived: list[Assembled] = []
+    arrived: list[prepared.Arrived] = []
     size = 0
     for offset_range in offset_ranges:
         for outgoing in _assembled(offset_range, settings, done):
-            if isinstance(outgoing.message, Assembled):
+            if outgoing.headers:
+                arrived.append(prepared.read(outgoing.values[0], outgoing.headers, settings.prices))
+                size += 2 * len(outgoing.values[0])
+            elif isinstance(outgoing.message, Assembled):
                 arrived.append(outgoing.message)
                 size += sum(map(len, outgoing.values))
             done.unreadable += isinstance(outgoing.message, DeadLetter)

@@ -1,6 +1,9 @@
 import contextlib
+import copy
 import io
+import pickle
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import fastavro
@@ -31,6 +34,7 @@ EVENTS = [
     Heartbeat(at_us=5),
     Silence(at_us=6),
 ]
+MOST = 2**31 - 1
 FLAG = Flag("loop", "failure", "again", 2)
 MESSAGES = [
     Batch("r", EVENTS),
@@ -119,3 +123,35 @@ def test_chunks_that_do_not_add_up_are_refused():
     assert joiner.held_offsets() == [7]
     with pytest.raises(codec.Undecodable, match="digest"):
         joiner.add(None, codec.encode(Chunk(b"digest", 1, 2, b"y")), 8, 0)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [Chunk(b"", MOST, 1, b""), Chunk(b"", 1, MOST, b""), DeadLetter("", MOST, 0, "", None, None)],
+)
+def test_an_int_that_could_not_be_written_again_is_refused(message):
+    wider = codec.encode(message).replace(b"\xfe\xff\xff\xff\x0f", b"\xfe\xff\xff\xff\x7f")
+    assert codec.decode(codec.encode(message), type(message)) == message
+    with pytest.raises(codec.Undecodable, match="no Avro int"):
+        codec.decode(wider, type(message))
+
+
+def test_events_may_come_in_several_blocks_with_or_without_their_sizes():
+    first, second, third = (codec.encode_event(event)[10:] for event in EVENTS[3:])
+    head = codec.encode(Batch("r", []))[:-1]
+    sized = b"\x03" + bytes([2 * len(second + third)])  # a count of -2, and then the size
+    data = head + b"\x02" + first + sized + second + third + b"\0"
+    assert codec.decode(data, Batch) == Batch("r", EVENTS[3:])
+
+
+def test_an_event_that_was_read_is_copied_out_and_a_changed_one_is_written(monkeypatch):
+    read = codec.decode(codec.encode(MESSAGES[0]), Batch).events
+    copies = [replace(read[1]), copy.copy(read[1]), pickle.loads(pickle.dumps(read[1]))]
+    for each in copies:
+        vars(each)["name"] = "changed"
+        assert codec.decode_event(codec.encode_event(each)).name == "changed"
+    expected = list(map(codec.encode_event, EVENTS))
+    message = Assembled("r", read, [FLAG])
+    assert codec.cut_events(codec.encode(message), codec.event_bounds(message)) == expected
+    monkeypatch.delattr(fastavro, "schemaless_writer")
+    assert list(map(codec.encode_event, read)) == expected

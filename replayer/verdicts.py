@@ -1,6 +1,7 @@
 """Judges a replay against its recording. Pure."""
 
 import json
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -90,11 +91,16 @@ def judge(
     return Judgement("fixed", False, None, signature(run))
 
 
+def flagged(run: Trajectory, settings: Settings) -> Trajectory:
+    """Flag a run, however long the user's rules take: one cut short could pass for a fix."""
+    return derive.flagged(run, replace(settings, rule_seconds=math.inf))
+
+
 def beyond_local_rules(run: Trajectory, settings: Settings) -> list[str]:
     """Name the recorded failures that took a rule or threshold which this process lacks."""
     if all(flag.rule == "exception" for flag in run.failures):
         return []
-    here = {flag.rule for flag in derive.flagged(run, settings).failures}
+    here = {flag.rule for flag in flagged(run, settings).failures}
     return [flag.rule for flag in run.failures if flag.rule not in here]
 
 
@@ -118,7 +124,7 @@ def _as_replayed(run: Trajectory, playback: Playback, settings: Settings) -> Tra
     if ended and run.ended and not playback.unused:  # so it would have taken as long
         ended = replace(ended, at_us=run.ended.at_us)
     ends = [event for event in (run.started, ended) if event]
-    return derive.flagged(derive.trajectory(run.run_id, [*ends, *steps]), settings)
+    return flagged(derive.trajectory(run.run_id, [*ends, *steps]), settings)
 
 
 def _skipped_before_failure(run: Trajectory, playback: Playback) -> bool:

@@ -12,6 +12,7 @@ from runreel.schemas.messages import Chunk, Message
 _OVERHEAD = 512  # the key, the chunk's own fields and Kafka's framing
 _PART_COST = 500  # bytes of memory that a chunk takes beside its data
 _REMEMBERED = 10_000
+_DEEPEST = 16  # each cut halves a chunk at least
 
 
 def split(message: Message, limit: int) -> list[bytes]:
@@ -73,10 +74,21 @@ class Joiner:
     ) -> tuple[bytes, int] | None:
         """A whole message and the offset where it began, or None while chunks are missing.
 
-        A chunk is refused if its message is, or will be, of more than `largest` bytes.
+        A chunk is refused if its message is, or will be, of more than `largest` bytes. What chunks
+        join into may be a chunk too, which a sender cut again after the broker refused it.
         """
-        if not codec.is_chunk(value):
-            return value, offset
+        depth = 0
+        while codec.is_chunk(value):
+            if (depth := depth + 1) > _DEEPEST:
+                raise codec.Undecodable(f"chunks lie within chunks more than {_DEEPEST} deep")
+            if (joined := self._add_chunk(key, value, offset, now, largest)) is None:
+                return None
+            value, offset = joined
+        return value, offset
+
+    def _add_chunk(
+        self, key: bytes | None, value: bytes, offset: int, now: float, largest: float
+    ) -> tuple[bytes, int] | None:
         chunk = codec.decode(value, Chunk)
         if not 0 <= chunk.index < chunk.count:
             raise codec.Undecodable(f"chunk {chunk.index} of {chunk.count} is out of range")
@@ -91,6 +103,7 @@ class Joiner:
         self.held_bytes -= _cost(partial) if partial.parts else 0
         partial.parts[chunk.index], partial.offsets[chunk.index] = chunk.data, offset
         partial.size, partial.seen_at = partial.size + growth, now
+        partial.offset = min(partial.offset, offset)  # a chunk that came in chunks began earlier
         self.held_bytes += _cost(partial)
         self._partial[name] = partial
         self._partial.move_to_end(name)

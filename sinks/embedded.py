@@ -67,7 +67,7 @@ def _round(waiting: list[Path], assembler: Assembler, writer: Writer, settings: 
             if segment := spool.open_segment(waiting.pop(0)):
                 opened.enter_context(closing(segment))
                 reached[segment] = segment.position
-                for batch, size, at in _batches(segment, reached):
+                for batch, size, at in _batches(segment, reached, settings):
                     pieces += assembler.add(batch, 0, size, at)
                     room -= size
         if not waiting:
@@ -85,12 +85,12 @@ def _round(waiting: list[Path], assembler: Assembler, writer: Writer, settings: 
 
 
 def _batches(
-    segment: spool.Segment, reached: dict[spool.Segment, int]
+    segment: spool.Segment, reached: dict[spool.Segment, int], settings: DeliverySettings
 ) -> Iterator[tuple[Batch, int, float]]:
     joiner = chunks.Joiner()
 
     def set_aside(data: bytes, position: int, cause: str) -> None:
-        kept = segment.set_aside(data, position)
+        kept = segment.set_aside(data, position, settings.max_spool_bytes)
         log.warning("runreel: a spool record is unreadable (%s); it is kept in %s", cause, kept)
 
     for item in segment.read():

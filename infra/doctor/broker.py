@@ -17,6 +17,7 @@ from runreel.errors import RunreelError
 from runreel.infra import lag
 from runreel.infra.doctor.findings import Finding, fault, ok, size, span, warning
 from runreel.kafka import clients
+from runreel.kafka.fitting_sender import SMALLEST_LIMIT
 from runreel.settings import KafkaSettings, Settings
 from runreel.sinks.recovery import dead_letters
 
@@ -116,7 +117,7 @@ def _of_topic(topic: Topic, settings: Settings) -> Iterator[Finding]:
     name, config = topic.name, topic.config
     largest = int(config.get("max.message.bytes", 1 << 31))
     if largest < (needed := settings.max_message_bytes + _ENVELOPE_BYTES):
-        yield fault(
+        yield (fault if largest < SMALLEST_LIMIT else warning)(
             "topics",
             f"{name} refuses messages over {largest:,} bytes",
             f"raise its max.message.bytes to {needed:,} or more, or lower max_message_bytes",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runreel.errors import first_line
 from runreel.infra.doctor.findings import Finding, fault, ok, size, span, warning
-from runreel.producers.delivery import spool
+from runreel.producers.delivery import spool, spool_dead
 from runreel.settings import MIB, DeliverySettings
 
 _LATE_SECONDS = 60
@@ -66,6 +66,12 @@ def of_spool(settings: DeliverySettings, now: float) -> Iterator[Finding]:
             "spool",
             f"records that could not be read, set aside in {aside[0].parent}: {len(aside)}",
             "a crash in mid-write leaves one; if they keep coming, check the disk",
+        )
+    if (mark := own.parent / "dead" / spool_dead.OVERFLOWED).exists():
+        yield warning(
+            "spool",
+            f"{mark.parent} has been full, and some of what was set aside is deleted",
+            f"find what writes unreadable records, and then delete {mark}",
         )
 
 

@@ -11,7 +11,7 @@ from runreel.producers.delivery.fault_counts import FaultCounter
 from runreel.settings import MIB, Settings
 
 if TYPE_CHECKING:
-    from confluent_kafka import Producer
+    from runreel.kafka.fitting_sender import FittingSender
 
 log = logging.getLogger("runreel")
 _ADOPT_SECONDS = 10.0  # how often an idle process looks for the segments of dead ones
@@ -25,16 +25,8 @@ class SpoolSender:
     def __init__(self, settings: Settings, own: str | None = None) -> None:
         """`own` is the name of this process's spool writer."""
         self._settings, self._own = settings, own
-        self.producer: Producer | None = None
+        self.kafka: FittingSender | None = None
         self.segment: spool.Segment | None = None
-
-    def connect(self) -> "Producer":
-        """Give the Kafka producer, making it on first use."""
-        from runreel.kafka import clients
-
-        if self.producer is None:
-            self.producer = clients.new_producer(self._settings)
-        return self.producer
 
     def deliver(self) -> int:
         """Send what the spool holds, and return the number of messages.
@@ -53,14 +45,10 @@ class SpoolSender:
 
     def send(self, messages: list[tuple[bytes, bytes]]) -> None:
         """Send messages to the events topic, and block until the broker has them. May raise."""
-        from runreel.kafka import clients
+        from runreel.kafka.fitting_sender import FittingSender
 
-        with clients.explained(self._settings):
-            try:
-                clients.send(self.connect(), self._settings.topic("events"), messages)
-            except Exception:
-                self.producer = None  # an idempotent producer does not recover from every error
-                raise
+        self.kafka = self.kafka or FittingSender(self._settings, self._settings.topic("events"))
+        self.kafka.send(messages)
 
     def _deliver(self, segment: spool.Segment) -> int:
         messages: list[tuple[bytes, bytes]] = []
@@ -68,7 +56,7 @@ class SpoolSender:
         for item in segment.read():
             position = item.end
             if isinstance(item, spool.Damage):
-                _set_aside(segment, item)
+                _set_aside(segment, item, self._settings)
             else:
                 messages.append((item.key, item.value))
             if messages and position - segment.position >= _PORTION_BYTES:
@@ -81,13 +69,13 @@ class SpoolSender:
         return count + len(messages)
 
 
-def _set_aside(segment: spool.Segment, damage: spool.Damage) -> None:
+def _set_aside(segment: spool.Segment, damage: spool.Damage, settings: Settings) -> None:
     """Keep a torn record's bytes if it can.
 
     A full disk must not stop delivery, which is what makes room on it.
     """
     try:
-        kept = segment.set_aside(damage.data, damage.start)
+        kept = segment.set_aside(damage.data, damage.start, settings.max_spool_bytes)
     except OSError as error:
         log.warning("runreel: a spool record was torn, and its bytes cannot be kept: %s", error)
     else:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from runreel.locks import try_lock
-from runreel.producers.delivery import spool_frames
+from runreel.producers.delivery import spool_dead, spool_frames
 from runreel.producers.delivery.spool_frames import Damage as Damage
 from runreel.producers.delivery.spool_frames import Record as Record
 from runreel.producers.ids import new_source
@@ -174,13 +174,17 @@ class Segment:
             os.pwrite(self.fileno(), position.to_bytes(8, "big"), len(_MAGIC))
         self.position = position
 
-    def set_aside(self, data: bytes, position: int) -> Path:
-        """Keep bytes that could not be read, beside the spool, named so that `erase` finds them."""
+    def set_aside(
+        self, data: bytes, position: int, max_spool_bytes: int = DeliverySettings.max_spool_bytes
+    ) -> Path:
+        """Keep bytes that could not be read, beside the spool, named so that `erase` finds them.
+
+        Older ones are deleted to make room, as `spool_dead.keep` says.
+        """
         source = spool_frames.Reader(self.fileno()).at(position)
         tag = f"-{key_tag(source.key)}" if isinstance(source, Record) else ""
         path = self.path.parent.parent / "dead" / f"{self.path.stem}-{position}{tag}.bin"
-        path.parent.mkdir(exist_ok=True, mode=0o700)
-        path.write_bytes(data)
+        spool_dead.keep(path, data, max_spool_bytes)
         if isinstance(
             spool_frames.Reader(self.fileno()).at(position), spool_frames.Blank
         ):  # erased meanwhile

@@ -78,11 +78,11 @@ class Store:
             sender = self._delivery.sender
             if sender.segment:
                 sender.segment.close()
-            if sender.producer is not None:
+            if sender.kafka and sender.kafka.producer is not None:
                 import ctypes
 
                 # Freeing it would wait for threads that the child does not have.
-                ctypes.pythonapi.Py_IncRef(ctypes.py_object(sender.producer))
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(sender.kafka.producer))
 
     def _spooled(self, packed: PackedEvents) -> bool:
         try:
@@ -98,7 +98,7 @@ class Store:
         try:
             # Imported under the outbox's writing lock, which a fork waits for: a child that
             # inherited a half-imported module would hang on it.
-            import runreel.kafka.clients  # noqa: F401
+            import runreel.kafka.fitting_sender  # noqa: F401
 
             self._delivery = BackgroundDelivery(
                 self._settings, self._spool.name, self._backlog, self._fault_counter

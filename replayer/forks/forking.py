@@ -52,7 +52,7 @@ def fork_once(
         for log in shared.logs:
             keep(log.packed(shift_us))
     events = [_readable(event, plan.settings) for event in fork.log.events(shift_us)]
-    new = derive.flagged(derive.trajectory(fork.log.recording.run_id, events), plan.settings)
+    new = verdicts.flagged(derive.trajectory(fork.log.recording.run_id, events), plan.settings)
     result = runner.conclude(
         fork, played, check, lambda accepted: _judge(run, new, playback, accepted, plan.settings)
     )

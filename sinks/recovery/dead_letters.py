@@ -7,15 +7,16 @@ import datetime as dt
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Literal
 
 import xxhash
 
-from runreel.kafka import clients
+from runreel.kafka import topic_reader
+from runreel.kafka.fitting_sender import FittingSender
 from runreel.schemas import chunks, codec
 from runreel.schemas.messages import Batch, DeadLetter
 from runreel.settings import MIB, Folders, Settings
-from runreel.sinks.recovery import topic_reader
 
 RECEIPT = "sent again"
 """The cause of a receipt, whose value is the digest of the letter's content."""
@@ -80,15 +81,15 @@ def resend(settings: Settings, chosen: list[Letter]) -> int:
     wanted = {letter.digest: letter for letter in chosen if letter.state != "foreign"}
     if not wanted:
         return 0
-    producer, count, size = clients.new_producer(settings), 0, 0
+    sender, count, size = cache(partial(FittingSender, settings)), 0, 0
     messages: dict[str, list[tuple[bytes | None, bytes]]] = {}
     receipts: list[tuple[bytes | None, bytes]] = []
 
     def send() -> None:
-        with clients.explained(settings):
-            while messages:
-                clients.send(producer, *messages.popitem())
-            clients.send(producer, settings.topic("dead"), receipts)
+        while messages:
+            topic, keyed = messages.popitem()
+            sender(topic).send(keyed)
+        sender(settings.topic("dead")).send(receipts)
         receipts.clear()
 
     for dead, _ in _read(settings):

@@ -7,12 +7,12 @@ import datetime as dt
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
+from runreel.kafka import topic_reader
 from runreel.schemas.messages import Assembled, DeadLetter
 from runreel.settings import Settings
 from runreel.sinks import prepared
 from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
-from runreel.sinks.recovery import topic_reader
 from runreel.sinks.writer import Writer
 from runreel.stream.partition import Outgoing, Partition
 from runreel.stream.rules import own

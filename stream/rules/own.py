@@ -2,19 +2,29 @@
 
 import inspect
 import logging
+import math
+import time
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 
 from runreel import references
 from runreel.schemas.messages import Flag
 from runreel.schemas.trajectory import Trajectory
 from runreel.settings import RuleSettings
+from runreel.stream.rules import time_limit
 from runreel.stream.rules.evidence import flag
 from runreel.stream.trajectories.background import without_background
 
 log = logging.getLogger("runreel")
 _MAX_NAME = 100
+TIMEOUT = "rule_timeout"
+"""The flag of a run that one of the user's rules did not judge, because it hangs."""
+_STRIKES = 3
+_STRIKE_SPAN = 12  # times rule_seconds, so a rule that always hangs takes a quarter of the time
 _reported: set[tuple[str, type]] = set()
+_hung_at: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_STRIKES))
+_running: tuple[str, str, float] | None = None
 
 
 def load_all(settings: RuleSettings) -> None:
@@ -25,21 +35,46 @@ def load_all(settings: RuleSettings) -> None:
 
 
 def findings(run: Trajectory, settings: RuleSettings) -> Iterator[Flag]:
-    """What the user's rules find. One that raises is logged once, and finds nothing."""
+    """What the user's rules find. Each may block for `rule_seconds`.
+
+    One that raises is logged once, and finds nothing. One that takes longer is stopped, and after
+    three such runs close together it is left out for a while. Either way the run is flagged for it.
+    """
+    global _running
+    limit, missed = settings.rule_seconds, []
     for reference in settings.rules:
-        rule = _load(reference)
-        copy = without_background(run)
+        rule, hung_at, now = _load(reference), _hung_at[reference], time.monotonic()
+        if len(hung_at) == _STRIKES and now - hung_at[0] < _STRIKE_SPAN * limit < math.inf:
+            missed.append(f"{reference} was left out, since it hung on {_STRIKES} runs just before")
+            continue
+        copy, found = without_background(run), None
+        _running = reference, run.run_id, now + limit
         try:
-            found = _as_flag(rule(copy), reference, inspect.getdoc(rule), run)
+            answer = time_limit.call(partial(rule, copy), limit)
+            found = _as_flag(answer, reference, inspect.getdoc(rule), run)
+        except time_limit.TimeIsUp:
+            hung_at.append(time.monotonic())
+            missed.append(f"{reference} took over rule_seconds ({limit:g})")
+            log.warning("runreel: the rule %s on run %s", missed[-1], run.run_id)
         except (Exception, SystemExit) as error:
             if (reference, type(error)) not in _reported:
                 _reported.add((reference, type(error)))
                 log.warning(
                     "runreel: the rule %s raised %r on run %s", reference, error, run.run_id
                 )
-        else:
-            if found:
-                yield found
+        finally:
+            _running = None
+        if found:
+            yield found
+    if missed:
+        yield flag(TIMEOUT, False, "; ".join(missed), None)
+
+
+def overdue() -> str | None:
+    """Names the rule that is past its time and cannot be stopped, and its run. Thread-safe."""
+    if (running := _running) and time.monotonic() > running[2] + 1:
+        return f"the rule {running[0]} hangs on run {running[1]}, and cannot be interrupted"
+    return None
 
 
 @cache

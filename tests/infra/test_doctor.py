@@ -177,6 +177,7 @@ def test_a_catalog_that_refuses_connections_is_named(monkeypatch):
         ({"retention.ms": "-1"}, 3, "ok"),
         ({"retention.ms": "3600000"}, 3, "warning"),
         ({"retention.bytes": "1000000"}, 3, "warning"),
+        ({"max.message.bytes": "50000"}, 3, "warning"),
         ({"min.insync.replicas": "1"}, 3, "warning"),
         ({}, 1, "warning"),
     ],
@@ -204,7 +205,7 @@ def test_missing_and_ill_made_topics_are_faults(pipeline, monkeypatch):
     assert own.topic("events") not in clients.topics(own)
     assert cli("status").status == 0
 
-    config = {"max.message.bytes": "50000", "retention.ms": "60000", "cleanup.policy": "compact"}
+    config = {"max.message.bytes": "1000", "retention.ms": "60000", "cleanup.policy": "compact"}
     admin = AdminClient(clients.client_properties(own))
     admin.create_topics([NewTopic(own.topic("events"), 1, config=config)])[
         own.topic("events")

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from runreel import settings
 from runreel.kafka import clients
@@ -84,6 +85,25 @@ class Pipeline:
         offsets = consumer.committed(self._partitions(topic), 10)
         consumer.close()
         return {each.partition: each.offset for each in offsets if each.offset >= 0}
+
+    def admin(self, call, request):
+        """Make one call of the admin client, about one thing, and return its answer."""
+        client = AdminClient(clients.client_properties(self.settings))
+        [answer] = getattr(client, call)([request]).values()
+        return answer.result(60)
+
+    def configure(self, topic, config):
+        """Change a topic's settings, and wait until the broker shows them."""
+        name, operation = self.settings.topic(topic), AlterConfigOpType.SET
+        entries = [ConfigEntry(k, v, incremental_operation=operation) for k, v in config.items()]
+        changed = ConfigResource("topic", name, incremental_configs=entries)
+        self.admin("incremental_alter_configs", changed)
+
+        def shown():
+            found = self.admin("describe_configs", ConfigResource("topic", name))
+            return {key: found[key].value for key in config}
+
+        eventually(shown, config)
 
     def _partitions(self, topic):
         count, _ = clients.layout(self.settings, topic)

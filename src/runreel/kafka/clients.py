@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
@@ -104,19 +105,29 @@ def new_producer(settings: KafkaSettings) -> Producer:
 
 def send(producer: Producer, topic: str, messages: Iterable[tuple[bytes | None, bytes]]) -> None:
     """Returns once the broker has every message; otherwise raises KafkaException."""
-    errors: list[KafkaError] = []
+    if errors := try_to_send(producer, topic, messages):
+        raise KafkaException(next(iter(errors.values())))
 
-    def report(error: KafkaError | None, _: object) -> None:
+
+def try_to_send(
+    producer: Producer, topic: str, messages: Iterable[tuple[bytes | None, bytes]]
+) -> dict[int, KafkaError]:
+    """Blocks until each message has arrived or failed. Returns the failures by their index."""
+    errors: dict[int, KafkaError] = {}
+
+    def report(index: int, error: KafkaError | None, _: object) -> None:
         if error:
-            errors.append(error)
+            errors[index] = error
 
     if isinstance(producer, _FramingProducer):
         messages = [(key, producer.registry.framed(topic, value)) for key, value in messages]
-    for key, value in messages:
-        producer.produce(topic, value, key, on_delivery=report)
+    for index, (key, value) in enumerate(messages):
+        try:
+            producer.produce(topic, value, key, on_delivery=partial(report, index))
+        except KafkaException as error:
+            errors[index] = error.args[0]
     producer.flush()
-    if errors:
-        raise KafkaException(errors[0])
+    return errors
 
 
 def topics(settings: KafkaSettings) -> set[str]:

@@ -171,6 +171,7 @@ class RuleSettings(ByService, Folders):
     severities: Mapping[str, str] = field(default_factory=dict)
     rules: tuple[str, ...] = ()
     detectors: Path | None = None
+    rule_seconds: float = 10.0
 
     @property
     def detectors_folder(self) -> Path:

@@ -39,6 +39,7 @@ _COMMANDS = (
     "upkeep.maintain",
     "upkeep.erase",
     "upkeep.dead",
+    "upkeep.gaps",
     "upkeep.rebuild",
 )
 

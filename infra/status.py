@@ -6,7 +6,7 @@ from runreel.errors import RunreelError
 from runreel.infra import lag
 from runreel.infra.processes import Processes
 from runreel.infra.stack import PARTS
-from runreel.kafka import clients
+from runreel.kafka import clients, gaps
 from runreel.producers.delivery import spool
 from runreel.settings import DeliverySettings, KafkaSettings, Settings
 from runreel.sinks.iceberg.lake import Lake
@@ -30,7 +30,7 @@ def report(settings: Settings) -> list[Part]:
     reachable = any(part.name == "kafka" and part.ok for part in pipeline)
     return [
         *pipeline,
-        *(_lags(settings) if reachable else ()),
+        *([*_lags(settings), _gaps(settings)] if reachable else ()),
         Part("spool", True, f"{waiting:,} bytes in {spool.folder_of(settings)}"),
         *_tables(settings),
     ]
@@ -67,11 +67,22 @@ def _lags(settings: KafkaSettings) -> list[Part]:
         Part(
             f"{each.job}_lag",
             True,
-            f"{each.messages:,} messages of {each.topic}; workers: {each.members}",
+            f"{each.messages:,} messages of {each.topic}; workers: {each.members}"
+            + (f"; {each.expired:,} more were deleted uncommitted" if each.expired else ""),
             lag=each.messages,
         )
         for each in lags
     ]
+
+
+def _gaps(settings: KafkaSettings) -> Part:
+    """An agent's credentials may not read the record, which is no fault."""
+    try:
+        record = gaps.read(settings)
+    except RunreelError as error:
+        return Part("gaps", True, f"unknown: {error}")
+    advice = "; see `runreel gaps`" if record.unaccepted else ""
+    return Part("gaps", not record.unaccepted, f"{record}{advice}")
 
 
 def _tables(settings: Settings) -> list[Part]:

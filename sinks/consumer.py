@@ -3,24 +3,17 @@
 import logging
 import threading
 import time
-from contextlib import suppress
-from functools import cached_property
+from contextlib import closing, nullcontext, suppress
 from typing import Any
 
-from confluent_kafka import (
-    OFFSET_BEGINNING,
-    Consumer,
-    KafkaException,
-    Producer,
-    TopicCollection,
-    TopicPartition,
-)
-from confluent_kafka.admin import AdminClient
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from runreel import monitoring
 from runreel.errors import RunreelError, first_line
 from runreel.kafka import clients
+from runreel.kafka.fitting_sender import FittingSender
 from runreel.kafka.registry import Registry, RegistryDown
+from runreel.kafka.topic_watch import TopicWatch
 from runreel.schemas import chunks, codec
 from runreel.schemas.messages import DeadLetter
 from runreel.settings import Settings
@@ -32,14 +25,19 @@ from runreel.stream.rules import own
 
 log = logging.getLogger("runreel.sink")
 _RETRY_SECONDS = 2.0
-_LAG_SECONDS = 5.0
+_LOOK_SECONDS = 5.0
+
+
+class _KafkaFault(Exception):
+    """Kafka did not answer or did not take a message. It may pass."""
 
 
 class Sink:
     """Consumes the runs topic, commits it in batches, and maintains the tables meanwhile.
 
     The tables, not the consumer group, say where reading resumes. After a fault or a rebalance it
-    drops its batch and reads again from there.
+    drops its batch and reads again from there. Offsets are stored only once the topic is known to
+    be the one that they were read from, and any gap before them is on record.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -50,12 +48,18 @@ class Sink:
         self._registry = Registry(settings.schema_registry)
         self._joiners: dict[int, chunks.Joiner] = {}
         self._next: dict[int, int] = {}
+        """Where reading goes on, in the partitions that have moved since they were assigned."""
+        self._expected: dict[int, int] = {}
         self._batch: list[prepared.Arrived] = []
         self._batch_bytes = 0
         self._due: float | None = None
         self._must_rewind = False
-        self._health = monitoring.Health("Kafka", "the tables")
-        self._lag_measured_at = float("-inf")
+        self._health = monitoring.Health("Kafka", "the tables", blocked_by=own.overdue)
+        self._watch, self._topic_id = TopicWatch(settings, "runs"), ""
+        self._skipped: list[tuple[int, range]] = []
+        self._dead_letters = FittingSender(settings, settings.topic("dead"))
+        self._numbers: list[int] = []
+        self._looked_at = self._tables_tried_at = float("-inf")
 
     def run(self, stop: threading.Event) -> None:
         """Work until `stop` is set. Set-up faults raise; later outages are waited out."""
@@ -69,50 +73,62 @@ class Sink:
         with self._lake.explained():
             self._writer.progress()
             self._lake.create("replays")
-        group = {
-            "group.id": settings.topic("sink"),
-            "enable.auto.commit": False,
-            "auto.offset.reset": "earliest",
-            "session.timeout.ms": 10_000,
-            "heartbeat.interval.ms": 1_000,
-        }
-        with clients.explained(settings):
-            self._topic_id = self._find_topic_id()
-            consumer = Consumer(clients.client_properties(settings, group))
-        consumer.subscribe([self._topic], on_assign=self._assigned, on_revoke=self._revoked)
+        self._topic_id = self._watch.first_look().topic_id
+        measuring = self._watch.measuring(self._stored_offsets, metrics.LAG, self._health)
         maintainer = threading.Thread(
             target=schedule.keep_maintaining, args=(settings, stop, metrics.maintained), daemon=True
         )
         if settings.sink_maintains:
             maintainer.start()
         try:
-            while not stop.is_set():
+            with measuring if settings.metrics_address else nullcontext():
+                while not stop.is_set():
+                    self._read_topic(stop)
+        finally:
+            stop.set()
+            if settings.sink_maintains:
+                maintainer.join(10)  # cutting it off is safe, and only wastes its work
+
+    def _read_topic(self, stop: threading.Event) -> None:
+        """Until `stop` is set or the topic is made anew, which takes a new consumer."""
+        settings, topic_id = self._settings, self._topic_id
+        group = {
+            "group.id": settings.topic("sink"),
+            "enable.auto.commit": False,
+            "auto.offset.reset": "earliest",
+            "enable.partition.eof": True,  # a gap may have no message after it
+            "session.timeout.ms": 10_000,
+            "heartbeat.interval.ms": 1_000,
+            "topic.metadata.refresh.interval.ms": clients.METADATA_AGE_MS,
+        }
+        with clients.explained(settings):
+            consumer = Consumer(clients.client_properties(settings, group))
+        with closing(consumer):
+            consumer.subscribe([self._topic], on_assign=self._assigned, on_revoke=self._revoked)
+            while not stop.is_set() and self._topic_id == topic_id:
                 self._health.turned()
                 if settings.metrics_address:
-                    self._measure_lag(consumer)
+                    self._try_the_tables()
                 if not self._poll(consumer):
                     stop.wait(_RETRY_SECONDS)
             if self._due is not None:
                 self._due = 0
                 self._poll(consumer)
-        finally:
-            stop.set()
-            consumer.close()
-            if settings.sink_maintains:
-                maintainer.join(10)  # cutting it off is safe, and only wastes its work
 
     def _poll(self, consumer: Consumer) -> bool:
         """Read some messages, and commit if it is time. False after a fault that may pass."""
         try:
             if self._must_rewind:
                 self._assigned(consumer, consumer.assignment())
-            for message in consumer.consume(100, 0.1):
-                self._add_to_batch(message)
-            full = self._batch_bytes > self._settings.max_buffer_bytes // 8
-            if self._due is not None and (full or time.monotonic() >= self._due):
-                self._commit(consumer)
+            if not self._is_full():
+                for message in consumer.consume(100, 0.1):
+                    self._add_to_batch(message)
+            now = time.monotonic()
+            due = self._due is not None and (self._is_full() or now >= self._due)
+            if due or now - self._looked_at > _LOOK_SECONDS:
+                return self._check_topic(consumer, commit=due)
         except Exception as error:
-            transient = isinstance(error, StaleWriter | KafkaException | RegistryDown)
+            transient = isinstance(error, StaleWriter | KafkaException | RegistryDown | _KafkaFault)
             if not (transient or is_outside(error)):
                 raise
             log.warning("going back to the stored offsets: %s", first_line(error))
@@ -122,24 +138,43 @@ class Sink:
             return False
         return True
 
-    def _measure_lag(self, consumer: Consumer) -> None:
-        """Measure the lag, which also shows whether Kafka and the tables can be reached."""
-        if time.monotonic() - self._lag_measured_at < _LAG_SECONDS:
-            return
+    def _is_full(self) -> bool:
+        return self._batch_bytes > self._settings.max_buffer_bytes // 8
+
+    def _check_topic(self, consumer: Consumer, commit: bool) -> bool:
+        """Commit only if the topic is still the same. False if Kafka cannot tell."""
+        self._looked_at = time.monotonic()
+        try:
+            topic_id = self._watch.look().topic_id
+            if topic_id == self._topic_id:
+                self._watch.record_gaps(topic_id, self._skipped)
+        except RunreelError as error:
+            log.warning("nothing is committed for now: %s", error)
+            return False
+        self._skipped = []
+        if topic_id != self._topic_id:
+            if self._batch:  # its offsets mean nothing now, but it may be the only copy
+                metrics.STORED.inc(self._writer.commit(self._batch))
+            self._drop_batch()
+            self._topic_id, self._must_rewind = topic_id, False
+        elif commit:
+            self._commit(consumer)
+        return True
+
+    def _stored_offsets(self) -> dict[int, int]:
         stored = self._progress.stored.get("runs", {})
-        with suppress(KafkaException):
-            for each in consumer.assignment():
-                first, end = consumer.get_watermark_offsets(each, timeout=2)
-                at = max(stored.get(self._partition_key(each.partition), 0), first)
-                metrics.LAG.labels(each.partition).set(max(end - at, 0))
-            self._health.reached("Kafka")
-        with suppress(RunreelError), self._lake.explained():
-            self._lake.reach()
-            self._health.reached("the tables")
-        self._lag_measured_at = time.monotonic()
+        return {number: stored.get(self._partition_key(number), 0) for number in self._numbers}
+
+    def _try_the_tables(self) -> None:
+        if time.monotonic() - self._tables_tried_at > _LOOK_SECONDS:
+            with suppress(RunreelError), self._lake.explained():
+                self._lake.reach()
+                self._health.reached("the tables")
+            self._tables_tried_at = time.monotonic()
 
     def _add_to_batch(self, message: Any) -> None:
-        if error := message.error():
+        error = message.error()
+        if error and error.code() != KafkaError._PARTITION_EOF:
             if error.fatal():
                 raise RunreelError(f"Kafka at {self._settings.kafka}: {error.str()}")
             log.warning("Kafka: %s", error.str())
@@ -147,6 +182,11 @@ class Sink:
         partition, offset, value = message.partition(), message.offset(), message.value()
         joiner = self._joiners.get(partition)
         if joiner is None or self._must_rewind:
+            return
+        if skipped := range(self._expected[partition], offset):
+            self._skipped.append((partition, skipped))
+            self._advance(partition, offset)
+        if error:  # the partition's end
             return
         at, value = message.timestamp()[1] / 1000, value and self._registry.plain(value)
         try:
@@ -164,7 +204,10 @@ class Sink:
             )
         # A stream job that died between chunks sends the whole run again after its restart.
         joiner.give_up(at - self._settings.fragment_seconds)
-        self._next[partition] = offset + 1
+        self._advance(partition, offset + 1)
+
+    def _advance(self, partition: int, offset: int) -> None:
+        self._next[partition] = self._expected[partition] = offset
         if self._due is None:
             self._due = time.monotonic() + self._settings.commit_seconds
 
@@ -187,22 +230,21 @@ class Sink:
         self._must_rewind = True  # stays so if the tables cannot be read now
         consumer.assign(partitions)
         self._progress = self._writer.progress()
-        resume = self._progress.stored["runs"]
+        self._numbers = sorted(each.partition for each in partitions)
+        self._expected = self._stored_offsets()
         for each in partitions:
-            each.offset = resume.get(self._partition_key(each.partition), OFFSET_BEGINNING)
+            each.offset = self._expected[each.partition]
         consumer.assign(partitions)
         self._joiners = {each.partition: chunks.Joiner() for each in partitions}
         self._must_rewind, self._health.joined = False, True
-        numbers = sorted(self._joiners)
-        log.info("assigned partitions %s", numbers, extra={"partitions": numbers})
+        log.info("assigned partitions %s", self._numbers, extra={"partitions": self._numbers})
 
     def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         self._drop_batch()
-        self._health.joined = False
-        metrics.LAG.clear()
+        self._health.joined, self._numbers = False, []
 
     def _drop_batch(self) -> None:
-        self._joiners, self._next = {}, {}
+        self._joiners, self._next, self._skipped = {}, {}, []
         self._batch, self._batch_bytes, self._due = [], 0, None
 
     def _partition_key(self, partition: int) -> str:
@@ -212,25 +254,12 @@ class Sink:
         """
         return f"{self._topic}.{self._topic_id}.{partition}"
 
-    def _find_topic_id(self) -> str:
-        admin = AdminClient(clients.client_properties(self._settings))
-        deadline = time.monotonic() + clients.TIMEOUT_SECONDS
-        while True:  # a topic that was just made takes a moment to be known
-            try:
-                found = admin.describe_topics(TopicCollection([self._topic]))[self._topic].result()
-                return str(found.topic_id)
-            except KafkaException:
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.2)
-
-    @cached_property
-    def _producer(self) -> Producer:
-        return clients.new_producer(self._settings)
-
     def _send_dead_letter(self, letter: DeadLetter) -> None:
         log.warning("offset %d of partition %d: %s", letter.offset, letter.partition, letter.cause)
         monitoring.DEAD_LETTERS.labels(letter.topic).inc()
         values = chunks.split(letter, self._settings.max_message_bytes)
         key = (letter.key or b"")[: codec.MAX_RUN_ID]
-        clients.send(self._producer, self._settings.topic("dead"), [(key, v) for v in values])
+        try:
+            self._dead_letters.send([(key, value) for value in values])
+        except RunreelError as error:
+            raise _KafkaFault(error) from None

@@ -12,7 +12,7 @@ import faust
 from faust.types import TP
 
 from runreel.errors import RunreelError, first_line
-from runreel.kafka import aiokafka_credentials
+from runreel.kafka import aiokafka_credentials, clients
 from runreel.settings import DeliverySettings
 
 LIBRARY_LOG = logging.getLogger("faust.runreel")
@@ -43,6 +43,7 @@ class GroupApp(faust.App):
             "stream_wait_empty": False,  # a stuck agent must not hold up a rebalance
             "stream_buffer_maxsize": 256,
             "consumer_auto_offset_reset": "earliest",
+            "consumer_metadata_max_age_ms": clients.METADATA_AGE_MS,
             "broker_session_timeout": 10.0,
             "broker_heartbeat_interval": 1.0,
             "broker_commit_interval": 1.0,
@@ -96,6 +97,12 @@ def replace_fetch_loop(app: faust.App, loop: Callable[[Any], Awaitable[None]]) -
     docs/architecture.md has what that costs.
     """
     app.consumer._drain_messages = loop  # type: ignore[attr-defined]
+
+
+async def committed(app: faust.App) -> Mapping[TP, int | None]:
+    """The group's offset in each assigned partition. Reading goes back there, if there is one."""
+    consumer: Any = app.consumer
+    return dict(await consumer.seek_to_committed())
 
 
 async def commit(app: faust.App, offsets: Mapping[TP, int]) -> bool:

@@ -43,10 +43,12 @@ class StreamJob(TypedApp):
             topic_allow_declare=theirs,
             topic_disable_leader=not theirs,
         )
-        self._settings, self._health = settings, monitoring.Health("Kafka")
+        self._settings = settings
+        self._health = monitoring.Health("Kafka", blocked_by=own.overdue)
         self._prepared: ExitStack | None = None
         self._own_topics = rate_agent.add_to(self, settings, registry)
-        self._others: list[faust.App] = [EventsReader(settings, registry, self._health)]
+        self._reader = EventsReader(settings, registry, self._health)
+        self._others: list[faust.App] = [self._reader]
         if settings.webhook:
             poster = TypedApp("webhook", settings, registry)
             webhook.add_to(poster, settings)
@@ -90,6 +92,7 @@ class StreamJob(TypedApp):
         gc.freeze()  # so that collections do not walk all that was imported
         self._prepared = ExitStack()
         self._prepared.enter_context(monitoring.serving(settings.metrics_address, self._health))
+        self._prepared.enter_context(self._reader.watching())
         self._prepared.enter_context(supervision.reporting_a_blocked_loop(self.loop))
 
     async def _say_ready(self, *_: Any, **__: Any) -> None:

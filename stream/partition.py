@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter, deque
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from runreel.schemas import chunks, codec
-from runreel.schemas.events import Heartbeat, Step
+from runreel.schemas.events import Heartbeat, Silence, Step
 from runreel.schemas.messages import Alert, Batch, DeadLetter, Message
 from runreel.schemas.trajectory import Trajectory
 from runreel.settings import MIB, Settings
@@ -55,6 +56,11 @@ class Partition:
         self._undelivered: Counter[int] = Counter()
         self._now = self._patient_until = self._ticked_at = 0.0
         self.next_offset: int | None = None
+        """The reader may move it past offsets that it knows to hold no message."""
+        self.doubt_until = -math.inf
+        """A run that was last heard before this time may have moved, and waits in `doubted`."""
+        self.doubted: list[tuple[Piece, float]] = []
+        """Runs that seem silent, each with the time when it was last heard, until `settle`."""
 
     def add(self, key: bytes | None, value: bytes | None, offset: int, at: float) -> list[Outgoing]:
         """Take the next message. Whatever it holds, it ends in a run or in a dead letter.
@@ -86,7 +92,13 @@ class Partition:
         self._advance(now)
         self._ticked_at = self._now
         judge = self._now >= self._patient_until
-        out = self._publish(self.assembler.expire(self._now, self.next_offset or 0, judge))
+        out = []
+        for piece in self.assembler.expire(self._now, self.next_offset or 0, judge):
+            last = piece.events[-1]
+            if isinstance(last, Silence) and last.at_us / 1e6 < self.doubt_until:
+                self.doubted.append((piece, last.at_us / 1e6))
+            else:
+                out += self._publish([piece])
         out += [
             self._alert(each, self.next_offset or 0) for each in self._live_alerts.due(self._now)
         ]
@@ -100,6 +112,16 @@ class Partition:
         while self._joined and self._now - self._joined[0][2] > 2 * self._settings.fragment_seconds:
             self._joined.popleft()
         return out
+
+    def settle(self, count: int, moved: Collection[str]) -> list[Outgoing]:
+        """Let go of the first `count` doubted runs: as fragments if they `moved`, or as silent."""
+        settled, self.doubted = self.doubted[:count], self.doubted[count:]
+        pieces = []
+        for piece, _ in settled:
+            events = piece.events[:-1] if piece.run_id in moved else piece.events
+            pieces += [replace(piece, events=events)] if events else []
+            self._live_alerts.forget(piece.run_id)
+        return self._publish(pieces)
 
     def finish(self, now: float) -> list[Outgoing]:
         """Let go of everything, for a reader that stops where the log ended at this time."""
@@ -128,6 +150,7 @@ class Partition:
         """Where a restart must begin to lose nothing. None before the first message."""
         held = [self.next_offset, self.assembler.oldest_offset(), *self._undelivered]
         held += [*self._joiner.held_offsets(), self._outcomes.offset if self._outcomes else None]
+        held += [piece.offset for piece, _ in self.doubted]
         safe = min((offset for offset in held if offset is not None), default=None)
         # A restart in the middle of a chunked message would report its start as lost.
         for first, last, _ in reversed(self._joined):

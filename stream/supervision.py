@@ -12,6 +12,7 @@ from typing import Any
 import mode
 
 from runreel.stream import faust_shell, metrics
+from runreel.stream.rules import own
 
 log = logging.getLogger("runreel.stream")
 STUCK_SECONDS = 15.0
@@ -71,7 +72,8 @@ def reporting_a_blocked_loop(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
             if not turned.is_set():
                 calls = traceback.extract_stack(sys._current_frames()[thread], limit=8)
                 place = " < ".join(f"{c.name} ({c.filename}:{c.lineno})" for c in reversed(calls))
-                log.error("no events are read, because the event loop is blocked in %s", place)
+                cause = own.overdue() or f"the event loop is blocked in {place}"
+                log.error("no events are read, because %s", cause)
             turned.clear()
             loop.call_soon_threadsafe(turned.set)
 

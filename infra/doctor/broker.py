@@ -16,11 +16,13 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 from runreel.errors import RunreelError
 from runreel.infra import lag
 from runreel.infra.doctor.findings import Finding, fault, ok, size, span, warning
-from runreel.kafka import clients
+from runreel.kafka import clients, gaps
 from runreel.kafka.fitting_sender import SMALLEST_LIMIT
 from runreel.settings import KafkaSettings, Settings
 from runreel.sinks.recovery import dead_letters
 
+_CHANGELOG = "agents-failure-rates-changelog"
+_MADE_BY_JOBS = ("outcomes", _CHANGELOG, gaps.TOPIC)
 _LARGE_LAG = 10_000
 _DAY_MS = 86_400_000
 _ENVELOPE_BYTES = 4096  # a message's key, and the headers of its record and batch
@@ -33,6 +35,7 @@ class Topic:
     name: str
     replicas: int
     config: Mapping[str, str]
+    partitions: int = 1
 
 
 def examine(settings: Settings, timeout: float) -> Iterator[Finding]:
@@ -55,6 +58,12 @@ def examine(settings: Settings, timeout: float) -> Iterator[Finding]:
         advice = "start `runreel stream`, which creates them; or check topic_prefix and the ACLs"
         yield fault("topics", f"missing: {', '.join(missing)}", advice)
         return
+    yield of_gaps(settings)
+    made_by_jobs = [settings.topic(name) for name in _MADE_BY_JOBS]
+    if missing := [name for name in made_by_jobs if name not in cluster.topics]:
+        advice = "start `runreel stream`, which creates them; or check the ACLs"
+        yield warning("topics", f"missing: {', '.join(missing)}", advice)
+    names += [name for name in made_by_jobs if name in cluster.topics]
     try:
         topics = _described(admin, cluster, names, timeout)
     except KafkaException as error:
@@ -73,6 +82,18 @@ def examine(settings: Settings, timeout: float) -> Iterator[Finding]:
         dead = sum(letter.state != "resent" for letter in dead_letters.letters(settings))
     detail = f"messages in {settings.topic('dead')}: {dead:,}"
     yield warning("dead", detail, "`runreel dead` gives each cause") if dead else ok("dead", detail)
+
+
+def of_gaps(settings: KafkaSettings) -> Finding:
+    """Whether a job has ever found messages deleted before it had them."""
+    try:
+        record = gaps.read(settings)
+    except RunreelError as error:
+        return warning("gaps", str(error), f"allow this user to read {settings.topic(gaps.TOPIC)}")
+    if record.unaccepted:
+        advice = "`runreel gaps` lists them; see docs/recovery.md, then `runreel gaps --accept`"
+        return fault("gaps", str(record), advice)
+    return ok("gaps", str(record))
 
 
 def of_security(settings: KafkaSettings) -> Iterator[Finding]:
@@ -98,6 +119,7 @@ def _described(
             resource.name,
             min(len(each.replicas) for each in cluster.topics[resource.name].partitions.values()),
             {key: entry.value for key, entry in answer.result().items()},
+            len(cluster.topics[resource.name].partitions),
         )
         for resource, answer in answers.items()
     ]
@@ -122,8 +144,16 @@ def _of_topic(topic: Topic, settings: Settings) -> Iterator[Finding]:
             f"{name} refuses messages over {largest:,} bytes",
             f"raise its max.message.bytes to {needed:,} or more, or lower max_message_bytes",
         )
-    if "compact" in config.get("cleanup.policy", ""):
-        detail = f"{name} is compacted, which keeps only each run's last message"
+    if name in map(settings.topic, _MADE_BY_JOBS) and topic.partitions > 1:
+        detail = f"{name} has {topic.partitions} partitions, and must have one"
+        yield fault("topics", detail, "stop the stream job, and make it again with one")
+    if name == settings.topic(gaps.TOPIC):
+        limits = (int(config.get(key, -1)) for key in ("retention.ms", "retention.bytes"))
+        if "delete" in config.get("cleanup.policy", "delete") and max(limits) >= 0:
+            detail = f"{name} forgets old gaps"
+            yield warning("topics", detail, "set its retention.ms and retention.bytes to -1")
+    elif "compact" in config.get("cleanup.policy", ""):
+        detail = f"{name} is compacted, which keeps only each key's last message"
         yield fault("topics", detail, "set its cleanup.policy to delete")
     in_sync = int(config.get("min.insync.replicas", 1))
     if topic.replicas > 2 and in_sync < 2:

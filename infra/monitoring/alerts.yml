@@ -94,3 +94,10 @@ groups:
         annotations:
           summary: Agents of {{ $labels.service }} dropped {{ $labels.what }}.
           description: Those runs may not replay. Run `runreel doctor` where the agents run.
+
+      - alert: RunreelGap
+        expr: max(runreel_gaps) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Messages were deleted from Kafka before the jobs had them.
+          description: "`runreel gaps` lists them, and `--accept` ends this alert."

@@ -26,14 +26,22 @@ _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 DEAD_LETTERS = Counter("runreel_dead_letters", "Messages that could not be read", ["topic"])
+LOST = Counter("runreel_lost_messages", "Messages deleted before they were committed", ["topic"])
+GAPS = Gauge("runreel_gaps", "Gaps on record that nobody has accepted")
 READY = Gauge("runreel_ready", "1 while /readyz answers 200")
 
 
 class Health:
     """The job reports what it achieves. Each check answers with its fault, or None."""
 
-    def __init__(self, *needs: str, clock: Callable[[], float] = time.monotonic) -> None:
-        self.joined = False
+    def __init__(
+        self,
+        *needs: str,
+        clock: Callable[[], float] = time.monotonic,
+        blocked_by: Callable[[], str | None] = lambda: None,
+    ) -> None:
+        """`blocked_by` names what holds the job's loop up, if that is known."""
+        self.joined, self._blocked_by = False, blocked_by
         self._clock, self._turned_at = clock, clock()
         self._reached_at = dict.fromkeys(needs, float("-inf"))
 
@@ -47,15 +55,22 @@ class Health:
 
     def not_live(self) -> str | None:
         """Why the job should be restarted, or None. Only a stuck loop counts, not an outage."""
-        idle = self._clock() - self._turned_at
-        return f"the loop has not turned for {idle:.0f} s" if idle > _STUCK_SECONDS else None
+        return self._stuck_for(_STUCK_SECONDS)
 
     def not_ready(self) -> str | None:
         """Why the job cannot do its work now, or None."""
+        if cause := self._blocked_by():
+            return cause
+        stuck = self._stuck_for(_OUT_OF_TOUCH_SECONDS)
         for need, at in self._reached_at.items():
             if self._clock() - at > _OUT_OF_TOUCH_SECONDS:
                 return f"has not reached {need} in the last {_OUT_OF_TOUCH_SECONDS:.0f} s"
-        return self.not_live() if self.joined else "has not joined its consumer group"
+        return stuck if self.joined else "has not joined its consumer group"
+
+    def _stuck_for(self, seconds: float) -> str | None:
+        if (idle := self._clock() - self._turned_at) <= seconds:
+            return None
+        return self._blocked_by() or f"the loop has not turned for {idle:.0f} s"
 
 
 @contextmanager

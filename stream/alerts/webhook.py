@@ -41,6 +41,7 @@ def wanted(alert: Alert, settings: AlertSettings) -> bool:
 def payload(alert: Alert) -> dict[str, Any]:
     """The body to post. `text` is for chat tools, which act on <…> and @name."""
     place = f"{alert.service}, run {alert.run_id}" if alert.run_id else alert.service
+    place = place or "the pipeline"
     text = f"{alert.flag.rule} in {place}: {alert.flag.evidence}"
     escapes = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@\u200b", "\n": " "}
     return {

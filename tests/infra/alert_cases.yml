@@ -140,3 +140,18 @@ tests:
             exp_annotations:
               summary: A worker is out of touch with Kafka, its group or the tables.
               description: Its /readyz gives the reason.
+
+  - name: a gap stands until it is accepted
+    interval: 1m
+    input_series:
+      - {series: runreel_gaps, values: 0x10 1x60 0x10}
+    alert_rule_test:
+      - {alertname: RunreelGap, eval_time: 5m}
+      - alertname: RunreelGap
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Messages were deleted from Kafka before the jobs had them.
+              description: '`runreel gaps` lists them, and `--accept` ends this alert.'
+      - {alertname: RunreelGap, eval_time: 75m}

@@ -18,6 +18,10 @@ from runreel.settings import KafkaSettings
 
 TOPICS = ("events", "runs", "flags", "dead")
 TIMEOUT_SECONDS = 5.0
+BY_KEY = -1
+"""In place of a partition's number."""
+METADATA_AGE_MS = 10_000
+"""How soon the jobs' consumers notice added partitions."""
 _FIRST_TRY_SECONDS = 0.5  # a refusal has usually come by then, and need not wait for the timeout
 
 log = logging.getLogger("runreel")
@@ -110,7 +114,10 @@ def send(producer: Producer, topic: str, messages: Iterable[tuple[bytes | None, 
 
 
 def try_to_send(
-    producer: Producer, topic: str, messages: Iterable[tuple[bytes | None, bytes]]
+    producer: Producer,
+    topic: str,
+    messages: Iterable[tuple[bytes | None, bytes]],
+    partition: int = BY_KEY,
 ) -> dict[int, KafkaError]:
     """Blocks until each message has arrived or failed. Returns the failures by their index."""
     errors: dict[int, KafkaError] = {}
@@ -123,7 +130,7 @@ def try_to_send(
         messages = [(key, producer.registry.framed(topic, value)) for key, value in messages]
     for index, (key, value) in enumerate(messages):
         try:
-            producer.produce(topic, value, key, on_delivery=partial(report, index))
+            producer.produce(topic, value, key, partition, on_delivery=partial(report, index))
         except KafkaException as error:
             errors[index] = error.args[0]
     producer.flush()

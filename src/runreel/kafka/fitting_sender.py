@@ -34,7 +34,7 @@ class FittingSender:
         self._lowered_at = 0.0
         self.producer: Producer | None = None
 
-    def send(self, messages: Sequence[Keyed]) -> None:
+    def send(self, messages: Sequence[Keyed], partition: int = clients.BY_KEY) -> None:
         """Block until the broker has every message.
 
         Raises RunreelError if it may not, and sending them again is then harmless.
@@ -43,7 +43,7 @@ class FittingSender:
             self._limit = self.producer = None
         with clients.explained(self._settings):
             try:
-                while messages := self._refused(self._cut(messages)):
+                while messages := self._refused(self._cut(messages), partition):
                     self._lower_limit(messages)
             except Exception:
                 self.producer = None  # an idempotent producer does not recover from every error
@@ -59,7 +59,7 @@ class FittingSender:
             cut += [(key if len(values) == 1 else key or b"", each) for each in values]
         return cut
 
-    def _refused(self, messages: Sequence[Keyed]) -> list[Keyed]:
+    def _refused(self, messages: Sequence[Keyed], partition: int) -> list[Keyed]:
         """Send them, and return those that were too large, alone or in their batch."""
         if self.producer is None:
             batch = {"batch.size": str(self._limit)} if self._limit else {}
@@ -67,7 +67,7 @@ class FittingSender:
             self.producer = clients.new_producer(
                 replace(self._settings, kafka_properties=properties)
             )
-        errors = clients.try_to_send(self.producer, self._topic, messages)
+        errors = clients.try_to_send(self.producer, self._topic, messages, partition)
         for error in errors.values():
             if error.code() not in _TOO_LARGE:
                 raise KafkaException(error)

@@ -35,8 +35,10 @@ class KafkaRecord:
     at: float
 
 
-def offset_ranges(settings: KafkaSettings, name: str) -> list[OffsetRange]:
-    """What each partition of one of our topics holds now.
+def offset_ranges(
+    settings: KafkaSettings, name: str, since: float | None = None
+) -> list[OffsetRange]:
+    """What each partition of one of our topics holds now, or the part of that `since` a time.
 
     Raises RunreelError if Kafka cannot be reached or lacks the topic.
     """
@@ -50,6 +52,12 @@ def offset_ranges(settings: KafkaSettings, name: str) -> list[OffsetRange]:
         for number in sorted(described.partitions):
             asked_at, partition = time.time(), TopicPartition(topic, number)
             first, end = consumer.get_watermark_offsets(partition, _STALL_SECONDS)
+            if since is not None:
+                asked = TopicPartition(topic, number, max(int(since * 1000), 0))
+                [answer] = consumer.offsets_for_times([asked], _STALL_SECONDS)
+                if answer.error:
+                    raise KafkaException(answer.error)
+                first = answer.offset if answer.offset >= 0 else end
             found.append(OffsetRange(topic, number, range(first, end), asked_at))
     return found
 

@@ -1,0 +1,1 @@
+"""Copes with a broker that refuses a message, or that moves runs to added partitions."""

@@ -5,18 +5,35 @@ from collections import Counter, defaultdict
 from contextlib import closing, suppress
 from pathlib import Path
 
+import duckdb
+
 from runreel.schemas import chunks, codec
 from runreel.schemas.messages import DeadLetter
 from runreel.sinks.iceberg.lake import Lake
 from runreel.stream import derive
+from tests.faults.neighbours import LATE_LABEL
 from tests.faults.scripts import script_of
+from tests.kit.duckdb_alone import duckdb_alone
+
+_ROWS = {
+    "runs": f"select run_id, status, failed, step_count, labels['{LATE_LABEL}'] as late, "
+    "md5(input) as input, {microseconds}(stored_at) as stored from runs",
+    "steps": "select run_id, seq, number, md5(event) as event, "
+    "{microseconds}(stored_at) as stored from steps",
+}
 
 
 def findings(world):
     """Everything that is wrong, by kind, and how many steps were compared."""
     lake, found = Lake(world.settings), defaultdict(list)
     runs, steps = _by_run(lake, "runs"), _by_run(lake, "steps")
-    for run_id in runs.keys() | steps.keys() | world.flushed.keys():
+    if returned := world.deleted & (runs.keys() | steps.keys()):
+        found["returned"] = list(returned)
+    for run_id, value in world.labels.items():
+        stored = [dict(row["labels"]).get(LATE_LABEL) for row in runs[run_id]]
+        if run_id not in world.deleted and stored[-1:] != [value]:
+            found["label lost"].append(run_id)
+    for run_id in (runs.keys() | steps.keys() | world.flushed.keys()) - world.deleted:
         promised = world.flushed.get(run_id, (None, 0, False))
         for kind in set(_faults(run_id, runs[run_id], steps[run_id], *promised)):
             found[kind].append(run_id)
@@ -24,12 +41,33 @@ def findings(world):
         found["no dead letter"] = list(missing)
     if regressions := list(_offsets_gone_back()):
         found["offset went back"] = regressions
+    if world.spark:
+        found |= _disagreements(world, lake)
     return dict(found), sum(map(len, steps.values()))
+
+
+def _disagreements(world, lake):
+    """The rows that another engine does not give just as often as PyIceberg's scan does."""
+    found = {}
+    for name, query in _ROWS.items():
+        table, in_duckdb = lake.table(name), query.format(microseconds="epoch_us")
+        scanned = duckdb.connect().register(name, table.scan().to_arrow()).sql(in_duckdb)
+        expected = Counter(scanned.fetchall())
+        ours = world.command("sql", "--json", in_duckdb).rows
+        for engine, rows in {
+            "runreel": [row.values() for row in ours],
+            "DuckDB": duckdb_alone(in_duckdb, {name: table.metadata_location}),
+            "Spark": world.spark(query.format(microseconds="unix_micros")),
+        }.items():
+            given = Counter(map(tuple, rows))
+            if given != expected:
+                found[f"{engine} differs on {name}"] = [*(given - expected), *(expected - given)]
+    return found
 
 
 def _by_run(lake, name):
     """Read by PyIceberg's own scan, and not by runreel's reader."""
-    wanted = {"runs": "events status failed flags step_count", "steps": "event number"}[name]
+    wanted = {"runs": "events status failed flags step_count labels", "steps": "event number"}[name]
     rows = defaultdict(list)
     for batch in lake.table(name).scan().select("run_id", *wanted.split()).to_arrow().to_batches():
         for row in batch.to_pylist():

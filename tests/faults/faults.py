@@ -20,8 +20,10 @@ from runreel.producers.ids import new_run_id
 from runreel.schemas import values
 from runreel.schemas.events import Error, Label
 from tests.faults.scripts import script_of
+from tests.faults.world import patiently
 from tests.kit.commands import eventually
 from tests.kit.runs import ended, started, step
+from tests.kit.servers.cluster import BROKERS, CLIENTS
 
 SERVERS = ("kafka", "s3")
 SESSION_SECONDS = 10  # after which Kafka gives a silent member's partitions to the others
@@ -30,12 +32,22 @@ SESSION_SECONDS = 10  # after which Kafka gives a silent member's partitions to 
 @contextmanager
 def victim(role, world, chance):
     """A server that did not survive is started again here, and any other process by the world."""
-    server = role in SERVERS
-    pid = (world.stack.processes.find(role) if server else world.working(role, chance)).pid
+    if role == "kafka" and world.cluster:
+        process, restart = world.cluster.process(chance.choice(BROKERS)), world.cluster.up
+    elif role in SERVERS:
+        process, restart = world.stack.processes.find(role), partial(world.stack.up, SERVERS)
+    else:
+        process, restart = world.working(role, chance), lambda: None
     with suppress(psutil.NoSuchProcess):
-        yield psutil.Process(pid)
-    if server:
-        world.stack.up(SERVERS)
+        yield psutil.Process(process.pid)
+    restart()
+
+
+def partition(others, world, chance):
+    """One broker is cut off from those hosts, at times for long enough to lose its partitions."""
+    with world.cluster.partitioned(chance.choice(BROKERS), others):
+        time.sleep(chance.choice([3, SESSION_SECONDS + 5, SESSION_SECONDS + 15]))
+    world.cluster.up()
 
 
 def kill(role, world, chance):
@@ -96,14 +108,14 @@ def wake_stale(world, chance):
 
 
 def send(world, topic, messages):
-    def sent():
-        with suppress(KafkaException):  # the broker has its own troubles
-            clients.send(
-                clients.new_producer(world.settings), world.settings.topic(topic), messages
-            )
-            return True
-
-    eventually(sent, True, 300)
+    """Leaves out those of runs that Spark deletes, which any new message rightly stores again."""
+    name = world.settings.topic(topic)
+    with world.sending:
+        kept = [
+            (key, value) for key, value in messages if (key or b"").decode() not in world.doomed
+        ]
+        patiently(lambda: clients.send(clients.new_producer(world.settings), name, kept))
+    return kept
 
 
 def some_messages(world, topic, chance, count):
@@ -143,8 +155,7 @@ def corrupt(world, chance):
             for key, value in some_messages(world, topic, chance, 10)
             if value not in world.corrupt and len(value) < 50_000
         ]
-        world.corrupt.update(value for _, value in damaged)
-        send(world, topic, damaged)
+        world.corrupt.update(value for _, value in send(world, topic, damaged))
 
 
 def out_of_order(delay, world, chance):
@@ -187,6 +198,11 @@ LANES = {
         "kill between tables": partial(spring, "die"),
     },
     "servers": _on("kafka", kill, pause, fill_disk) | _on("s3", kill, pause, fill_disk),
+    "network": {
+        "cut a broker off from the others": partial(partition, BROKERS),
+        "cut a broker off from its clients": partial(partition, [CLIENTS]),
+        "cut a broker off from all": partial(partition, [*BROKERS, CLIENTS]),
+    },
     "events": {
         "duplicate": duplicate,
         "corrupt": corrupt,

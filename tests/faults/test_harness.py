@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.faults import checker
+from tests.faults import checker, neighbours
 from tests.faults.faults import LANES, duplicate_stored
 from tests.faults.world import World
 from tests.kit.commands import eventually
@@ -20,10 +20,10 @@ from tests.kit.commands import eventually
 pytestmark = pytest.mark.servers
 SEED = int(os.environ.get("FAULT_SEED", "1"))
 KINDS = {kind: fault for lane in LANES.values() for kind, fault in lane.items()}
-KINDS["duplicate what is stored"] = duplicate_stored
+KINDS |= {"duplicate what is stored": duplicate_stored, **neighbours.FAULTS}
 
 
-def trial(home, lanes, runs, rate, gap=0, broken=""):
+def trial(home, lanes, runs, rate, gap=0, broken="", shared=False):
     """Inject each lane's faults in turn, under a load of at least so many runs."""
     injected = Counter()
 
@@ -32,17 +32,19 @@ def trial(home, lanes, runs, rate, gap=0, broken=""):
         for kind in chance.sample(lanes[number], len(lanes[number])):
             KINDS[kind](world, chance)
             injected[kind] += 1
-            time.sleep(chance.uniform(0, gap) * (5 if kind.split()[-1] in ("kafka", "s3") else 1))
+            time.sleep(chance.uniform(0, gap) * (1 if len(lanes[number]) > 30 else 2))
 
-    with World(home, rate, broken) as world:
+    with World(home, rate, broken, shared) as world:
         for role in world.wanted:
             world.working(role, random.Random(SEED))
-        with ThreadPoolExecutor(len(lanes)) as pool:
-            list(pool.map(follow, range(len(lanes))))
-        eventually(lambda: len(world.flushed) >= runs, True, 120 + 3 * runs / rate)
+        with neighbours.late_labels(world, random.Random(SEED)):
+            with ThreadPoolExecutor(len(lanes)) as pool:
+                list(pool.map(follow, range(len(lanes))))
+            eventually(lambda: len(world.flushed) >= runs, True, 120 + 3 * runs / rate)
         world.drain(180 + runs / 50)
         found, steps = checker.findings(world)
     print(f"seed {SEED}: {len(world.flushed):,} runs, {steps:,} steps, {injected.total()} faults")
+    print(f"{len(world.labels):,} runs labelled late, {len(world.deleted):,} deleted")
     print(
         f"faults: {dict(injected)}\nprocesses that gave up and were restarted: {dict(world.exits)}"
     )
@@ -56,17 +58,24 @@ def test_nothing_is_lost_twice_or_altered_under_a_few_faults(home):
         ["kill stream", "leave_and_join stream"],
         ["wake a stale sink", "lose a commit's answer", "kill between tables"],
         ["kill kafka"],
-        list(LANES["events"]),
+        ["erase", *LANES["events"]],
     ]
     assert trial(home, lanes, runs=300, rate=20) == {}
 
 
 @pytest.mark.long
+def test_nor_on_three_brokers_with_a_failing_network_and_spark_at_work_on_the_tables(home):
+    lanes = [[*LANES["network"], "kill kafka"], list(neighbours.FAULTS), ["kill sink", "duplicate"]]
+    assert trial(home, lanes, runs=600, rate=10, shared=True) == {}
+
+
+@pytest.mark.long
 def test_nor_over_a_hundred_thousand_runs_and_two_hundred_faults_of_every_kind(home):
-    rounds = {"agents": 17, "stream": 13, "sinks": 6, "servers": 3, "events": 14}
+    rounds = {"agents": 17, "stream": 12, "sinks": 5, "events": 14}
     lanes = [list(LANES[lane]) * times for lane, times in rounds.items()]
+    lanes += [[*LANES["servers"], *LANES["network"]] * 2, list(neighbours.FAULTS) * 2]
     assert sum(map(len, lanes)) >= 200
-    assert trial(home, lanes, runs=100_000, rate=110, gap=16) == {}
+    assert trial(home, lanes, runs=100_000, rate=110, gap=16, shared=True) == {}
 
 
 def test_the_harness_notices_a_merge_that_ignores_stored_rows(home):

@@ -9,10 +9,12 @@ import sys
 import threading
 import time
 from collections import Counter
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from confluent_kafka import Consumer, TopicPartition
+import pytest
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from runreel import settings
 from runreel.infra.stack import Stack
@@ -22,6 +24,9 @@ from runreel.schemas.messages import Assembled
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.writer import Writer
 from tests.kit.commands import eventually, runreel_process
+from tests.kit.servers.cluster import Cluster
+from tests.kit.servers.postgres import Postgres
+from tests.kit.servers.spark import spark
 
 SETTINGS = {
     "max_message_bytes": 60_000,
@@ -34,17 +39,35 @@ SETTINGS = {
 }
 
 
+def patiently(call, errors=KafkaException):
+    """What `call` gives once it stops raising, since the servers have their own troubles."""
+    for _ in range(100):
+        with suppress(errors):
+            return call()
+        time.sleep(1)
+    return call()
+
+
 class World:
-    def __init__(self, home, rate, broken=""):
+    """If it is `shared`, it has three brokers, a catalog in Postgres, and Spark."""
+
+    def __init__(self, home, rate, broken="", shared=False):
         self.flushed = {}
         """Run id -> its key, how many of its steps must be stored, and whether its end must."""
         self.corrupt = set()
         """Values that must become dead letters."""
+        self.labels = {}
+        """Run id -> the last late label that Kafka has confirmed."""
+        self.deleted = set()
+        """The runs that Spark has deleted or `erase` has erased."""
+        self.doomed, self.sending = set(), threading.RLock()
+        """The runs that Spark is to delete. Whoever holds the lock sends none of their events."""
+        self.cluster = self.spark = None
         self.exits = Counter()
         """How often each kind of process stopped with an error of its own."""
         self.stack = Stack(settings.load(home=home))
         self.wanted = {"agent": 2, "stream": 2, "sink": 2}
-        self._rate, self._numbers = rate, itertools.count()
+        self._rate, self._numbers, self._shared = rate, itertools.count(), shared
         self._alive = {role: [] for role in self.wanted}
         self._lock, self._stop, self._readers = threading.RLock(), threading.Event(), []
         self._variables = os.environ | {
@@ -55,7 +78,12 @@ class World:
         }
 
     def __enter__(self):
-        self.settings = replace(self.stack.up(["kafka", "s3"]), **SETTINGS)
+        with ExitStack() as servers:
+            servers.callback(self._stop_stack)
+            self.settings = replace(self.stack.up(["kafka", "s3"]), **SETTINGS)
+            if self._shared:
+                self._share(servers)
+            self._servers = servers.pop_all()
         # Spelled out, so that a process that starts while both servers are down still finds them.
         self._variables |= {
             "RUNREEL_KAFKA": self.settings.kafka,
@@ -72,6 +100,24 @@ class World:
         for process in itertools.chain(*self._alive.values()):
             process.kill()
             process.wait()
+        self._servers.close()
+
+    def _share(self, servers):
+        self.cluster = servers.enter_context(Cluster(self.settings.home / "cluster"))
+        postgres = servers.enter_context(Postgres())
+        database = postgres.new_database()
+        catalog = self.settings.catalog | {"uri": postgres.uri(database)}
+        self.settings = replace(
+            self.settings, kafka=self.cluster.address, catalog=catalog, on_stack=False
+        )
+        patch = servers.enter_context(pytest.MonkeyPatch.context())
+        patch.setenv("AWS_ENDPOINT_URL", catalog["s3.endpoint"])
+        patch.setenv("AWS_ACCESS_KEY_ID", catalog["s3.access-key-id"])
+        patch.setenv("AWS_SECRET_ACCESS_KEY", catalog["s3.secret-access-key"])
+        in_spark = postgres.as_catalog(database, self.settings.warehouse)
+        self.spark = servers.enter_context(spark(in_spark))
+
+    def _stop_stack(self):
         for name in self.stack.running():
             self.stack.processes.find(name).kill()
         self.stack.down()
@@ -90,11 +136,10 @@ class World:
 
     def offsets(self, topic):
         """The end of each partition."""
-        consumer = self.consumer("reader")
-        try:
-            return [consumer.get_watermark_offsets(p, 60)[1] for p in self.partitions(topic)]
-        finally:
-            consumer.close()
+        with closing(self.consumer("reader")) as consumer:
+            return patiently(
+                lambda: [consumer.get_watermark_offsets(p, 60)[1] for p in self.partitions(topic)]
+            )
 
     def partitions(self, topic):
         name = self.settings.topic(topic)
@@ -113,15 +158,25 @@ class World:
             agent.terminate()
         for reader in self._readers:
             reader.join(seconds)
-        done = runreel_process("flush", env=self._variables)
-        assert done.status == 0, done.err
+        self.command("flush")
+        self.settle(seconds)
 
-        consumer, ends = self.consumer("stream"), self.offsets("events")
-        partitions = self.partitions("events")
-        eventually(
-            lambda: [max(p.offset, 0) for p in consumer.committed(partitions, 60)], ends, seconds
-        )
-        consumer.close()
+    def command(self, *arguments):
+        """What one of runreel's commands prints."""
+        done = runreel_process(*arguments, env=self._variables, timeout=900)
+        assert done.status == 0, done.err
+        return done
+
+    def settle(self, seconds):
+        """Wait until all that is on the topics now is in the tables, and will not be read again."""
+        ends, partitions = self.offsets("events"), self.partitions("events")
+
+        def uncommitted():
+            committed = patiently(lambda: consumer.committed(partitions, 60))
+            return [at for at, end in zip(committed, ends, strict=True) if max(at.offset, 0) < end]
+
+        with closing(self.consumer("stream")) as consumer:
+            eventually(uncommitted, [], seconds)
         ends, producer = self.offsets("runs"), clients.new_producer(self.settings)
         writer = Writer(Lake(self.settings), self.settings)
 
@@ -134,9 +189,8 @@ class World:
                 producer.produce(each.topic, nothing, partition=each.partition)
             producer.flush()
             time.sleep(0.5)
-            stored = {
-                int(k.split(".")[-1]): at for k, at in writer.progress().stored["runs"].items()
-            }
+            offsets = patiently(writer.progress, Exception).stored["runs"]
+            stored = {int(name.split(".")[-1]): at for name, at in offsets.items()}
             return [number for number, end in enumerate(ends) if stored.get(number, 0) < end]
 
         eventually(behind, [], seconds)

@@ -61,13 +61,7 @@ def on_postgres(broker, database, servers, monkeypatch):
     log_in(monkeypatch, broker.login("SCRAM-SHA-512"))
     monkeypatch.setenv("RUNREEL_CATALOG_URI", database.uri(name))
     pipeline = Pipeline(replace(servers, kafka=broker.address), monkeypatch)
-    return pipeline, {
-        "type": "jdbc",
-        "uri": f"jdbc:postgresql://127.0.0.1:{database.port}/{name}",
-        "jdbc.user": postgres.USER,
-        "jdbc.password": postgres.PASSWORD,
-        "warehouse": pipeline.settings.warehouse,
-    }
+    return pipeline, database.as_catalog(name, pipeline.settings.warehouse)
 
 
 def on_rest(broker, rest, monkeypatch):

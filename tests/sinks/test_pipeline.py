@@ -1,6 +1,5 @@
 """The whole path, on real Kafka and S3."""
 
-import json
 import random
 import threading
 
@@ -11,7 +10,8 @@ import runreel
 from runreel.producers.ids import new_run_id
 from runreel.schemas import codec
 from runreel.schemas.messages import Alert, Batch, DeadLetter
-from tests.kit.commands import cli, eventually, script, spawn, sql
+from tests.kit.commands import cli, eventually, sql
+from tests.kit.duckdb_alone import duckdb_alone
 from tests.kit.runs import ended, started, step, whole
 
 pytestmark = pytest.mark.servers
@@ -19,27 +19,6 @@ COUNTS = """
     select (select count(*) from runs), (select count(*) from runs where status = 'ok'),
            count(*), count(distinct (run_id, source, seq)) from steps
 """
-DUCKDB_ALONE = """
-    import importlib.resources, json, os, sys, duckdb
-    db = duckdb.connect(config={"autoinstall_known_extensions": False})
-    for name in ("httpfs", "avro", "iceberg"):
-        folder = importlib.resources.files(f"duckdb_extension_{name}")
-        db.load_extension(str(next(folder.rglob("*.duckdb_extension"))))
-    db.execute(f'''CREATE SECRET (TYPE s3, KEY_ID '{os.environ["AWS_ACCESS_KEY_ID"]}',
-        SECRET '{os.environ["AWS_SECRET_ACCESS_KEY"]}', URL_STYLE 'path', USE_SSL false,
-        REGION 'us-east-1', ENDPOINT '{os.environ["AWS_ENDPOINT_URL"].removeprefix("http://")}')''')
-    for name, location in zip(("runs", "steps"), sys.argv[2:]):
-        db.execute(f"CREATE VIEW {name} AS FROM iceberg_scan('{location}')")
-    print(json.dumps(db.execute(sys.argv[1]).fetchall()))
-    assert "runreel" not in sys.modules
-"""
-
-
-def duckdb_alone(query):
-    locations = {row["name"]: row["detail"] for row in cli("status", "--json").rows}
-    done = spawn(*script("alone.py", DUCKDB_ALONE), query, locations["runs"], locations["steps"])
-    assert done.status == 0, done.err
-    return [tuple(row) for row in json.loads(done.out)]
 
 
 def test_a_run_larger_than_a_message_is_stored_flagged_labelled_and_replayed(pipeline):

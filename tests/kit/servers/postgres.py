@@ -47,6 +47,16 @@ class Postgres:
     def uri(self, database, password=PASSWORD):
         return f"postgresql://{USER}:{quote(password, safe='')}@127.0.0.1:{self.port}/{database}"
 
+    def as_catalog(self, database, warehouse):
+        """An Iceberg catalog in this database, in Spark's words."""
+        return {
+            "type": "jdbc",
+            "uri": f"jdbc:postgresql://127.0.0.1:{self.port}/{database}",
+            "jdbc.user": USER,
+            "jdbc.password": PASSWORD,
+            "warehouse": warehouse,
+        }
+
     def execute(self, statement):
         with closing(psycopg2.connect(self.uri("postgres"))) as connection:
             connection.autocommit = True

@@ -2,13 +2,15 @@
 
 import json
 import os
+import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 from runreel import settings
 from runreel.infra import broker, maven
 from runreel.locks import locked
-from tests.kit.commands import script, spawn
+from tests.kit.commands import script
 
 SPARK, ICEBERG = "4.1.1", "1.12.0"
 _JARS = (
@@ -17,19 +19,36 @@ _JARS = (
     "org.postgresql:postgresql:42.7.15",
 )
 _PROGRAM = """
-    import json, pathlib, sys
+    import json, sys
     from pyspark.sql import SparkSession
 
-    options, statements = json.load(sys.stdin)
-    spark = SparkSession.builder.config(map=options).getOrCreate()
-    answers = [spark.sql(statement).collect() for statement in statements]
-    pathlib.Path("spark.json").write_text(json.dumps(answers))
+    spark = SparkSession.builder.config(map=json.loads(input())).getOrCreate()
+    for line in sys.stdin:
+        try:
+            answer = {"rows": spark.sql(json.loads(line)).collect()}
+        except Exception as error:
+            answer = {"error": str(error)[:4000]}
+        print("answer", json.dumps(answer), flush=True)
     spark.stop()
 """
 
 
+class SparkError(Exception):
+    pass
+
+
 def spark_sql(catalog, *statements):
-    """Each statement's rows. `catalog` has Iceberg's properties, and S3 is the environment's."""
+    """Each statement's rows, from a Spark of their own."""
+    with spark(catalog) as ask:
+        return list(map(ask, statements))
+
+
+@contextmanager
+def spark(catalog):
+    """Yields a function from a statement to its rows, which raises SparkError.
+
+    `catalog` has Iceberg's properties, and S3 is the environment's.
+    """
     cache = settings.load().cache
     jars = cache / f"iceberg-spark-{ICEBERG}"
     with locked(cache / "fetch.lock"):
@@ -56,12 +75,22 @@ def spark_sql(catalog, *statements):
     }
     java_home = Path(broker.java()).resolve().parents[1]
     own = {"SPARK_LOCAL_IP": "127.0.0.1", "AWS_REGION": "us-east-1", "JAVA_HOME": str(java_home)}
-    done = spawn(
-        *("uv", "run", "--no-project", "--isolated", "--python", sys.executable),
-        *("--with", f"pyspark=={SPARK}", "python", script("in_spark.py", _PROGRAM)[1]),
-        input=json.dumps([options, statements]),
-        env=os.environ | own,
-        timeout=400,
-    )
-    assert done.status == 0, done.err[:4000] + done.err[-4000:]
-    return [list(map(tuple, rows)) for rows in json.loads(Path("spark.json").read_text())]
+    command = ["uv", "run", "--no-project", "--isolated", "--python", sys.executable]
+    command += ["--with", f"pyspark=={SPARK}", "python", script("in_spark.py", _PROGRAM)[1]]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+
+    def ask(statement):
+        print(json.dumps(statement), file=process.stdin, flush=True)
+        line = next((line for line in process.stdout if line.startswith("answer ")), None)
+        assert line, Path("spark.log").read_text()[-4000:]
+        answer = json.loads(line.removeprefix("answer "))
+        if "error" in answer:
+            raise SparkError(answer["error"])
+        return list(map(tuple, answer["rows"]))
+
+    with (
+        Path("spark.log").open("w") as log,
+        subprocess.Popen(command, stderr=log, env=os.environ | own, **pipes) as process,
+    ):
+        print(json.dumps(options), file=process.stdin, flush=True)
+        yield ask

@@ -11,6 +11,7 @@ from runreel import settings
 from runreel.infra.stack import Stack
 from runreel.producers.sdk import process
 from runreel.schemas.capture_kinds import KINDS
+from tests.kit.aws.fixtures import aws, set_catalog  # noqa: F401
 from tests.kit.model_server import ModelServer
 from tests.kit.pipeline import Pipeline
 

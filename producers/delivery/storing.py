@@ -98,8 +98,9 @@ class Store:
         try:
             # Imported under the outbox's writing lock, which a fork waits for: a child that
             # inherited a half-imported module would hang on it.
-            import runreel.kafka.clients  # noqa: F401
+            from runreel.kafka import clients
 
+            clients.import_login(self._settings)
             self._delivery = BackgroundDelivery(
                 self._settings, self._spool.name, self._backlog, self._fault_counter
             )

@@ -4,56 +4,77 @@ PyIceberg makes a new FileIO each time that it loads a table, and its own would 
 Ours is plugged in through the `py-io-impl` property, and its instances share their connections and
 caches. The catalog is still asked every time which metadata file is current.
 
-This file has the one use of a private part of PyArrow, in `_with_single_puts`.
+PyArrow makes the requests. It cannot ask S3 for encryption, so with that set boto3 uploads.
 """
 
 import io
 import logging
 import os
 import threading
-from functools import cache, lru_cache
+from collections.abc import Mapping
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from cachetools import LRUCache
-from pyarrow.fs import FileSystem, S3FileSystem
-from pyiceberg.io import PY_IO_IMPL, S3_RETRY_STRATEGY_IMPL, FileIO, InputFile, OutputFile
+from pyarrow.fs import S3FileSystem
+from pyiceberg.io import FSSPEC_FILE_IO, PY_IO_IMPL, FileIO, InputFile, OutputFile
 from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
 from pyiceberg.typedef import Properties
+
+from runreel.errors import RunreelError
+from runreel.sinks.s3 import clients
+from runreel.sinks.s3 import properties as s3
+from runreel.sinks.s3.access import S3Access
 
 _CACHED_BYTES, _CACHED_HANDLES, _CACHED_STORES = 16 << 20, 8192, 8
 _IMMUTABLE = (".avro", ".metadata.json")
 # These say nothing of how to reach the files, and the offsets among them change with every commit.
 _TABLE_PROPERTIES = ("runreel.", "write.", "commit.", "history.")
 _IMPLEMENTATION = f"{__name__}.CachingFileIO"
+_ACCESS = "runreel.s3-access"
+_SCHEMES = ("s3", "s3a", "s3n")
 
 # PyIceberg would log the name twice for each table that is loaded, into the user's own log.
 logging.getLogger("pyiceberg.io").addFilter(lambda record: record.args != (_IMPLEMENTATION,))
 
 
-def properties_for(location: str) -> dict[str, str]:
-    """The properties that make PyIceberg use CachingFileIO there. Only S3 has need of it."""
-    return {PY_IO_IMPL: _IMPLEMENTATION} if location.startswith("s3://") else {}
+def properties_for(access: S3Access, given: Mapping[str, str]) -> dict[str, Any]:
+    """The catalog's properties as they were given, completed to reach S3 through CachingFileIO."""
+    implementation = given.get(PY_IO_IMPL, _IMPLEMENTATION)
+    if given.get(s3.ENCRYPTION) and implementation not in (_IMPLEMENTATION, FSSPEC_FILE_IO):
+        raise RunreelError(f"{s3.ENCRYPTION} cannot be honoured with that {PY_IO_IMPL}; remove it")
+    rest = {name: value for name, value in given.items() if not name.startswith("s3.")}
+    return rest | access.properties() | {PY_IO_IMPL: implementation, _ACCESS: access}
+
+
+def arrow_io(files: FileIO) -> PyArrowFileIO:
+    """PyArrow's view of the same store, for listing it. It must not be written through."""
+    return files.store().io if isinstance(files, CachingFileIO) else PyArrowFileIO(files.properties)
 
 
 class CachingFileIO(FileIO):
     """A FileIO that keeps its connections, and the metadata files that it last read or wrote.
 
-    Thread-safe. A forked process gets connections and caches of its own.
+    Thread-safe. A forked process gets connections and caches of its own. Keys that expire are
+    renewed, however long a table is held.
     """
 
     def __init__(self, properties: Properties) -> None:
         super().__init__(properties)
-        self._key = frozenset(
-            (name, value)
+        self._access: S3Access = properties[_ACCESS]
+        self._of_store = {
+            name: value
             for name, value in properties.items()
             if isinstance(value, str) and not name.startswith(_TABLE_PROPERTIES)
-        )
+        }
 
     def new_input(self, location: str) -> Any:
         """The file at this location. Nothing is requested until it is used."""
-        store = self._store
+        store = self.store()
         file = store.io.new_input(location)
-        return _CachedFile(file, store) if location.endswith(_IMMUTABLE) else file
+        if location.endswith(_IMMUTABLE):
+            return _CachedFile(file, store)
+        return _BufferedFile(file, store) if store.encrypts else file
 
     def new_output(self, location: str) -> Any:
         """As `new_input`, since one object both reads and writes a file."""
@@ -61,15 +82,15 @@ class CachingFileIO(FileIO):
 
     def delete(self, location: str | InputFile | OutputFile) -> None:
         """Delete the file from the store. Its content may stay in the cache."""
-        self._store.io.delete(location)
+        self.store().io.delete(location)
 
     def handle(self, location: str) -> Any:
         """The file, opened once for all reads, since opening costs a request for its size."""
-        return self._store.handle(location)
+        return self.store().handle(location)
 
-    @property
-    def _store(self) -> "_Store":
-        return _store_for(os.getpid(), self._key)
+    def store(self) -> "_Store":
+        """The connections and caches for today's keys. It may block to renew them."""
+        return _store_for(os.getpid(), frozenset(self._access.renewed(self._of_store).items()))
 
 
 def read_range(files: FileIO, path: str, start: int, end: int) -> bytes:
@@ -91,10 +112,13 @@ class _Store:
     """The connections and caches that one process has for one set of properties."""
 
     def __init__(self, properties: Properties) -> None:
+        self._properties, self.encrypts = properties, s3.ENCRYPTION in properties
         self.io = files = PyArrowFileIO(properties)
-        if S3_RETRY_STRATEGY_IMPL not in properties:  # rebuilding would lose that strategy
-            connect = files.fs_by_scheme
-            files.fs_by_scheme = cache(lambda *place: _with_single_puts(connect(*place)))
+        elsewhere = files.fs_by_scheme
+        on_s3 = cache(lambda: S3FileSystem(**clients.pyarrow_options(properties)))
+        files.fs_by_scheme = lambda kind, host: (
+            on_s3() if kind in _SCHEMES else elsewhere(kind, host)
+        )
         self.handle = lru_cache(_CACHED_HANDLES)(lambda path: files.new_input(path).open())
         self._contents: LRUCache[str, bytes] = LRUCache(_CACHED_BYTES, len)
         self._lock = threading.Lock()
@@ -108,6 +132,20 @@ class _Store:
             with self._lock:
                 self._contents[location] = content
 
+    def upload(self, file: PyArrowFile, content: bytes) -> None:
+        scheme, bucket, path = self.io.parse_location(file.location)
+        if self.encrypts and scheme in _SCHEMES:
+            self._boto3.put_object(Bucket=bucket, Key=path.partition("/")[2], Body=content)
+        else:
+            with file.create(overwrite=True) as output:
+                output.write(content)
+        if file.location.endswith(_IMMUTABLE):
+            self.remember(file.location, content)
+
+    @cached_property
+    def _boto3(self) -> Any:
+        return clients.boto3_client(self._properties)
+
 
 @lru_cache(_CACHED_STORES)
 def _store_for(pid: int, properties: frozenset[tuple[str, str]]) -> _Store:
@@ -115,34 +153,37 @@ def _store_for(pid: int, properties: frozenset[tuple[str, str]]) -> _Store:
     return _Store(dict(properties))
 
 
-def _with_single_puts(filesystem: FileSystem) -> FileSystem:
-    """Makes a small file one PUT, and not a multipart upload of three requests.
-
-    Private use of PyArrow: PyIceberg has no property for this option, and an S3FileSystem shows
-    its options only in its pickled form.
-    """
-    if not isinstance(filesystem, S3FileSystem):
-        return filesystem
-    rebuild, (options,) = filesystem.__reduce__()
-    return rebuild(options | {"allow_delayed_open": True})
-
-
-class _CachedFile(InputFile, OutputFile):
-    """A file that never changes, and so is read from the cache. `exists` still asks the store."""
+class _BufferedFile(InputFile, OutputFile):
+    """A file that is written in one piece, when it is closed."""
 
     def __init__(self, file: PyArrowFile, store: _Store) -> None:
         super().__init__(file.location)
         self._file, self._store = file, store
 
     def __len__(self) -> int:
-        content = self._store.cached(self.location)
-        return len(self._file if content is None else content)
+        return len(self._file)
 
     def exists(self) -> bool:
         return self._file.exists()
 
     def to_input_file(self) -> InputFile:
         return self
+
+    def open(self, seekable: bool = True) -> Any:
+        return self._file.open(seekable)
+
+    def create(self, overwrite: bool = False) -> Any:
+        if not overwrite and self.exists():
+            raise FileExistsError(f"{self.location} already exists")
+        return _Upload(self._file, self._store)
+
+
+class _CachedFile(_BufferedFile):
+    """A file that never changes, and so is read from the cache. `exists` still asks the store."""
+
+    def __len__(self) -> int:
+        content = self._store.cached(self.location)
+        return len(self._file if content is None else content)
 
     def open(self, seekable: bool = True) -> Any:
         if (content := self._store.cached(self.location)) is None:
@@ -156,17 +197,20 @@ class _CachedFile(InputFile, OutputFile):
 
 
 class _Upload:
-    """Collects a file's content, and on closing writes it to the store and the cache."""
+    """Collects a file's content, and on closing uploads it."""
 
     def __init__(self, file: PyArrowFile, store: _Store) -> None:
         self._file, self._store, self._content = file, store, io.BytesIO()
         self.write, self.tell = self._content.write, self._content.tell
 
+    @property
+    def closed(self) -> bool:
+        return self._content.closed
+
     def close(self) -> None:
-        if not self._content.closed:
-            with self._content, self._file.create(overwrite=True) as output:
-                output.write(content := self._content.getvalue())
-            self._store.remember(self._file.location, content)
+        if not self.closed:
+            with self._content:
+                self._store.upload(self._file, self._content.getvalue())
 
     def __enter__(self) -> "_Upload":
         return self

@@ -1,4 +1,4 @@
-"""Opens the Iceberg catalog and its tables, with credentials and the bucket from boto3."""
+"""Opens the Iceberg catalog and its tables, and makes their bucket."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,12 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from pyiceberg.catalog import Catalog
-from pyiceberg.exceptions import (
-    CommitFailedException,
-    NoSuchNamespaceError,
-    NoSuchTableError,
-    TableAlreadyExistsError,
-)
+from pyiceberg.exceptions import CommitFailedException, NoSuchNamespaceError, NoSuchTableError
 from pyiceberg.table import Table
 
 from runreel.errors import RunreelError, first_line
@@ -22,6 +17,10 @@ from runreel.locks import locked
 from runreel.settings import WarehouseSettings, fingerprint
 from runreel.sinks import tables
 from runreel.sinks.iceberg import catalogs, file_io
+from runreel.sinks.iceberg.catalogs.creation import create_table
+from runreel.sinks.s3 import clients as s3_clients
+from runreel.sinks.s3 import properties as s3
+from runreel.sinks.s3.access import S3Access
 
 # Where errors of the storage and the catalog come from, as opposed to faults of our own.
 _OUTSIDE = ("botocore", "psycopg2", "pyiceberg", "requests", "sqlalchemy")
@@ -35,11 +34,11 @@ class Lake:
 
     def __init__(self, settings: WarehouseSettings) -> None:
         self.settings = settings
-        named = settings.catalog.get("warehouse")
+        named, is_rest = settings.catalog.get("warehouse"), catalogs.is_rest(settings.catalog)
         # A REST catalog may know its warehouse by a name, while `warehouse` says where files are.
-        self._name = named if _is_rest(settings) and "://" not in (named or "://") else None
+        self._name = named if is_rest and "://" not in (named or "://") else None
         location = (None if self._name else named) or settings.warehouse
-        if not location and _is_rest(settings):
+        if not location and is_rest:
             raise RunreelError("a REST catalog needs `warehouse` too, to say where its files are")
         location = location or str(settings.home / "warehouse")
         if "://" not in location and settings.catalog.get("type", "sql") == "sql":
@@ -79,14 +78,7 @@ class Lake:
         catalog, identifier = self._open(), (self.settings.namespace, name)
         if self.on_s3:
             self.create_bucket()
-        catalogs.ensure_namespace(catalog, self.settings.namespace)
-        with (
-            suppress(TableAlreadyExistsError, CommitFailedException),  # another writer was first
-            catalog.create_table_transaction(
-                identifier, tables.SCHEMAS[name], properties=dict(tables.PROPERTIES)
-            ) as creation,
-        ):
-            creation.update_spec().add_identity("shard").commit()
+        create_table(catalog, identifier, tables.SCHEMAS[name], tables.PROPERTIES, self.location)
         return catalog.load_table(identifier)
 
     def create_bucket(self) -> None:
@@ -106,37 +98,26 @@ class Lake:
                 client.create_bucket(Bucket=bucket, **({} if region == "us-east-1" else place))
 
     def s3_client(self) -> Any:
-        """A boto3 client for the warehouse's store, with short timeouts and one retry."""
-        from botocore.config import Config
-
-        s3 = self.s3_properties()
-        return self._session.client(
-            "s3",
-            endpoint_url=s3.get("s3.endpoint"),
-            region_name=s3["s3.region"],
-            aws_access_key_id=s3.get("s3.access-key-id"),
-            aws_secret_access_key=s3.get("s3.secret-access-key"),
-            aws_session_token=s3.get("s3.session-token"),
-            config=Config(connect_timeout=5, read_timeout=20, retries={"max_attempts": 1}),
-        )
+        """A boto3 client for a quick look at the warehouse's store: it retries only once."""
+        return s3_clients.boto3_client(self.s3_properties() | {s3.NUM_RETRIES: "1"})
 
     def s3_properties(self) -> dict[str, str]:
-        """The `s3.` properties of the catalog, completed from boto3, which renews what expires."""
-        given = {k: v for k, v in self.settings.catalog.items() if k.startswith("s3.")}
-        if not self.on_s3 or {"s3.region", "s3.access-key-id"} <= given.keys():
-            return given
-        # Without a region PyIceberg asks AWS for the bucket's, whatever the endpoint.
-        found = {"s3.region": self._session.region_name or "us-east-1"}
-        if "s3.access-key-id" not in given:
-            credentials = self._session.get_credentials()
-            if credentials is None:
-                raise RunreelError(f"boto3 finds no AWS credentials for {self.location}")
-            keys = credentials.get_frozen_credentials()
-            found["s3.access-key-id"] = keys.access_key
-            found["s3.secret-access-key"] = keys.secret_key
-            found["s3.session-token"] = keys.token
-            found["s3.endpoint"] = self._configured_endpoint
-        return {key: value for key, value in found.items() if value} | given
+        """How to reach the store now: the catalog's `s3.` properties, completed by `S3Access`.
+
+        It may block to renew keys. Raises RunreelError for a property that cannot be honoured.
+        """
+        if self.on_s3:
+            return self._access.properties()
+        if self.settings.catalog.get(s3.ENCRYPTION):
+            raise RunreelError(f"{s3.ENCRYPTION} needs a warehouse that begins with s3://")
+        return {k: v for k, v in self.settings.catalog.items() if k.startswith("s3.")}
+
+    def file_properties(self) -> dict[str, Any]:
+        """The properties with which PyIceberg is to reach the tables' files now."""
+        given = self.settings.catalog
+        if not self.on_s3:
+            return {**given, **self.s3_properties()}
+        return file_io.properties_for(self._access, given)
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -151,25 +132,11 @@ class Lake:
             raise RunreelError(hidden) from (error if hidden == said else None)
 
     @cached_property
-    def _session(self) -> Any:
-        import boto3
-
-        return boto3.Session()
-
-    @cached_property
-    def _configured_endpoint(self) -> str | None:
-        """AWS_ENDPOINT_URL and its kin, which PyArrow and DuckDB would not all find."""
-        endpoint: str = self._session.client("s3").meta.endpoint_url
-        return None if ".amazonaws.com" in endpoint else endpoint
+    def _access(self) -> S3Access:
+        return S3Access(self.settings.catalog, urlsplit(self.location).netloc)
 
     def _open(self) -> Catalog:
-        warehouse = self._name or self.location
-        properties = {
-            **file_io.properties_for(self.location),
-            **self.settings.catalog,
-            **self.s3_properties(),
-            "warehouse": warehouse,
-        }
+        properties = self.file_properties() | {"warehouse": self._name or self.location}
         if self._catalog is None or properties != self._opened_with:
             self._opened_with = dict(properties)
             if "uri" not in properties and properties.setdefault("type", "sql") == "sql":
@@ -182,11 +149,6 @@ class Lake:
         """The path of the SQLite catalog. Each warehouse has its own, or would find another's."""
         suffix = f"-{fingerprint(self.location)}" if self.settings.warehouse else ""
         return self.settings.home / f"catalog{suffix}.db"
-
-
-def _is_rest(settings: WarehouseSettings) -> bool:
-    inferred = "rest" if settings.catalog.get("uri", "").startswith("http") else None
-    return settings.catalog.get("type", inferred) == "rest"
 
 
 def is_outside(error: Exception) -> bool:

@@ -8,8 +8,8 @@ from pyiceberg.table import StaticTable, Table
 from pyiceberg.table.metadata import TableMetadataUtil
 
 from runreel.settings import WarehouseSettings
-from runreel.sinks.iceberg import file_io
 from runreel.sinks.iceberg.lake import Lake
+from runreel.sinks.s3.properties import KEYS
 
 Pins = Mapping[str, tuple[str, str, Mapping[str, str]]]
 """Table -> where its metadata was, that metadata as JSON, and how to reach its files."""
@@ -18,20 +18,26 @@ Pins = Mapping[str, tuple[str, str, Mapping[str, str]]]
 def pin(lake: Lake, names: Iterable[str]) -> Pins:
     """Capture these tables as they are now, in a form that can be sent to another machine.
 
-    It holds the metadata itself, since that file is deleted after some more commits. Keys that
-    boto3 found stay behind: the other machine has a role of its own.
+    It holds the metadata itself, since that file is deleted after some more commits. Keys stay
+    behind: the other machine has the same settings, or a role of its own.
     """
-    found = lake.s3_properties().keys() - lake.settings.catalog.keys()
     with lake.explained():
+        own = lake.file_properties()
         tables = {name: table for name in names if (table := lake.table(name))}
     return {
         name: (
             table.metadata_location,
             table.metadata.model_dump_json(),
-            {k: v for k, v in table.io.properties.items() if k[:3] == "s3." and k not in found},
+            _from_catalog(table.io.properties, own),
         )
         for name, table in tables.items()
     }
+
+
+def _from_catalog(properties: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
+    """The `s3.` properties that the catalog added or changed."""
+    names = {name for name in properties if name.startswith("s3.")} - set(KEYS)
+    return {name: properties[name] for name in names if properties[name] != own.get(name)}
 
 
 class PinnedLake(Lake):
@@ -51,7 +57,7 @@ class PinnedLake(Lake):
             self._keys, self._tables = keys, {}
         if name not in self._tables:
             location, metadata, given = self._pins[name]
-            properties = {**file_io.properties_for(self.location), **keys, **given}
+            properties = {**self.file_properties(), **given}
             self._tables[name] = StaticTable(
                 (self.settings.namespace, name),
                 TableMetadataUtil.parse_raw(metadata),

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyarrow.fs import FileSelector
-from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.table import Table
+
+from runreel.sinks.iceberg import file_io
 
 _KINDS = (".parquet", ".avro", ".metadata.json")
 _DELETERS = 8
@@ -26,7 +27,7 @@ class ListedFile:
 
 def listing(table: Table) -> list[ListedFile]:
     """The files of Iceberg's kinds in the table's own `data` and `metadata` folders."""
-    io = PyArrowFileIO(table.io.properties)
+    io = file_io.arrow_io(table.io)
     found = []
     for folder in (f"{table.location()}/data", f"{table.location()}/metadata"):
         scheme, netloc, root = io.parse_location(folder, io.properties)

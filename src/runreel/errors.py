@@ -10,6 +10,7 @@ _EXTRA_OF = {
     **dict.fromkeys(("psutil", "pyarrow", "pyiceberg", "rattler", "requests", "rich"), "all"),
     **dict.fromkeys(("aiohttp", "numpy", "prometheus_client", "sklearn"), "all"),
     **dict.fromkeys(("google", "grpc", "opentelemetry"), "all"),
+    "aws_msk_iam_sasl_signer": "msk",
     "psycopg2": "postgres",
     "ray": "ray",
 }

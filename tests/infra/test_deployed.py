@@ -4,9 +4,11 @@ import asyncio
 import logging
 import re
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from aiokafka import AIOKafkaProducer
@@ -16,12 +18,12 @@ from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth
 import runreel
 from runreel import settings
 from runreel.errors import RunreelError
-from runreel.kafka import aiokafka_credentials, clients
+from runreel.kafka import aiokafka_credentials, clients, msk_iam
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.writer import Writer
 from tests.kit.commands import cli, eventually, sql
 from tests.kit.pipeline import Pipeline
-from tests.kit.servers import postgres, rest_catalog, secured
+from tests.kit.servers import oauth, postgres, rest_catalog, secured
 from tests.kit.servers.spark import spark_sql
 
 pytestmark = pytest.mark.servers
@@ -48,6 +50,16 @@ def database():
 def rest(tmp_path_factory):
     with rest_catalog.RestCatalog(tmp_path_factory.mktemp("rest")) as started:
         yield started
+
+
+@pytest.fixture
+def tokens():
+    with oauth.TokenEndpoint() as started:
+        yield started
+
+
+def over_tls(broker, login):
+    return {"security.protocol": "SASL_SSL", "ssl.ca.location": broker.certificates.ca, **login}
 
 
 def log_in(monkeypatch, properties):
@@ -308,6 +320,52 @@ def test_both_clients_get_in_or_are_kept_out_by_the_same_settings(broker):
         name: lets_in(settings.Settings(kafka=address, kafka_properties=properties))
         for name, (_, address, properties) in cases.items()
     } == {name: (expected, expected) for name, (expected, _, _) in cases.items()}
+
+
+def test_both_clients_get_in_with_oauth_unless_the_token_is_refused_or_not_given(broker, tokens):
+    def given(more):
+        properties = over_tls(broker, tokens.login() | more)
+        return settings.Settings(kafka=broker.address, kafka_properties=properties)
+
+    assert lets_in(given({"sasl.oauthbearer.extensions": "pool=b"})) == (True, True)
+    for cause, wrong in (
+        ("refused the login; check the sasl.oauthbearer", {"sasl.oauthbearer.scope": "mail"}),
+        ("without a token", {"sasl.oauthbearer.client.secret": "guess-of-kafka"}),
+    ):
+        assert lets_in(given(wrong)) == (False, False)
+        with pytest.raises(RunreelError, match=cause) as refused:
+            clients.topics(given(wrong))
+        assert "of-kafka" not in str(refused.value)
+
+
+def test_both_clients_bring_the_broker_what_msks_signer_gives(broker, aws, monkeypatch):
+    """Only MSK reads its own tokens, so here the signer gives one that Kafka can."""
+    sign = {"generate_auth_token_from_credentials_provider": lambda *_: (token, 0)}
+    monkeypatch.setattr(msk_iam, "signer", lambda: SimpleNamespace(**sign))
+    login = over_tls(broker, {"sasl.mechanism": "AWS_MSK_IAM", "sasl.aws.region": "eu-west-3"})
+    given = settings.Settings(kafka=broker.address, kafka_properties=login)
+    token = oauth.unsigned_token(600)
+    assert lets_in(given) == (True, True)
+    token = oauth.unsigned_token(600, "mail")
+    with pytest.raises(RunreelError, match="kafka-cluster permissions"):
+        clients.topics(given)
+
+
+@pytest.mark.long
+def test_the_pipeline_outlives_its_oauth_tokens_on_a_topic_with_another_codec(
+    broker, tokens, servers, monkeypatch
+):
+    tokens.seconds = 12
+    log_in(monkeypatch, over_tls(broker, tokens.login()) | {"compression.type": "lz4"})
+    with Pipeline(replace(servers, kafka=broker.address), monkeypatch) as pipeline:
+        jobs = pipeline.start("stream", "sink")
+        until, served = time.time() + 3 * tokens.seconds, 0
+        while time.time() < until:
+            serve(served, served := served + 10)
+        assert [job.poll() for job in jobs] == [None, None]
+        assert "of-kafka" not in "".join(job.log.read_text() for job in jobs)
+        for topic in ("events", "runs"):  # written by librdkafka, and by aiokafka
+            assert broker.codecs(pipeline.settings.topic(topic)) == {"lz4"}
 
 
 def test_commands_name_the_cause_of_a_refusal_and_no_secret(broker, monkeypatch):

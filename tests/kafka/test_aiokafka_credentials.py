@@ -32,6 +32,13 @@ def test_the_protocol_alone_decides_which_layers_are_on():
         assert credentials(LOGIN | {"security.protocol": protocol}).protocol.value == protocol
 
 
+@pytest.mark.parametrize("name", ["compression.type", "compression.codec"])
+def test_the_stream_job_compresses_as_the_other_client_is_told_to(name):
+    for value, codec in {"LZ4": "lz4", "gzip": "gzip", "snappy": "snappy", "none": None}.items():
+        options = faust_options(Settings(kafka_properties={name: value}))
+        assert options == {"producer_compression_type": codec}
+
+
 def test_a_named_authority_takes_the_place_of_the_systems(tmp_path):
     context = credentials(TLS | {"ssl.ca.location": Certificates(tmp_path).ca}).context
     assert len(context.get_ca_certs()) == 1

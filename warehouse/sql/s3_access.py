@@ -1,29 +1,55 @@
 """Gives a DuckDB database the warehouse's way into S3."""
 
 import importlib.util
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import duckdb
 
+from runreel.sinks.s3 import properties as s3
 from runreel.warehouse.sql.statements import literal
 
 
-def grant(database: duckdb.DuckDBPyConnection, s3: Mapping[str, str]) -> None:
-    """Let the database read S3 as these `s3.` properties of PyIceberg say."""
+def grant(database: duckdb.DuckDBPyConnection, properties: Mapping[str, str]) -> None:
+    """Let the database reach S3 as `Lake.s3_properties` says. Nothing is requested yet."""
     wheel: Any = importlib.util.find_spec("duckdb_extension_httpfs")
     database.load_extension(str(next(Path(wheel.origin).parent.rglob("httpfs.duckdb_extension"))))
-    endpoint = urlsplit(s3.get("s3.endpoint", ""))
+    endpoint = urlsplit(properties.get(s3.ENDPOINT, ""))
+    in_path = endpoint.netloc and not s3.truth(properties, s3.VIRTUAL)
     options = {
-        "KEY_ID": s3.get("s3.access-key-id"),
-        "SECRET": s3.get("s3.secret-access-key"),
-        "SESSION_TOKEN": s3.get("s3.session-token"),
-        "REGION": s3.get("s3.region"),
-        "ENDPOINT": endpoint.netloc,
-        "URL_STYLE": "path" if endpoint.netloc else None,
-        "USE_SSL": "false" if endpoint.scheme == "http" else None,
+        "KEY_ID": properties.get(s3.KEY_ID),
+        "SECRET": properties.get(s3.SECRET),
+        "SESSION_TOKEN": properties.get(s3.TOKEN),
+        "REGION": properties.get(s3.REGION),
+        "ENDPOINT": endpoint.netloc + endpoint.path.rstrip("/"),
+        "URL_STYLE": "path" if in_path else "vhost",
+        "USE_SSL": "false" if endpoint.scheme == "http" else "true",
+        "KMS_KEY_ID": properties.get(s3.KMS_KEY),
     }
+    _create_secret(database, "s3", options)
+    if s3.PROXY in properties:
+        proxy = urlsplit(properties[s3.PROXY])
+        options = {  # in a secret, since a page's query may read the settings
+            "HTTP_PROXY": proxy.netloc.rpartition("@")[2],
+            "HTTP_PROXY_USERNAME": unquote(proxy.username or ""),
+            "HTTP_PROXY_PASSWORD": unquote(proxy.password or ""),
+        }
+        _create_secret(database, "http", options)
+    limits = s3.DEFAULTS | dict(properties)
+    for name, value in {
+        "http_timeout": math.ceil(s3.seconds(limits, s3.REQUEST_TIMEOUT)),
+        "http_retries": s3.count(limits, s3.NUM_RETRIES),
+        "http_retry_wait_ms": 500,  # its own 100 gives a busy store no rest
+        "ca_cert_file": properties.get(s3.CA_BUNDLE, ""),
+    }.items():
+        database.execute(f"SET GLOBAL {name} = ?", [value])
+
+
+def _create_secret(
+    database: duckdb.DuckDBPyConnection, kind: str, options: Mapping[str, str | None]
+) -> None:
     given = "".join(f", {name} {literal(value)}" for name, value in options.items() if value)
-    database.execute(f"CREATE SECRET (TYPE s3{given})")
+    database.execute(f"CREATE SECRET (TYPE {kind}{given})")

@@ -1,22 +1,27 @@
-"""Turns librdkafka's TLS and SASL properties into credentials for Faust's own Kafka client."""
+"""Turns librdkafka's TLS, SASL and compression properties into options for Faust's own Kafka client."""
 
+import asyncio
+import logging
 import ssl
 import tempfile
-from collections.abc import Mapping
+import threading
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from faust.auth import SASLCredentials, SSLCredentials
+from aiokafka.abc import AbstractTokenProvider
+from faust.auth import OAuthCredentials, SASLCredentials, SSLCredentials
 
 from runreel.errors import RunreelError, first_line
-from runreel.kafka import security
+from runreel.kafka import msk_iam, oidc, security
 from runreel.settings import KafkaSettings
 
-_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", msk_iam.MECHANISM)
+_CODECS = {"none": None, **{name: name for name in ("gzip", "snappy", "lz4", "zstd")}}
 _TRANSLATED = {
     "security.protocol",
-    "sasl.mechanism",
-    "sasl.mechanisms",
+    *security.MECHANISM_NAMES,
     "sasl.username",
     "sasl.password",
     "ssl.ca.location",
@@ -32,30 +37,88 @@ _TRANSLATED = {
 }
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _NAME_CHECKS = {"https": True, "none": False}
+_RENEWED_AFTER = 0.8  # of a token's life, as in librdkafka
+
+log = logging.getLogger("runreel")
 
 
 def faust_options(settings: KafkaSettings) -> dict[str, Any]:
     """Options for `faust.App`. Raises RunreelError for a property that Faust cannot honour."""
     given = settings.kafka_properties
     layers = security.layers(given)
-    if unknown := sorted(set(filter(security.is_security, given)) - _TRANSLATED):
+    known = _TRANSLATED | (msk_iam.PROPERTIES if msk_iam.is_chosen(given) else set())
+    if security.mechanisms(given) == {"OAUTHBEARER"}:
+        known |= oidc.PROPERTIES
+    if unknown := sorted(set(filter(security.is_security, given)) - known):
         raise RunreelError(
             f"the stream job's Kafka client cannot honour {', '.join(unknown)}; "
             "docs/deploying.md lists the security properties that it can"
         )
     context = _context(given) if "ssl" in layers else None
+    options: dict[str, Any] = _compression(given)
     if "sasl" in layers:
-        return {"broker_credentials": _login(given, context)}
-    return {"broker_credentials": SSLCredentials(context)} if context else {}
+        options["broker_credentials"] = _login(settings, context)
+    elif context:
+        options["broker_credentials"] = SSLCredentials(context)
+    return options
 
 
-def _login(given: Mapping[str, str], context: ssl.SSLContext | None) -> SASLCredentials:
-    named = {given[name] for name in ("sasl.mechanism", "sasl.mechanisms") if name in given}
+def _compression(given: Mapping[str, str]) -> dict[str, str | None]:
+    """Of the property's two names the last wins, as in librdkafka."""
+    options = {}
+    for name in (name for name in given if name in ("compression.type", "compression.codec")):
+        if (codec := given[name].lower()) not in _CODECS:
+            raise RunreelError(f"{name} must be one of {', '.join(_CODECS)}, not {given[name]!r}")
+        options["producer_compression_type"] = _CODECS[codec]
+    return options
+
+
+class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
+    """Gives each new connection a token, and fetches another when it is near its end.
+
+    aiokafka cannot log in again on an open connection. When the broker ends one, it opens another.
+    """
+
+    def __init__(self, fetch: Callable[[], tuple[str, float]], extensions: dict[str, str]) -> None:
+        self._fetch, self._extensions = fetch, extensions
+        self._token, self._renew_at, self._expires_at = "", 0.0, 0.0
+        self._lock = threading.Lock()  # Faust's consumer has an event loop of its own
+
+    async def token(self) -> str:
+        return await asyncio.to_thread(self._current)
+
+    def extensions(self) -> dict[str, str]:
+        return self._extensions
+
+    def _current(self) -> str:
+        with self._lock:
+            if (now := time.time()) >= self._renew_at:
+                try:
+                    self._token, self._expires_at = self._fetch()
+                    self._renew_at = now + _RENEWED_AFTER * (self._expires_at - now)
+                except RunreelError as error:
+                    log.warning("runreel: cannot renew the token for Kafka: %s", error)
+                    if time.time() >= self._expires_at:
+                        raise ConnectionError(str(error)) from None  # aiokafka tries again
+            return self._token
+
+
+def _login(
+    settings: KafkaSettings, context: ssl.SSLContext | None
+) -> SASLCredentials | OAuthCredentials:
+    given = settings.kafka_properties
+    named = security.mechanisms(given)
     if len(named) != 1 or not named <= set(_MECHANISMS):
         raise RunreelError(
             f"the stream job needs sasl.mechanism to be one of {', '.join(_MECHANISMS)}; "
             f"it is {' and '.join(sorted(named)) or 'not set'}"
         )
+    if named == {msk_iam.MECHANISM}:
+        tokens = _Tokens(msk_iam.token_source(settings), {})
+        return OAuthCredentials(oauth_cb=tokens, ssl_context=context)
+    if named == {"OAUTHBEARER"}:
+        tokens = _Tokens(oidc.token_source(given, _https_context(given)), oidc.extensions(given))
+        return OAuthCredentials(oauth_cb=tokens, ssl_context=context)
     if missing := [name for name in ("sasl.username", "sasl.password") if not given.get(name)]:
         raise RunreelError(f"SASL needs {' and '.join(missing)}")
     return SASLCredentials(
@@ -86,6 +149,16 @@ def _context(given: Mapping[str, str]) -> ssl.SSLContext:
     return context
 
 
+def _https_context(given: Mapping[str, str]) -> ssl.SSLContext:
+    """For the token endpoint, whose authorities librdkafka names apart from the broker's."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        _trust(context, given, "https")
+    except (OSError, ValueError, TypeError) as error:
+        raise RunreelError(f"cannot use https.ca.location or .pem: {first_line(error)}") from None
+    return context
+
+
 def _choice(given: Mapping[str, str], name: str, meanings: Mapping[str, bool]) -> bool:
     if name not in given:
         return True
@@ -94,9 +167,9 @@ def _choice(given: Mapping[str, str], name: str, meanings: Mapping[str, bool]) -
     return meanings[given[name].lower()]
 
 
-def _trust(context: ssl.SSLContext, given: Mapping[str, str]) -> None:
+def _trust(context: ssl.SSLContext, given: Mapping[str, str], prefix: str = "ssl") -> None:
     """As in librdkafka, authorities that are named take the place of the system's."""
-    location, pem = given.get("ssl.ca.location", "probe"), given.get("ssl.ca.pem")
+    location, pem = given.get(f"{prefix}.ca.location", "probe"), given.get(f"{prefix}.ca.pem")
     if pem is not None:
         context.load_verify_locations(cadata=pem)
     if location == "probe":

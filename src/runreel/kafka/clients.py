@@ -4,13 +4,13 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from runreel.errors import RunreelError
-from runreel.kafka import security
+from runreel.kafka import msk_iam, security
 from runreel.kafka.mask_secrets import without_secrets
 from runreel.kafka.registry import Registry
 from runreel.settings import KafkaSettings
@@ -28,7 +28,10 @@ _library_log.setLevel(logging.CRITICAL)
 def client_properties(
     settings: KafkaSettings, defaults: dict[str, Any] | None = None
 ) -> dict[str, Any]:
-    """librdkafka's properties: ours, then `defaults`, then the user's, which win."""
+    """librdkafka's properties: ours, then `defaults`, then the user's, which win.
+
+    For MSK's IAM it may block while AWS credentials are fetched.
+    """
     if not settings.kafka:
         raise RunreelError("no Kafka is set: run `runreel up`, or set RUNREEL_KAFKA to its brokers")
     security.layers(settings.kafka_properties)
@@ -40,8 +43,26 @@ def client_properties(
         "logger": _library_log,
         "error_cb": _log_refusals(settings),
         **(defaults or {}),
-        **settings.kafka_properties,
+        **_users_properties(settings),
     }
+
+
+def _users_properties(settings: KafkaSettings) -> Mapping[str, Any]:
+    """As they were given, but with MSK's IAM in librdkafka's terms."""
+    given = settings.kafka_properties
+    if not msk_iam.is_chosen(given):
+        return given
+    new_token = msk_iam.token_source(settings)
+    new_token()  # from the callback, librdkafka would report only that no token came
+    login = {"sasl.mechanism": "OAUTHBEARER", "oauth_cb": lambda _: new_token()}
+    return {name: value for name, value in given.items() if not name.startswith("sasl.")} | login
+
+
+def import_login(settings: KafkaSettings) -> None:
+    """Import now what logging in would import later, when a fork might interrupt it."""
+    with suppress(RunreelError):  # making a client raises it again
+        if msk_iam.is_chosen(settings.kafka_properties):
+            msk_iam.signer()
 
 
 @contextmanager
@@ -62,7 +83,7 @@ def explained(settings: KafkaSettings) -> Iterator[None]:
 
 
 def _refusal(settings: KafkaSettings, error: KafkaError) -> str | None:
-    cause = security.refusal(error.str())
+    cause = security.refusal(error.str(), settings.kafka_properties)
     return cause and f"Kafka at {settings.kafka} {cause}"
 
 

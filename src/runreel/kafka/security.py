@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from runreel.errors import RunreelError
 
+MECHANISM_NAMES = ("sasl.mechanism", "sasl.mechanisms")
 _LAYERS = {
     "plaintext": set(),
     "ssl": {"ssl"},
@@ -15,9 +16,8 @@ _LAYERS = {
 _CAUSES = {
     r"Unsupported SASL mechanism": "does not offer this sasl.mechanism",
     r"Request not valid in current SASL state": "takes no SASL here; check security.protocol",
-    r"SASL authentication error(?!.*Local: )": (
-        "refused the login; check sasl.username and sasl.password"
-    ),
+    r"Failed to acquire SASL OAUTHBEARER token": "cannot be asked without a token; check {login}",
+    r"SASL authentication error(?!.*Local: )": "refused the login; check {login}",
     r"certificate verify failed": (
         "has a certificate that is not trusted; check ssl.ca.location, and that the certificate "
         "is in date and names this host"
@@ -26,6 +26,15 @@ _CAUSES = {
         "refused this client's certificate; check ssl.certificate.location and ssl.key.location"
     ),
 }
+_LOGINS = {
+    "OAUTHBEARER": "the sasl.oauthbearer properties and their token endpoint",
+    "AWS_MSK_IAM": "the AWS credentials, their region and their kafka-cluster permissions",
+}
+
+
+def mechanisms(properties: Mapping[str, str]) -> set[str]:
+    """The SASL mechanisms that are named. There are two if the property's two names disagree."""
+    return {properties[name] for name in MECHANISM_NAMES if name in properties}
 
 
 def is_security(name: str) -> bool:
@@ -51,9 +60,11 @@ def layers(properties: Mapping[str, str]) -> set[str]:
     return on
 
 
-def refusal(said: str) -> str | None:
+def refusal(said: str, properties: Mapping[str, str]) -> str | None:
     """The cause, if librdkafka's error is one that waiting will not cure."""
-    return next((cause for words, cause in _CAUSES.items() if re.search(words, said)), None)
+    cause = next((cause for words, cause in _CAUSES.items() if re.search(words, said)), None)
+    login = _LOGINS.get(min(mechanisms(properties), default=""), "sasl.username and sasl.password")
+    return cause and cause.format(login=login)
 
 
 def hung_up(said: Sequence[str]) -> bool:

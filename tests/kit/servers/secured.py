@@ -101,6 +101,11 @@ class SecuredKafka(Server):
     def stop(self):
         self._processes.stop(["kafka"], patience=0)
 
+    def codecs(self, topic):
+        """How the first batch of each of the topic's partitions is compressed on disk."""
+        logs = [path.read_bytes() for path in Path(self._folder).rglob(f"{topic}-*/*.log")]
+        return {("none", "gzip", "snappy", "lz4", "zstd")[log[22] & 7] for log in logs if log}
+
     def _settings(self, mechanism):
         return settings.Settings(kafka=self.address, kafka_properties=self.login(mechanism))
 
@@ -133,7 +138,12 @@ class SecuredKafka(Server):
             "ssl.truststore.type": "PEM",
             "ssl.truststore.location": "ca.pem",
             "listener.name.ssl.ssl.client.auth": "required",
-            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
+            # Kafka's own validator of unsigned tokens, which checks their times and their scope.
+            login("oauthbearer"): f"{_MODULE}.oauthbearer.OAuthBearerLoginModule required "
+            'unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="kafka";',
+            # As on MSK, a connection then ends with its token.
+            "listener.name.sasl_ssl.oauthbearer.connections.max.reauth.ms": "3600000",
             login("plain"): f'{_MODULE}.plain.PlainLoginModule required user_{USER}="{PASSWORD}";',
             login("scram-sha-256"): f"{_MODULE}.scram.ScramLoginModule required;",
             login("scram-sha-512"): f"{_MODULE}.scram.ScramLoginModule required;",

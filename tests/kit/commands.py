@@ -11,6 +11,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import requests
+from prometheus_client.parser import text_string_to_metric_families
+
 from runreel.cli.main import main
 
 
@@ -65,3 +68,13 @@ def unused_address():
     """Where a server of ours was a moment ago."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def measured(address):
+    """Each metric's sum over its labels."""
+    sums = {}
+    for family in text_string_to_metric_families(requests.get(f"http://{address}/metrics").text):
+        for sample in family.samples:
+            name = sample.name.removeprefix("runreel_")
+            sums[name] = sums.get(name, 0) + sample.value
+    return sums

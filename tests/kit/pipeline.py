@@ -31,7 +31,7 @@ class Pipeline:
         self.settings = settings.load()
         self.jobs = []
         clients.ensure_topics(self.settings)
-        self._producer = clients.new_producer(self.settings)
+        self.producer = clients.new_producer(self.settings)
 
     def __enter__(self):
         return self
@@ -67,7 +67,7 @@ class Pipeline:
         self.send_raw("events", [message for messages in packed for message in messages])
 
     def send_raw(self, topic, messages):
-        clients.send(self._producer, self.settings.topic(topic), messages)
+        clients.send(self.producer, self.settings.topic(topic), messages)
 
     def read(self, topic):
         """Every message that the topic holds now."""

@@ -14,10 +14,9 @@ import requests
 from runreel.schemas import chunks, codec
 from runreel.schemas.events import Error
 from runreel.schemas.messages import Assembled, Batch
-from tests.kit.commands import eventually, runreel_process, script, spawn, unused_address
+from tests.kit.commands import eventually, measured, runreel_process, script, spawn, unused_address
 from tests.kit.runs import ended, started, step, whole
 from tests.kit.servers.apicurio import Apicurio
-from tests.stream.test_operating import measured
 from tests.test_docs import blocks
 
 FAULTY = """

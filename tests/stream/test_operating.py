@@ -8,25 +8,14 @@ from pathlib import Path
 import psutil
 import pytest
 import requests
-from prometheus_client.parser import text_string_to_metric_families
 
 from runreel import monitoring
 from runreel.errors import RunreelError
 from runreel.schemas import codec
 from runreel.schemas.events import Error
 from runreel.schemas.messages import Batch
-from tests.kit.commands import eventually, sql, unused_address
+from tests.kit.commands import eventually, measured, sql, unused_address
 from tests.kit.runs import ended, started, step, whole
-
-
-def measured(address):
-    """Each metric's sum over its labels."""
-    sums = {}
-    for family in text_string_to_metric_families(requests.get(f"http://{address}/metrics").text):
-        for sample in family.samples:
-            name = sample.name.removeprefix("runreel_")
-            sums[name] = sums.get(name, 0) + sample.value
-    return sums
 
 
 def test_an_outage_makes_a_job_unready_and_only_a_stuck_loop_makes_it_dead():

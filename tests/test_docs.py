@@ -19,7 +19,7 @@ from tests.kit.commands import cli, runreel_process, spawn
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 # Other tests give these the servers, models, files and labels that they need.
-ONLY_PARSED = {"demo", "gateway", "ui", "dead", "rebuild", "import", "learn", "doctor"}
+ONLY_PARSED = {"demo", "gateway", "ui", "dead", "gaps", "rebuild", "import", "learn", "doctor"}
 
 
 def blocks(page, language):

@@ -50,7 +50,9 @@ def send_runs(pipeline, topic, name, count):
     """All to one partition, whose number it returns."""
     batches = [whole(f"{name}-{n}") for n in range(count)]
     if topic == "runs":
-        batches = [derive.judged(b.run_id, b.events, pipeline.settings) for b in batches]
+        batches = [
+            derive.judged(b.run_id, b.events, pipeline.settings).as_message() for b in batches
+        ]
     pipeline.send_raw(topic, [(b"key", codec.encode(each)) for each in batches])
     return partition_of("key", pipeline.settings.partitions)
 
@@ -241,7 +243,7 @@ def test_a_run_too_large_for_the_runs_topic_arrives_in_smaller_chunks(pipeline):
     large = [started(), step(1, response=random.Random(1).randbytes(600_000)), ended(1)]
     pipeline.send(Batch("large", large), *(whole(f"small-{n}") for n in range(50)))
     eventually(lambda: sql(f"{COUNT} where status = 'ok'"), [(51,)])
-    eventually(lambda: sum(pipeline.committed().values()), 51)
+    eventually(lambda: sum(pipeline.committed().values()), len(pipeline.read("events")))
     assert [job.poll() for job in jobs] == [None, None]
     assert "of run 'large'" in jobs[0].log.read_text()
 

@@ -1,4 +1,4 @@
-"""Turns librdkafka's TLS, SASL and compression properties into options for Faust's own Kafka client."""
+"""Turns librdkafka's TLS, SASL and compression properties into options for Faust's client."""
 
 import asyncio
 import logging

@@ -18,6 +18,7 @@ MEASURES = {
     "watch": "recording",
     "storage": "tables",
     "ingest": "pipeline",
+    "labels": "tables",
     "memory": "pipeline",
     "reading": "tables",
     "replay": "replaying",

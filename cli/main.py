@@ -40,6 +40,7 @@ _COMMANDS = (
     "upkeep.erase",
     "upkeep.dead",
     "upkeep.rebuild",
+    "upkeep.upgrade",
 )
 
 

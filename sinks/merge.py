@@ -35,7 +35,8 @@ def merge(
 ) -> dict[str, Change]:
     """The change to each table that stores what has arrived.
 
-    Applying the result, or any prefix of it in COMMIT_ORDER, and merging again is harmless.
+    Applying the result, or any prefix of it in COMMIT_ORDER, and merging again is harmless. `stored`
+    need not have the steps of the runs that are `only_labelled`.
 
     A run that is erased is dropped. So is a fork or child of one, and only then does the result
     have a change to `erased`, which is applied first.
@@ -62,6 +63,12 @@ def origins(arrived: Iterable[Assembled]) -> set[str]:
     """The runs that these are children or forks of."""
     starts = (e for piece in arrived for e in piece.events if isinstance(e, RunStarted))
     return {i for e in starts for i in (e.parent_run_id, e.attributes.get("forked_from")) if i}
+
+
+def only_labelled(arrived: Sequence[Assembled]) -> set[str]:
+    """The runs of which nothing but labels has arrived. No label changes a step."""
+    others = {p.run_id for p in arrived if not all(isinstance(e, Label) for e in p.events)}
+    return {piece.run_id for piece in arrived} - others
 
 
 def drop_applied_labels(stored: Stored) -> dict[str, Change]:
@@ -115,7 +122,9 @@ def _merge_run(
     seen = _identities(known if old_row else [*known, *pending])
     fresh = [event for event in events if (event.source, event.seq) not in seen]
 
-    if old_row is None and all(isinstance(event, Label | Silence) for event in events):
+    # Steps with no run make no row: they await a redelivery, or another engine deleted the run.
+    arrived = (event for piece in pieces for event in piece.events)
+    if old_row is None and all(isinstance(event, Label | Silence) for event in arrived):
         changes["pending_labels"].append += [
             {"run_id": run_id, "event": codec.encode_event(event)}
             for event in fresh
@@ -128,7 +137,8 @@ def _merge_run(
         changes["steps"].replace |= {run_id} if old_steps else set()
         return
     if old_row and rows.lost_steps(old_row, [e for e in events if isinstance(e, Step)]):
-        # Retention is at work, or the steps are being put back. Either way the row knows best.
+        # The steps were not read, retention is at work, or they are being put back. In each case
+        # the row knows best.
         _apply_labels(old_row, fresh, changes)
         if any(isinstance(event, Step) for event in fresh):
             derived = _derived(run_id, events, settings)

@@ -10,8 +10,10 @@ import xxhash
 
 from runreel.producers.ids import minted_at
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest that is read. A table is at 1 until it gets a delete file of ours."""
 FORMAT_PROPERTY = "runreel.format-version"
+DELETES_PROPERTY = "runreel.position-deletes"
 _BUCKETS = 4
 _YEAR_10000 = 253_402_300_800
 _TEXT, _BYTES, _LONG, _TIME = (
@@ -129,7 +131,8 @@ SCHEMAS: dict[str, pa.Schema] = {
 
 PROPERTIES = {
     "format-version": "2",
-    FORMAT_PROPERTY: str(FORMAT_VERSION),
+    FORMAT_PROPERTY: "1",
+    DELETES_PROPERTY: "true",
     # Old metadata files get a grace period too, so maintenance deletes them.
     "write.metadata.previous-versions-max": "5",
     # The rest is for other engines that write to the tables.

@@ -17,25 +17,28 @@ of `runs`. A writer that finds other offsets than it left has been replaced, and
 
 Nothing is locked. A writer reads a snapshot, writes new files, and asks the catalog to make them
 current if the table has not moved. If it has, the writer checks that its offsets and its runs'
-files are as it saw them, and that no sweep or erase has fenced it off. If so it offers the same
+rows are where it saw them, and that no sweep or erase has fenced it off. If so it offers the same
 files again. If not it deletes them and starts from the top.
 
-`Writer._commit_once` is the whole sequence. `iceberg/commits.py` has the retry and the fence.
+`Writer._commit_once` is the whole sequence. `iceberg/commits.py` has the retry and the fence, and
+`iceberg/position_deletes.py` says how a row is replaced.
 """
 
 import datetime as dt
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
 from runreel.schemas.messages import Assembled
 from runreel.settings import RuleSettings
 from runreel.sinks import tables
-from runreel.sinks.iceberg import Table, commits, datafiles
-from runreel.sinks.iceberg.file_index import FileIndex, without
+from runreel.sinks.iceberg import DataFile, Table, commits, datafiles, position_deletes, rewriting
+from runreel.sinks.iceberg.file_index import FileIndex, Found, without
 from runreel.sinks.iceberg.lake import Lake
-from runreel.sinks.merge import COMMIT_ORDER, Change, Stored, merge, origins
+from runreel.sinks.merge import COMMIT_ORDER, Change, Stored, merge, only_labelled, origins
 from runreel.sinks.rows import Row
 
 _OFFSET = "runreel.offset."
@@ -80,7 +83,11 @@ class Writer:
         """
         run_ids = {piece.run_id for piece in arrived}
         return self.change(
-            run_ids, lambda stored: merge(arrived, stored, self._rules), progress, origins(arrived)
+            run_ids,
+            lambda stored: merge(arrived, stored, self._rules),
+            progress,
+            origins(arrived),
+            only_labelled(arrived),
         )
 
     def change(
@@ -89,13 +96,17 @@ class Writer:
         plan: Plan,
         progress: Progress | None = None,
         related: Collection[str] = (),
+        without_steps: Collection[str] = (),
     ) -> int:
         """Apply what `plan` makes of these runs' rows. It is asked again if they have changed.
 
-        It also sees which of them, and of the `related` runs, are erased.
+        It also sees which of them, and of the `related` runs, are erased. It sees no steps of the
+        runs in `without_steps`, and must change none.
         """
         place = progress or Progress()
-        return commits.retry_on_conflict(lambda: self._commit_once(run_ids, related, plan, place))
+        wanted = {name: set(run_ids) for name in COMMIT_ORDER}
+        wanted["steps"].difference_update(without_steps)
+        return commits.retry_on_conflict(lambda: self._commit_once(wanted, related, plan, place))
 
     def append(self, name: str, rows: list[Row]) -> None:
         """Add rows to a table whose rows are never merged. Those of erased runs are dropped."""
@@ -105,6 +116,7 @@ class Writer:
         def attempt() -> None:
             nonlocal again
             table = self.lake.create(name)
+            commits.refuse_if_unwritable(table, self._files)
             erased = self._erased(run_ids)
             # The attempt that was given up may have landed after all.
             held = self._read(table, run_ids, ["run_id", "stored_at"]) if again else {}
@@ -122,24 +134,32 @@ class Writer:
         commits.retry_on_conflict(attempt)
 
     def _commit_once(
-        self, run_ids: Collection[str], related: Collection[str], plan: Plan, progress: Progress
+        self,
+        wanted: Mapping[str, set[str]],
+        related: Collection[str],
+        plan: Plan,
+        progress: Progress,
     ) -> int:
         # 1. Take one snapshot of each table, and stop if a partition has moved on without us.
         #    `runs` is first, so that no run is seen without its steps.
         snapshots = {name: self.lake.create(name) for name in reversed(COMMIT_ORDER)}
         for name, table in snapshots.items():
             _check_offsets(name, table, progress)
+            commits.refuse_if_unwritable(table, self._files)
 
         # 2. Read what they hold of these runs. Usually the index says: nothing. `erased` is last:
         #    an erase that it does not show will fence those snapshots off.
-        holding = {name: self._files.holding(snapshots[name], run_ids) for name in COMMIT_ORDER}
-        stored = {n: self._files.rows(snapshots[n], holding[n], run_ids) for n in COMMIT_ORDER}
-        stored["erased"] = self._erased({*run_ids, *related})
+        holding = {n: self._files.holding(snapshots[n], wanted[n]) for n in COMMIT_ORDER}
+        found = {n: self._files.find(snapshots[n], holding[n], wanted[n]) for n in COMMIT_ORDER}
+        stored = {name: found[name].rows(tables.SCHEMAS[name].names) for name in COMMIT_ORDER}
+        stored["erased"] = self._erased({*wanted["runs"], *related})
 
         # 3. Merge. A fork or child of an erased run is noted as erased before anything else.
         changes = plan(stored)
+        erased = set(stored["erased"])
         if "erased" in changes:
             self.append("erased", changes["erased"].append)
+            erased.update(row["run_id"] for row in changes["erased"].append)
 
         for name in COMMIT_ORDER:
             table, change = snapshots[name], changes[name]
@@ -147,20 +167,19 @@ class Writer:
             if not (change.append or change.replace or (name == "runs" and moved)):
                 continue
 
-            # 4. Write the table's new files: a copy of each file without the rows that are
-            #    replaced, and the new rows. No reader sees them yet.
-            replaced = self._files.holding(table, change.replace) if change.replace else []
-            added = []
-            for file in replaced:
-                kept = without(datafiles.read(table, file), change.replace)
-                added += self._files.write(table, kept)
-            added += self._files.write(table, _to_arrow(name, change.append))
+            # 4. Write the table's new files: those that take out the rows that are replaced, and
+            #    the new rows. No reader sees them yet.
+            added, replaced = self._take_out(table, found[name], change.replace, erased)
+            rows = _with_their_columns(table, _to_arrow(name, change.append), found[name])
+            added += self._files.write(table, rows)
 
             # 5. Commit the files and the offsets together. If that has to be retried on a newer
             #    snapshot, what steps 1 and 2 saw must still be true of it.
             def still_true(newer: Table, name: str = name) -> None:
                 _check_offsets(name, newer, progress)
-                if set(self._files.holding(newer, run_ids)) != set(holding[name]):
+                if set(self._files.holding(newer, wanted[name])) != set(holding[name]):
+                    raise commits.Conflict
+                if not found[name].stands(self._files.deleted(newer, holding[name])):
                     raise commits.Conflict
 
             offsets = {_OFFSET + key: str(at) for key, at in progress.reached.items()}
@@ -168,6 +187,21 @@ class Writer:
             commits.commit(table, self._files, edit, still_true, slow=bool(replaced))
             progress.stored.setdefault(name, {}).update(progress.reached)
         return len(changes["runs"].append)
+
+    def _take_out(
+        self, table: Table, found: Found, run_ids: set[str], erased: set[str]
+    ) -> tuple[list[DataFile], list[DataFile]]:
+        """Write the files that take these runs' rows out. Returns them, and those that they replace.
+
+        They are delete files if the table allows those, unless a run is erased and its bytes must go.
+        """
+        if not run_ids:
+            return [], []
+        if position_deletes.are_enabled(table.properties) and run_ids.isdisjoint(erased):
+            return self._files.write_deletes(table, found.positions(run_ids)), []
+        replaced, rest = self._files.holding(table, run_ids), partial(without, run_ids=run_ids)
+        copies = [rewriting.copy(table, self._files, [f], rest, datafiles.QUICK) for f in replaced]
+        return [file for each in copies for file in each.origins], replaced
 
     def _erased(self, run_ids: Collection[str]) -> dict[str, list[Row]]:
         table = self.lake.table("erased")
@@ -182,6 +216,24 @@ class Writer:
 def _to_arrow(name: str, rows: Collection[Row]) -> pa.Table:
     now = dt.datetime.now(dt.UTC)
     return pa.Table.from_pylist([{"stored_at": now} | row for row in rows], tables.SCHEMAS[name])
+
+
+def _with_their_columns(table: Table, rows: pa.Table, found: Found) -> pa.Table:
+    """The rows, with what the rows that they replace have in columns that another engine added."""
+    theirs = [each.name for each in table.schema().fields if each.name not in rows.schema.names]
+    if not (theirs and found.parts):
+        return rows
+    old = pa.concat_tables(datafiles.with_table_schema(table, part) for _, _, part in found.parts)
+    identity = [name for name in ("run_id", "source", "seq") if name in rows.schema.names]
+
+    def identities(some: pa.Table) -> Iterator[tuple[Any, ...]]:
+        return zip(*some.select(identity).to_pydict().values(), strict=True)
+
+    places = {key: place for place, key in enumerate(identities(old))}
+    sources = pa.array(map(places.get, identities(rows)), pa.int64())
+    for name in theirs:
+        rows = rows.append_column(name, old[name].take(sources))
+    return rows
 
 
 def _offsets(table: Table) -> dict[str, int]:

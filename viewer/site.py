@@ -61,7 +61,7 @@ class Site:
 
     def label(self, run_id: str, success: bool) -> None:
         """Marks a run good or bad. Raises UnknownRun, or RunreelError if the label is lost."""
-        self._labels.give(self._row({"id": run_id})["run_id"], success)
+        self._labels.give(self._row({"id": run_id}, "events"), success)
         self.catch_up(0)
 
     def catch_up(self, seconds: float | None) -> None:
@@ -133,8 +133,8 @@ class Site:
         with self._reading:
             return stored.drawing(self._by_id, _given(part))
 
-    def _row(self, query: Query) -> Row:
-        columns = [*listing.LISTED, "conversation_id", "tools"]
+    def _row(self, query: Query, *more: str) -> Row:
+        columns = [*listing.LISTED, "conversation_id", "tools", *more]
         with self._reading:
             run_id = self._by_id.resolve(_given(query.get("id", "")))
             for rows in self._by_id.stored("runs", [run_id], columns).values():

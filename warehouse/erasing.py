@@ -7,11 +7,11 @@ from functools import partial
 from runreel.errors import RunreelError, UnknownRun
 from runreel.producers.delivery.spool_purge import purge
 from runreel.schemas.codec import MAX_RUN_ID
-from runreel.sinks.iceberg import commits
+from runreel.sinks.iceberg import commits, table_folder
 from runreel.sinks.iceberg.file_index import FileIndex, without
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.iceberg.rewriting import rewrite
-from runreel.sinks.maintenance import expiry
+from runreel.sinks.maintenance import delete_files, expiry
 from runreel.warehouse.reader import Warehouse
 
 _TABLES = ("runs", "steps", "replays", "pending_labels")
@@ -60,7 +60,7 @@ def erase(warehouse: Warehouse, run_ids: Collection[str]) -> set[str]:
 
     `warehouse` is from `open_warehouse`, and `run_ids` are whole ids. It blocks until their rows
     and files are gone, and also finishes any erase that was interrupted. Raises RunreelError if a
-    tag or branch holds one of the runs.
+    tag or branch holds one of the runs, or a file that may be another table's does.
     """
     lake, files, before = warehouse.lake, FileIndex(), _erased(warehouse)
     gone, noted = before | set(run_ids), set(before)
@@ -69,6 +69,9 @@ def erase(warehouse: Warehouse, run_ids: Collection[str]) -> set[str]:
     with lake.explained():
         gone |= _descendants(warehouse, gone).keys()
         _refuse_if_held(lake, files, gone)
+        for table in filter(None, map(lake.table, _TABLES)):
+            commits.refuse_if_unwritable(table, files)
+            table_folder.remember_outside(table, files.reachable_paths(table))
         while True:
             # 1. From here on every merge drops them, and an interrupted erase is known.
             warehouse.writer.append("erased", [{"run_id": each} for each in sorted(gone - noted)])
@@ -83,19 +86,32 @@ def erase(warehouse: Warehouse, run_ids: Collection[str]) -> set[str]:
             if gone == noted:
                 break
 
-        # 4. The rows, and then the snapshots and files that still hold them.
+        # 4. The rows, deleted ones too, and then the snapshots and files that still hold them.
         for name in _TABLES:
             rewrite(lake, files, name, gone, lambda rows: without(rows, gone))
+            commits.retry_on_conflict(partial(_drop_stale_deletes, lake, files, name))
         for name in _TABLES:
             expiry.scrub(lake, files, name, gone)
     purge(warehouse.settings, gone)
     with lake.explained():
         _refuse_if_held(lake, files, gone)  # by a tag that was made meanwhile
+        _refuse_if_left_elsewhere(lake, files, gone)
     return gone - before
 
 
 def _fence(lake: Lake, files: FileIndex, name: str) -> None:
     commits.raise_fence(lake.create(name), files)
+
+
+def _drop_stale_deletes(lake: Lake, files: FileIndex, name: str) -> None:
+    delete_files.tidy(lake.create(name), files, strict=True)
+
+
+def _has_bytes(lake: Lake, run_id: str) -> bool:
+    """Whether any table's files hold a row of the run, even one that another engine deleted."""
+    with lake.explained():
+        tables = filter(None, map(lake.table, _TABLES))
+        return any(FileIndex().holding(table, [run_id]) for table in tables)
 
 
 def _erased(warehouse: Warehouse) -> set[str]:
@@ -110,7 +126,7 @@ def _resolve(warehouse: Warehouse, part: str, erased: set[str]) -> tuple[str, st
     if warehouse.known([part]):
         return part, "chosen"
     whole = len(part) in _WHOLE_ID_LENGTHS and not part.strip("0123456789abcdef-")
-    if whole or any(warehouse.stored(name, [part], ["run_id"]) for name in _TABLES[1:]):
+    if whole or _has_bytes(warehouse.lake, part):
         return part, "not stored"
     # Erased ids count, or a repeated command could take another run that has the same part.
     earlier = sorted(each for each in erased if part in each)
@@ -136,6 +152,16 @@ def _descendants(warehouse: Warehouse, run_ids: Collection[str]) -> dict[str, st
         latest = [run_id for run_id in new if run_id not in found]
         found |= new
     return found
+
+
+def _refuse_if_left_elsewhere(lake: Lake, files: FileIndex, run_ids: Collection[str]) -> None:
+    for name in _TABLES:
+        if paths := expiry.holding_elsewhere(lake.create(name), files, run_ids):
+            raise RunreelError(
+                f"the runs have left the tables, but rows of theirs remain in {', '.join(paths[:3])}"
+                f"{' and more' if paths[3:] else ''}. Another engine wrote that under the data path "
+                f"of the table {name}, and it may be another table's; delete it, and erase again"
+            )
 
 
 def _refuse_if_held(lake: Lake, files: FileIndex, run_ids: Collection[str]) -> None:

@@ -54,12 +54,12 @@ def fill(
     chance, now = random.Random(1), time.time_ns() // 1000
     real = traffic.runs(conversations, min(len(conversations), max(count // 10, 1)))
     said = [m["content"] for each in conversations for m in each if m["role"] == "user"]
-    short = [_short(chance, said, now) for _ in range(min(_SHORT_RUNS, count))]
+    short = [short_run(chance, said, now) for _ in range(min(_SHORT_RUNS, count))]
     places = dict(zip(chance.sample(range(count), len(real)), range(len(real)), strict=True))
     shards, real_ids = defaultdict(list), []
     for place in range(count):
         at = now - 60_000_000 - DAYS * 86_400_000_000 * (count - place) // count
-        run_id = f"{chance.getrandbits(128):032x}" if random_ids else _uuid7(chance, at)
+        run_id = f"{chance.getrandbits(128):032x}" if random_ids else uuid7(chance, at)
         if (original := places.get(place)) is None:
             original = len(real) + chance.randrange(len(short))
         else:
@@ -79,7 +79,9 @@ def fill(
     return real_ids
 
 
-def _short(chance: random.Random, said: Sequence[str], now: int) -> list[Event]:
+def short_run(chance: random.Random, said: Sequence[str], now: int) -> list[Event]:
+    """The events of a run of three tool calls, whose texts are taken from `said`."""
+
     def words() -> bytes:
         return values.encode(chance.choice(said)[:60]).data
 
@@ -101,7 +103,8 @@ def _moved(event: Any, later_us: int) -> Any:
     return replace(event, **{name: getattr(event, name) + later_us for name in times})
 
 
-def _uuid7(chance: random.Random, at_us: int) -> str:
+def uuid7(chance: random.Random, at_us: int) -> str:
+    """A run id that was minted at that time."""
     bits = at_us // 1000 << 80 | 7 << 76 | chance.getrandbits(12) << 64
     return str(uuid.UUID(int=bits | 2 << 62 | chance.getrandbits(62)))
 

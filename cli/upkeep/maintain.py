@@ -15,6 +15,9 @@ def register(commands: Commands) -> None:
     """Adds the command and its options to the parser."""
     parser = command(commands, "maintain", maintain, json=True)
     parser.add_argument("--dry-run", action="store_true", help="only say what would be done")
+    parser.add_argument(
+        "--fold-deletes", action="store_true", help="copy every file that has a deleted row"
+    )
 
 
 def maintain(options: Options) -> None:
@@ -26,7 +29,12 @@ def maintain(options: Options) -> None:
     # Taking in the spool may itself maintain, which a dry run must not.
     warehouse = Warehouse(settings.load()) if options.dry_run else open_warehouse()
     with warehouse.lake.explained():
-        passed = one_pass.maintain(warehouse.lake, warehouse.settings, dry_run=options.dry_run)
+        passed = one_pass.maintain(
+            warehouse.lake,
+            warehouse.settings,
+            dry_run=options.dry_run,
+            fold_deletes=options.fold_deletes,
+        )
     if options.json:
         for done in passed:
             terminal.json_line(vars(done))
@@ -43,6 +51,8 @@ def _deeds(done: "Done") -> Iterator[str]:
         yield f"{what} of {counted(done.cleared_runs, 'run')}"
     if done.merged_files:
         yield f"merged {counted(done.merged_files, 'file')} into {done.new_files:,}"
+    if done.removed_delete_files:
+        yield f"removed {counted(done.removed_delete_files, 'delete file')}"
     if done.expired_snapshots:
         yield f"expired {counted(done.expired_snapshots, 'snapshot')}"
     if done.deleted_files:

@@ -43,6 +43,11 @@ def label(run_id: str, name: str, value: object) -> None:
         name: The label's name. A false `success` makes it a failed run.
         value: Stored as text. The latest value of a name counts.
     """
+    label_at(run_id, name, value, ids.now_us())
+
+
+def label_at(run_id: str, name: str, value: object, at_us: int) -> None:
+    """As `label`, stamped with that time in microseconds, by which labels of one name compete."""
     scope = active()
     if scope and scope.player:
         return
@@ -52,7 +57,7 @@ def label(run_id: str, name: str, value: object) -> None:
 
         check_run_id(str(run_id))
         event = Label(
-            source=ids.new_source(), at_us=ids.now_us(), name=as_text(name), value=as_text(value)
+            source=ids.new_source(), at_us=at_us, name=as_text(name), value=as_text(value)
         )
         if len(event.name) + len(event.value) > outbox.settings.max_payload_bytes:
             raise ValueError(packing.too_large(outbox.settings))

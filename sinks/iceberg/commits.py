@@ -20,9 +20,11 @@ from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from pyiceberg.table.snapshots import Operation, Snapshot, ancestors_of
 
 from runreel.errors import RunreelError
-from runreel.sinks.iceberg import file_names
+from runreel.sinks import tables
+from runreel.sinks.iceberg import file_names, position_deletes
 from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.manifests import PendingSnapshot
+from runreel.sinks.iceberg.position_deletes import Positions, is_delete_file
 
 T = TypeVar("T")
 FENCE = "runreel.fence"
@@ -39,8 +41,10 @@ class Conflict(Exception):
 class Edit:
     """What one commit does to a table: files in, files out, and properties to set.
 
-    `same_rows` tells other engines that only the files changed. `drop_history` also removes every
-    older snapshot that no tag or branch holds.
+    The files may be data files or delete files. `same_rows` tells other engines that only the files
+    changed. `drop_history` also removes every older snapshot that no tag or branch holds. `moved`
+    says where rows of the removed files are in the added ones; without it, the edit is given up if
+    any of those rows is deleted before the commit.
     """
 
     added: Sequence[DataFile] = ()
@@ -48,6 +52,14 @@ class Edit:
     properties: Mapping[str, str] = field(default_factory=dict)
     same_rows: bool = False
     drop_history: bool = False
+    moved: Callable[[Positions], Positions] | None = None
+
+
+def refuse_if_unwritable(table: Table, files: FileIndex) -> None:
+    """Raises RunreelError if another engine has made the table one that runreel could damage."""
+    if table.metadata.format_version != 2:
+        raise RunreelError(f"{'.'.join(table.name())} is no longer an Iceberg v2 table")
+    files.refuse_if_unreadable(table)
 
 
 def commit(
@@ -63,24 +75,26 @@ def commit(
     `still_true` sees each newer state of it, and raises to give up. So does this, with Conflict.
     After `slow` work the table has surely changed, so the first attempt does not count on it.
     """
-    if table.metadata.format_version != 2:
-        raise RunreelError(f"{'.'.join(table.name())} is no longer an Iceberg v2 table")
+    refuse_if_unwritable(table, files)
     pending = PendingSnapshot(table, files, edit.added, edit.removed)
+    deleted = files.deleted(table, [file for file in edit.removed if not is_delete_file(file)])
     if slow:
         table.refresh()
     for attempt in range(_RETRIES):
         if attempt or slow:
             try:
+                refuse_if_unwritable(table, files)
                 still_true(table)
                 if fence(table) > pending.began or not _all_live(table, files, edit.removed):
                     raise Conflict
+                deleted = _keep_deleted(table, files, edit, pending, deleted)
             except Exception:
-                _discard(table, pending, edit)
+                _discard(table, pending)
                 raise
         number = table.metadata.next_sequence_number()
         with suppress(CommitFailedException, FileNotFoundError):
             snapshot = pending.snapshot(_operation(edit))
-            _send(table, _updates(table, snapshot, edit))
+            _send(table, _updates(table, snapshot, edit, _format_version(table, edit, pending)))
             return
         time.sleep(random.uniform(0, 0.01 * min(attempt + 1, 10)))
         table.refresh()
@@ -93,9 +107,9 @@ def commit(
             if edit.added and _all_live(table, files, edit.added):
                 return
             if fence(table) > pending.began:
-                _discard(table, pending, edit, files.reachable(table))
+                _discard(table, pending, files.reachable(table))
             raise Conflict
-    _discard(table, pending, edit)
+    _discard(table, pending)
     raise CommitFailedException("other writers keep getting in first")
 
 
@@ -116,9 +130,16 @@ def fence(table: Table) -> int:
 
 
 def raise_fence(
-    table: Table, files: FileIndex, to: int | None = None, drop_history: bool = False
+    table: Table,
+    files: FileIndex,
+    to: int | None = None,
+    drop_history: bool = False,
+    properties: Mapping[str, str] | None = None,
 ) -> None:
-    """Commit a higher fence: `to`, or by default one that stops every writer that has begun."""
+    """Commit a higher fence: `to`, or by default one that stops every writer that has begun.
+
+    `properties` are set in the same commit.
+    """
     to = table.metadata.next_sequence_number() if to is None else to
     before = fence(table)
 
@@ -126,8 +147,8 @@ def raise_fence(
         if fence(newer) != before:
             raise Conflict
 
-    edit = Edit(properties={FENCE: str(max(to, before))}, drop_history=drop_history)
-    commit(table, files, edit, unmoved)
+    fenced = {**(properties or {}), FENCE: str(max(to, before))}
+    commit(table, files, Edit(properties=fenced, drop_history=drop_history), unmoved)
 
 
 def held(table: Table) -> dict[int, str]:
@@ -170,7 +191,37 @@ def _removal(snapshots: Collection[Snapshot]) -> update.RemoveSnapshotsUpdate:
     return update.RemoveSnapshotsUpdate.model_validate({"snapshot_ids": ids})
 
 
-def _updates(table: Table, snapshot: Snapshot, edit: Edit) -> list[Any]:
+def _keep_deleted(
+    table: Table, files: FileIndex, edit: Edit, pending: PendingSnapshot, before: Positions
+) -> Positions:
+    """See that rows deleted from the removed files since `before` stay deleted in their copies.
+
+    Returns what is deleted from those files now.
+    """
+    now = files.deleted(table, before.keys())
+    if now != before:
+        if edit.moved is None or not all(before[file] <= now[file] for file in now):  # a rollback
+            raise Conflict
+        since = {file: now[file] - before[file] for file in now}
+        pending.add(files.write_deletes(table, edit.moved(since)))
+    return now
+
+
+def _format_version(table: Table, edit: Edit, pending: PendingSnapshot) -> dict[str, str]:
+    """The property that keeps releases away from our delete files, if it has to change.
+
+    They refuse to read such files, but their maintenance would mistake them for data files.
+    """
+    wanted = current = table.properties.get(tables.FORMAT_PROPERTY, "1")
+    enabled = position_deletes.are_enabled({**table.properties, **edit.properties})
+    if current == "1" and any(map(is_delete_file, pending.added)):
+        wanted = "2"
+    elif current == "2" and not (enabled or pending.has_delete_files):
+        wanted = "1"
+    return {} if wanted == current else {tables.FORMAT_PROPERTY: wanted}
+
+
+def _updates(table: Table, snapshot: Snapshot, edit: Edit, more: Mapping[str, str]) -> list[Any]:
     """The metadata changes that make the snapshot current, and drop old ones.
 
     Even an empty snapshot matters: a commit of properties alone would conflict with nothing.
@@ -180,8 +231,8 @@ def _updates(table: Table, snapshot: Snapshot, edit: Edit) -> list[Any]:
         update.AddSnapshotUpdate(snapshot=snapshot),
         update.SetSnapshotRefUpdate.model_validate(main | {"snapshot_id": snapshot.snapshot_id}),
     ]
-    if edit.properties:
-        updates.append(update.SetPropertiesUpdate(updates=dict(edit.properties)))
+    if properties := {**edit.properties, **more}:
+        updates.append(update.SetPropertiesUpdate(updates=properties))
     if edit.drop_history:
         old = [each for each in table.snapshots() if each.snapshot_id not in held(table)]
     else:
@@ -227,21 +278,21 @@ def _send(table: Table, updates: Sequence[Any]) -> None:
 def _operation(edit: Edit) -> Operation:
     if edit.same_rows:
         return Operation.REPLACE
-    return Operation.OVERWRITE if edit.removed else Operation.APPEND
+    # Other engines look for deletes that conflict with their work in overwrites, not in appends.
+    deletes = edit.removed or any(map(is_delete_file, edit.added))
+    return Operation.OVERWRITE if deletes else Operation.APPEND
 
 
 def _all_live(table: Table, files: FileIndex, wanted: Collection[DataFile]) -> bool:
-    return not wanted or set(wanted) <= set(files.live(table))
+    return not wanted or set(wanted) <= {*files.live(table), *files.delete_files(table)}
 
 
-def _discard(
-    table: Table, pending: PendingSnapshot, edit: Edit, spared: Collection[str] = ()
-) -> None:
+def _discard(table: Table, pending: PendingSnapshot, spared: Collection[str] = ()) -> None:
     """Delete the files of a commit that was given up. A sweep finds any that stay.
 
     It is done at once, since they may hold a run that was just erased.
     """
-    for path in (*pending.written, *(file.file_path for file in edit.added)):
+    for path in (*pending.written, *(file.file_path for file in pending.added)):
         if file_names.base(path) not in spared:
             with suppress(OSError):
                 table.io.delete(path)

@@ -22,6 +22,7 @@ QUICK, TIGHT, FINAL = 3, 9, 12
 _GROUP_BYTES = {"steps": 2 << 20}
 _USUAL_GROUP_BYTES = 3 << 20
 _GUESSED_RATIO = 10
+_PART_BYTES, _ARRANGED_BYTES = 64 << 20, 256 << 10
 _BOUNDED = ("run_id", "shard", "started_at", "stored_at", "failed", "steps_deleted")
 _REPETITIVE = (*_BOUNDED, "service", "version", "agent", "status", "kind", "name", "model")
 # What is read together lies together, so that it takes one request.
@@ -31,37 +32,51 @@ _FIELD_ID = b"PARQUET:field_id"
 
 
 def write(
-    table: Table, rows: pa.Table, level: int = QUICK
+    table: Table, rows: pa.Table, level: int = QUICK, like: DataFile | None = None
 ) -> Iterator[tuple[DataFile, footers.Hashes]]:
-    """Write one file for each shard, sorted by run id, and yield each with its index."""
+    """Write one file for each shard, sorted by run id, and yield each with its index.
+
+    Rows from another engine's file, which is given as `like`, stay in the order that they have.
+    """
     if not rows.num_rows:
         return
-    rows = _with_table_schema(table, rows)
-    ids = pc.unique(rows["run_id"])
-    shards = pa.array([tables.shard(run_id or "") for run_id in ids.to_pylist()], pa.large_string())
+    rows = with_table_schema(table, rows)
     field = rows.schema.field("shard")
-    column = shards.take(pc.index_in(rows["run_id"], ids)).cast(field.type)
-    rows = rows.set_column(rows.schema.get_field_index("shard"), field, column)
-    order = [
-        (name, "ascending") for name in ("shard", "run_id", "number") if name in rows.schema.names
-    ]
-    rows, start = rows.sort_by(order), 0
+    shards = _shards(rows).cast(field.type)
+    rows = rows.set_column(rows.schema.get_field_index("shard"), field, shards)
+    rows, start = rows.sort_by(_sort_keys(rows, like)), 0
     for each in pc.value_counts(rows["shard"]).to_pylist():
         part = rows.slice(start, each["counts"])
         start += part.num_rows
         index = footers.hashed(pc.unique(part["run_id"]).drop_null().to_pylist())
-        yield _write_file(table, part, each["values"], level, footers.index_text(index)), index
+        text = footers.index_text(index)
+        yield _write_file(table, part, each["values"], level, text, like), index
+
+
+def in_file_order(rows: pa.Table, column: str, like: DataFile | None = None) -> Any:
+    """One column of the rows, in the order in which `write` would put them into its files."""
+    rows = rows.drop_columns("shard").append_column("shard", _shards(rows))
+    return rows[column].take(pc.sort_indices(rows, _sort_keys(rows, like)))
 
 
 def read(table: Table, file: DataFile) -> pa.Table:
-    """All rows of a file, with the columns that the table has now."""
+    """All rows of a file, deleted ones too, with the columns that the table has now."""
     size = file.file_size_in_bytes
     whole = pa.BufferReader(file_io.read_range(table.io, file.file_path, 0, size))
-    return _with_table_schema(table, pq.ParquetFile(whole).read(use_threads=False))
+    return with_table_schema(table, pq.ParquetFile(whole).read(use_threads=False))
+
+
+def read_in_parts(table: Table, file: DataFile) -> Iterator[pa.Table]:
+    """As `read`, for a file that may not fit in memory."""
+    count = math.ceil(file.record_count * _PART_BYTES / max(raw_bytes(file), _PART_BYTES))
+    with table.io.new_input(file.file_path).open() as source:
+        parquet = pq.ParquetFile(source, buffer_size=_USUAL_GROUP_BYTES, pre_buffer=False)
+        for batch in parquet.iter_batches(max(count, 1), use_threads=False):
+            yield with_table_schema(table, pa.Table.from_batches([batch]))
 
 
 def read_columns(table: Table, path: str, columns: Sequence[str]) -> pa.Table:
-    """All rows of a file, with those of the columns that it has."""
+    """All rows of a file, deleted ones too, with those of the columns that it has."""
     with table.io.new_input(path).open() as source:
         return pq.ParquetFile(source, pre_buffer=True).read(columns)
 
@@ -78,6 +93,16 @@ def is_final(file: DataFile) -> bool:
     return bool(name and name.final)
 
 
+def is_arranged(table: Table, file: DataFile) -> bool:
+    """Whether another engine chose the file's rows and their order, which are then kept.
+
+    A small file of a table with no sort order is taken to be a mere insert.
+    """
+    if name := file_names.parse(file.file_path):
+        return name.arranged
+    return file.file_size_in_bytes >= _ARRANGED_BYTES or not table.sort_order().is_unsorted
+
+
 def bounds(table: Table, file: DataFile, column: str) -> tuple[Any, Any]:
     """The least and the greatest value, a time in microseconds. None where it is not known."""
     if column not in table.schema().column_names:
@@ -92,8 +117,22 @@ def bounds(table: Table, file: DataFile, column: str) -> tuple[Any, Any]:
     return from_bytes(kind, low), from_bytes(kind, high)
 
 
-def _write_file(table: Table, rows: pa.Table, shard: str, level: int, index: bytes) -> DataFile:
-    name = file_names.data_file(table, rows.nbytes, final=level == FINAL)
+def _shards(rows: pa.Table) -> Any:
+    ids = pc.unique(rows["run_id"])
+    shards = pa.array([tables.shard(run_id or "") for run_id in ids.to_pylist()], pa.large_string())
+    return shards.take(pc.index_in(rows["run_id"], ids))
+
+
+def _sort_keys(rows: pa.Table, like: DataFile | None) -> list[tuple[str, str]]:
+    """Arrow's sort is stable, so the shard alone keeps the order that the rows have."""
+    names = ("shard",) if like is not None else ("shard", "run_id", "number")
+    return [(name, "ascending") for name in names if name in rows.schema.names]
+
+
+def _write_file(
+    table: Table, rows: pa.Table, shard: str, level: int, index: bytes, like: DataFile | None
+) -> DataFile:
+    name = file_names.data_file(table, rows.nbytes, level == FINAL, like is not None)
     group_bytes = _GROUP_BYTES.get(table.name()[-1], _USUAL_GROUP_BYTES)
     rows = rows.select(sorted(rows.schema.names, key=_column_rank))
     path = table.location_provider().new_data_location(f"shard={shard}/{name}")
@@ -123,6 +162,7 @@ def _write_file(table: Table, rows: pa.Table, shard: str, level: int, index: byt
         partition=Record(shard),
         record_count=rows.num_rows,
         file_size_in_bytes=content.size,
+        sort_order_id=None if like is None else like.sort_order_id,
         **_metrics(table, rows),
     )
     # Another engine may have changed the default spec.
@@ -168,9 +208,17 @@ def _metrics(table: Table, rows: pa.Table) -> dict[str, Any]:
     }
 
 
-def _with_table_schema(table: Table, rows: pa.Table) -> pa.Table:
-    """Columns are matched by id where they have one, as Iceberg does, and otherwise by name."""
-    schema = schema_to_pyarrow(table.schema())
+def arrow_schema(table: Table) -> pa.Schema:
+    """The columns that the table has now, each with its id."""
+    return schema_to_pyarrow(table.schema())
+
+
+def with_table_schema(table: Table, rows: pa.Table) -> pa.Table:
+    """The rows with exactly the table's columns, of which those that they lack are null.
+
+    Columns are matched by id where they have one, as Iceberg does, and otherwise by name.
+    """
+    schema = arrow_schema(table)
     given = {
         (field.metadata or {}).get(_FIELD_ID, field.name): column
         for field, column in zip(rows.schema, rows.columns, strict=True)

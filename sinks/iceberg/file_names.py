@@ -10,7 +10,9 @@ from dataclasses import dataclass
 
 from pyiceberg.table import Table
 
-_DATA = re.compile(r"rr-([0-9a-f]{8})-(\d+)-(\d+)-[0-9a-f]{20}(-final)?\.parquet")
+_DATA = re.compile(
+    r"rr-([0-9a-f]{8})-(\d+)-(\d+)-[0-9a-f]{20}(?:-(final|arranged|deletes))?\.parquet"
+)
 # Some stores take only names of Iceberg's usual form. No UUID that another engine makes has these
 # middle groups.
 _AVRO = re.compile(r"([0-9a-f]{8})-7272-0000-[0-9a-f]{4}-[0-9a-f]{12}-m(\d+)\.avro")
@@ -27,6 +29,8 @@ class FileName:
     """What a data file's rows take in memory, which Iceberg does not record."""
     final: bool = False
     """Whether maintenance has made the file as small as it can."""
+    arranged: bool = False
+    """Whether it is a copy of another engine's file, with the rows in that engine's order."""
 
 
 def owner(table: Table) -> str:
@@ -39,10 +43,14 @@ def last_commit(table: Table) -> int:
     return table.metadata.next_sequence_number() - 1
 
 
-def data_file(table: Table, raw_bytes: int, final: bool = False) -> str:
-    """A new, unique name for a Parquet file whose writer read the table as it is here."""
-    began, mark = last_commit(table), "-final" * final
-    return f"rr-{owner(table)}-{began}-{raw_bytes}-{os.urandom(10).hex()}{mark}.parquet"
+def data_file(table: Table, raw_bytes: int, final: bool = False, arranged: bool = False) -> str:
+    """A new, unique name for a data file whose writer read the table as it is here."""
+    return _parquet(table, raw_bytes, "-arranged" if arranged else "-final" * final)
+
+
+def delete_file(table: Table) -> str:
+    """A new, unique name for a delete file whose writer read the table as it is here."""
+    return _parquet(table, 0, "-deletes")
 
 
 def manifest(table: Table, began: int) -> str:
@@ -53,7 +61,8 @@ def manifest(table: Table, began: int) -> str:
 def parse(path: str) -> FileName | None:
     """What a path's name says. None for a file that another engine, or the catalog, wrote."""
     if match := _DATA.fullmatch(base(path)):
-        return FileName(match[1], int(match[2]), int(match[3]), bool(match[4]))
+        marks = match[4] == "final", match[4] == "arranged"
+        return FileName(match[1], int(match[2]), int(match[3]), *marks)
     match = _AVRO.fullmatch(base(path))
     return FileName(match[1], int(match[2]), 0) if match else None
 
@@ -64,3 +73,8 @@ def base(path: str) -> str:
     Files are compared by it, since engines spell folders differently.
     """
     return path.rpartition("/")[2]
+
+
+def _parquet(table: Table, raw_bytes: int, mark: str) -> str:
+    began = last_commit(table)
+    return f"rr-{owner(table)}-{began}-{raw_bytes}-{os.urandom(10).hex()}{mark}.parquet"

@@ -12,6 +12,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
@@ -69,7 +70,9 @@ class Footer:
         self._leaves: dict[str, list[int]] = defaultdict(list)
         for number, leaf in enumerate(self._metadata.schema):
             self._leaves[leaf.path.partition(".")[0]].append(number)
-        self._bounds = [self._ids_of(group) for group in range(self._metadata.num_row_groups)]
+        groups = range(self._metadata.num_row_groups)
+        self._bounds = [self._ids_of(group) for group in groups]
+        self._firsts = [0, *accumulate(self._metadata.row_group(n).num_rows for n in groups)]
 
     def index(self) -> Hashes | None:
         """The hashes of the file's run ids. None unless runreel wrote the file with them.
@@ -83,8 +86,11 @@ class Footer:
 
     def groups(
         self, files: FileIO, ordered: Sequence[bytes], columns: Sequence[str] | None
-    ) -> Iterator[pa.Table]:
-        """The row groups that can hold these runs, with those of the columns that the file has."""
+    ) -> Iterator[tuple[int, pa.Table]]:
+        """The row groups that can hold these runs, with those of the columns that the file has.
+
+        Each comes after the position of its first row in the file.
+        """
         fetch = partial(file_io.read_range, files, self._path)
         leaves = [n for name in columns or self._leaves for n in self._leaves.get(name, ())]
         for group, bounds in enumerate(self._bounds):
@@ -93,7 +99,8 @@ class Footer:
                 starts, ends = zip(*map(_extent, chunks), strict=True)
                 window = _PrefetchedFile(fetch, self._size, min(starts), max(ends))
                 reader = pq.ParquetFile(window, metadata=self._metadata, pre_buffer=False)
-                yield reader.read_row_group(group, columns or None, use_threads=False)
+                rows = reader.read_row_group(group, columns or None, use_threads=False)
+                yield self._firsts[group], rows
 
     def _ids_of(self, group: int) -> tuple[bytes | None, bytes | None]:
         known = self._metadata.row_group(group).column(self._leaves["run_id"][0]).statistics

@@ -2,13 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 
+from pyiceberg.avro.file import AvroOutputFile
 from pyiceberg.manifest import (
     DataFile,
+    ManifestContent,
     ManifestEntry,
     ManifestEntryStatus,
     ManifestFile,
-    write_manifest,
+    ManifestWriterV2,
     write_manifest_list,
 )
 from pyiceberg.table import Table
@@ -22,6 +25,7 @@ from pyiceberg.table.snapshots import (
 
 from runreel.sinks.iceberg import file_names, size_tiers
 from runreel.sinks.iceberg.file_index import FileIndex, has_files
+from runreel.sinks.iceberg.position_deletes import is_delete_file
 
 _ENTRIES_A_MANIFEST, _FEWEST_MERGED = 256, 8
 
@@ -36,19 +40,32 @@ class PendingSnapshot:
     def __init__(
         self, table: Table, files: FileIndex, added: Sequence[DataFile], removed: Sequence[DataFile]
     ) -> None:
-        self._table, self._files, self._added, self._removed = table, files, added, removed
+        self._table, self._files, self._removed = table, files, removed
+        self.added = list(added)
         self._gone = {file.file_path for file in removed}
         self._reusable: dict[tuple[str, ...], list[ManifestFile]] = {}
         self.snapshot_id = table.metadata.new_snapshot_id()
         self.began = file_names.last_commit(table)
         self.written: list[str] = []
+        self.has_delete_files = False
+        """Whether the table has any in the snapshot that was written last."""
+
+    def add(self, more: Sequence[DataFile]) -> None:
+        """Have later snapshots add these files too."""
+        self.added += more
+        self._reusable.pop((), None)
 
     def snapshot(self, operation: Operation) -> Snapshot:
         """Write the manifests for a child of the current snapshot, and return that child."""
         metadata, path = self._table.metadata, self._new_path()
         parent, number = metadata.current_snapshot(), metadata.next_sequence_number()
         parent_id = parent.snapshot_id if parent else None
-        manifests = list(self._manifests())
+        # The list's writer stamps this attempt's sequence number on the manifests that it is given.
+        # With an earlier attempt's number, other engines would take our deletes for ones they saw.
+        manifests = [deepcopy(m) if m.sequence_number < 0 else m for m in self._manifests()]
+        self.has_delete_files = any(
+            m.content == ManifestContent.DELETES and has_files(m) for m in manifests
+        )
         output = self._table.io.new_output(path)
         with write_manifest_list(2, output, self.snapshot_id, parent_id, number, "deflate") as out:
             out.add_manifests(manifests)
@@ -71,15 +88,22 @@ class PendingSnapshot:
                 touched.append(manifest)
             else:
                 untouched[manifest.manifest_path] = manifest
-        merged = size_tiers.groups(
-            untouched.values(), _live_entries, _ENTRIES_A_MANIFEST, _FEWEST_MERGED
-        )
+        kinds = defaultdict(list)
+        for manifest in untouched.values():
+            kinds[manifest.content, manifest.partition_spec_id].append(manifest)
+        merged = [
+            group
+            for alike in kinds.values()
+            for group in size_tiers.groups(
+                alike, _live_entries, _ENTRIES_A_MANIFEST, _FEWEST_MERGED
+            )
+        ]
 
         if () not in self._reusable:
             status = ManifestEntryStatus.ADDED
             self._reusable[()] = self._write(
                 ManifestEntry.from_args(status=status, snapshot_id=self.snapshot_id, data_file=file)
-                for file in self._added
+                for file in self.added
             )
         yield from self._reusable[()]
         for group in filter(None, [touched, *merged]):
@@ -105,17 +129,17 @@ class PendingSnapshot:
         )
 
     def _write(self, entries: Iterable[ManifestEntry]) -> list[ManifestFile]:
-        """Deleted files get a manifest of their own, which the next commit simply leaves out."""
+        """Removed files get a manifest of their own, which the next commit simply leaves out."""
         kinds = defaultdict(list)
         for entry in entries:
-            kinds[entry.data_file.spec_id, entry.status].append(entry)
+            file = entry.data_file
+            kinds[file.spec_id, is_delete_file(file), entry.status].append(entry)
         table, manifests = self._table, []
-        for (spec_id, _), alike in kinds.items():
+        for (spec_id, of_deletes, _), alike in kinds.items():
             for start in range(0, len(alike), _ENTRIES_A_MANIFEST):
                 spec, output = table.specs()[spec_id], table.io.new_output(self._new_path())
-                writer = write_manifest(
-                    2, spec, table.schema(), output, self.snapshot_id, "deflate"
-                )
+                kind = _DeleteManifestWriter if of_deletes else ManifestWriterV2
+                writer = kind(spec, table.schema(), output, self.snapshot_id, "deflate")
                 with writer:
                     for entry in alike[start : start + _ENTRIES_A_MANIFEST]:
                         writer.add_entry(entry)
@@ -128,7 +152,7 @@ class PendingSnapshot:
             self._table.schema(),
             self._table.specs(),
         )
-        for file in self._added:
+        for file in self.added:
             collector.add_file(file, schema, specs[file.spec_id])
         for file in self._removed:
             collector.remove_file(file, schema, specs[file.spec_id])
@@ -141,6 +165,18 @@ class PendingSnapshot:
         name = file_names.manifest(self._table, self.began)
         self.written.append(self._table.location_provider().new_metadata_location(name))
         return self.written[-1]
+
+
+class _DeleteManifestWriter(ManifestWriterV2):
+    """PyIceberg writes only manifests of data files. Those of deletes differ in two labels."""
+
+    def content(self) -> ManifestContent:
+        return ManifestContent.DELETES
+
+    def new_writer(self) -> AvroOutputFile[ManifestEntry]:
+        writer = super().new_writer()
+        writer.metadata = writer.metadata | {"content": "deletes"}
+        return writer
 
 
 def files_named_in(table: Table, path: str) -> set[str] | None:

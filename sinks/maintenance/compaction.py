@@ -1,90 +1,93 @@
-"""Merges each shard's small files into larger ones, and makes files of steps that stay smaller."""
+"""Merges each shard's small files, folds deletes into their files, and abridges steps that stay."""
 
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 
 import pyarrow as pa
 
 from runreel.sinks import abridging
-from runreel.sinks.iceberg import DataFile, Table, commits, datafiles, size_tiers
+from runreel.sinks.iceberg import (
+    DataFile,
+    Table,
+    commits,
+    datafiles,
+    position_deletes,
+    rewriting,
+    size_tiers,
+)
 from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
 
-_FEWEST, _READERS = 4, 4
+_FEWEST, _GROUPS_A_COMMIT = 4, 100
 _SETTLED_SECONDS = 86_400
 _WORTH_ABRIDGING = 256 << 10
+_WORTH_FOLDING = 0.1  # of a file's rows; so folding writes at most nine rows for each that went
 _ROWS_AT_ONCE = 1024
+Group = list[DataFile]
 
 
 def target_bytes(name: str, buffer_bytes: int) -> int:
     """How much memory the rows of one merged file of this table may take.
 
-    A late label rewrites a whole file of `runs`, so those stay smaller.
+    Without delete files a late label rewrites a whole file of `runs`, so those stay smaller.
     """
     return buffer_bytes // (4 if name == "steps" else 16)
 
 
 def plan(
-    table: Table, files: FileIndex, buffer_bytes: int, thorough: bool = False
-) -> Iterator[list[DataFile]]:
-    """Groups of files, each of which fits in memory and becomes one file.
+    table: Table, files: FileIndex, buffer_bytes: int, thorough: bool = False, fold: bool = False
+) -> Iterator[list[Group]]:
+    """For each commit, groups of files. Each group fits in memory and becomes one file.
 
-    Steps are abridged once they are a day old, or at once if `thorough`.
+    Steps are abridged once they are a day old, or at once if `thorough`. A file is copied for its
+    deleted rows once they are a tenth of it, or for any with `fold` or if the table is to have none.
     """
     target = target_bytes(table.name()[-1], buffer_bytes)
-    shards = defaultdict(list)
-    for file in files.live(table):
-        shards[file.spec_id, file.partition].append(file)
+    share = 0 if fold or not position_deletes.are_enabled(table.properties) else _WORTH_FOLDING
+    deleted, shards, groups = files.deleted(table, files.live(table)), defaultdict(list), []
+    for file in deleted:
+        if not datafiles.is_arranged(table, file):
+            shards[position_deletes.partition_of(file)].append(file)
     for found in shards.values():
-        small = [file for file in found if datafiles.raw_bytes(file) < target // 2]
-        if (
-            _is_settled(table, small)
-            and small[1:]
-            and sum(map(datafiles.raw_bytes, small)) <= target
-        ):
-            groups = [small]
-        else:
-            groups = list(size_tiers.groups(small, datafiles.raw_bytes, target, _FEWEST))
-        yield from groups
-        merged = set(itertools.chain(*groups))
-        yield from (
-            [file]
-            for file in found
-            if _WORTH_ABRIDGING <= datafiles.raw_bytes(file) <= 2 * target
-            and not (file in merged or datafiles.is_final(file))
+        groups += _merges(table, found, target)
+
+    def is_due(file: DataFile) -> bool:
+        if deleted[file] and len(deleted[file]) >= share * file.record_count:
+            return True
+        return (
+            _WORTH_ABRIDGING <= datafiles.raw_bytes(file) <= 2 * target
+            and not datafiles.is_final(file)
             and _should_abridge(table, [file], thorough)
         )
 
+    merged = set(itertools.chain(*groups))
+    groups += [[file] for file in deleted if file not in merged and is_due(file)]
+    return _batched(groups, target)
+
 
 def compact(
-    lake: Lake, files: FileIndex, name: str, group: list[DataFile], thorough: bool = False
+    lake: Lake, files: FileIndex, name: str, groups: list[Group], thorough: bool = False
 ) -> tuple[int, int]:
-    """Rewrite a group of files as one, and return how many files went and how many came.
+    """Rewrite each group of files as one, and return how many files went and how many came.
 
-    It commits only if every file that it read is still in the table, so it brings no row back.
-    Otherwise it goes on without those that were replaced, so a busy writer cannot starve it.
+    It commits only if every file that it read is still in the table, and what was deleted from them
+    meanwhile stays deleted, so it brings no row back. Otherwise it goes on without the files that
+    were replaced, so a busy writer cannot starve it.
     """
-    fewest = min(len(group), 2)
-    for _ in range(len(group)):
+    for _ in range(sum(map(len, groups))):
         table = lake.create(name)
         live = set(files.live(table))
-        if len(group := [file for file in group if file in live]) < fewest:
+        left = ([file for file in group if file in live] for group in groups)
+        groups = [new for new, old in zip(left, groups, strict=True) if new[1:] or new == old]
+        if not groups:
             break
         with suppress(commits.Conflict, FileNotFoundError):
-            with ThreadPoolExecutor(_READERS) as pool:
-                rows = pa.concat_tables(pool.map(partial(datafiles.read, table), group))
-            if _should_abridge(table, group, thorough):
-                added = files.write(table, rows := abridged(rows), datafiles.FINAL)
-            else:
-                added = files.write(table, rows, datafiles.TIGHT)
-            del rows
-            commits.commit(table, files, commits.Edit(added, group, same_rows=True), slow=True)
-            return len(group), len(added)
+            copies = [_copy(table, files, group, thorough) for group in groups]
+            rewriting.commit(table, files, copies, same_rows=True)
+            return sum(map(len, groups)), sum(len(each.origins) for each in copies)
     return 0, 0
 
 
@@ -101,10 +104,48 @@ def abridged(steps: pa.Table) -> pa.Table:
     return steps.set_column(steps.schema.get_field_index("event"), field, events)
 
 
-def _should_abridge(table: Table, group: list[DataFile], thorough: bool) -> bool:
-    return table.name()[-1] == "steps" and (thorough or _is_settled(table, group))
+def _merges(table: Table, shard: Group, target: int) -> Iterator[Group]:
+    """In tiers, but for one merge of all that is not yet final when the shard has gone quiet.
+
+    Final files are left out of that one, or each late label would have the shard rewritten.
+    """
+    small = [file for file in shard if datafiles.raw_bytes(file) < target // 2]
+    rest = [file for file in small if not datafiles.is_final(file)]
+    if rest[1:] and _is_settled(table, rest) and sum(map(datafiles.raw_bytes, rest)) <= target:
+        yield rest
+        small = list(filter(datafiles.is_final, small))
+    yield from size_tiers.groups(small, datafiles.raw_bytes, target, _FEWEST)
 
 
-def _is_settled(table: Table, group: list[DataFile]) -> bool:
+def _batched(groups: Iterable[Group], target: int) -> Iterator[list[Group]]:
+    """Small groups share a commit, whose manifests would else outweigh their rows."""
+    batch: list[Group] = []
+    size = 0
+    for group in groups:
+        batch.append(group)
+        size += max(sum(map(datafiles.raw_bytes, group)), target // _GROUPS_A_COMMIT)
+        if size >= target // 2:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _copy(table: Table, files: FileIndex, group: Group, thorough: bool) -> rewriting.Copy:
+    if _should_abridge(table, group, thorough):
+        return rewriting.copy(table, files, group, abridged, datafiles.FINAL)
+    level = datafiles.FINAL if _is_settled(table, group) else datafiles.TIGHT
+    return rewriting.copy(table, files, group, lambda rows: rows, level)
+
+
+def _should_abridge(table: Table, group: Group, thorough: bool) -> bool:
+    return (
+        table.name()[-1] == "steps"
+        and not datafiles.is_arranged(table, group[0])
+        and (thorough or _is_settled(table, group))
+    )
+
+
+def _is_settled(table: Table, group: Group) -> bool:
     latest = max((datafiles.bounds(table, f, "stored_at")[1] or 0 for f in group), default=0)
     return 0 < latest / 1e6 < time.time() - _SETTLED_SECONDS

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from runreel.sinks.iceberg import Table, commits, file_names, manifests, table_folder
+from runreel.sinks.iceberg import Table, commits, datafiles, file_names, manifests, table_folder
 from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.iceberg.table_folder import ListedFile
@@ -49,7 +49,8 @@ def sweep(
     If `patient`, only writers that began before the last sweep have to start again.
     """
     # 1. List, and only then read the table, so that no committed file can look unused.
-    note, listed = table_folder.read_note(table, "unused"), table_folder.listing(table)
+    note = table_folder.read_note(table, "unused")
+    listed = table_folder.listing(table, files.reachable_paths(table))
     table.refresh()
     expired = commits.expire_snapshots(table, time.time() - grace / SWEEPS_A_GRACE, dry_run)
 
@@ -93,15 +94,28 @@ def scrub(lake: Lake, files: FileIndex, name: str, run_ids: Collection[str]) -> 
 
     # Another engine may be about to commit its files, so they go only if they have to.
     foreign = [file for file in unused if file not in unwanted and not file_names.parse(file.path)]
-    unwanted |= {
-        f for f in foreign if f.path.endswith(".parquet") and _may_hold(table, files, f, wanted)
-    }
+    unwanted |= {f for f in foreign if f.path.endswith(".parquet") and _may_hold(table, f, wanted)}
     left = {file_names.base(file.path) for file in listed if file not in unwanted}
     unwanted |= {
         f for f in foreign if f.path.endswith(".avro") and _describes_deleted_file(table, f, left)
     }
     table_folder.delete(table, unwanted)
     return len(unwanted)
+
+
+def holding_elsewhere(table: Table, files: FileIndex, run_ids: Collection[str]) -> list[str]:
+    """Other engines' files with rows of these runs, where tables may share a folder.
+
+    They are not known to be this table's, so `scrub` leaves them.
+    """
+    used, wanted = files.reachable(table), set(run_ids)
+    return [
+        file.path
+        for file in table_folder.unattributed(table)
+        if file.path.endswith(".parquet")
+        and file_names.base(file.path) not in used
+        and _may_hold(table, file, wanted, if_torn=False)
+    ]
 
 
 def _unused(table: Table, files: FileIndex, listed: list[ListedFile]) -> list[ListedFile]:
@@ -130,13 +144,13 @@ def _is_uncommittable(table: Table, unused: ListedFile, fence: int, now: float) 
     return unused.written_at < now - _FOREIGN_SECONDS
 
 
-def _may_hold(table: Table, files: FileIndex, file: ListedFile, run_ids: set[str]) -> bool:
+def _may_hold(table: Table, file: ListedFile, run_ids: set[str], if_torn: bool = True) -> bool:
+    """A delete file may have the content of the rows that it deletes, under `row`."""
     try:
-        return not run_ids.isdisjoint(files.ids_in(table, file.path).to_pylist())
-    except (pa.ArrowInvalid, FileNotFoundError):  # torn, so it may
-        return True
-    except KeyError:  # a file of deletes
-        return False
+        ids = datafiles.read_columns(table, file.path, ["run_id", "row.run_id"]).flatten()
+    except (pa.ArrowInvalid, FileNotFoundError):
+        return if_torn
+    return any(not run_ids.isdisjoint(column.to_pylist()) for column in ids.columns)
 
 
 def _describes_deleted_file(table: Table, file: ListedFile, existing: set[str]) -> bool:

@@ -11,7 +11,7 @@ from runreel.settings import Settings
 from runreel.sinks.iceberg import Table, commits, table_folder
 from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
-from runreel.sinks.maintenance import compaction, expiry, retention
+from runreel.sinks.maintenance import compaction, delete_files, expiry, retention
 from runreel.sinks.tables import SCHEMAS
 from runreel.sinks.writer import Writer
 
@@ -30,6 +30,7 @@ class Done:
     deleted_files: int = 0
     deleted_bytes: int = 0
     waiting_files: int = 0
+    removed_delete_files: int = 0
 
 
 def maintain(
@@ -40,10 +41,12 @@ def maintain(
     scheduled: bool = False,
     dry_run: bool = False,
     stopped: Callable[[], bool] = lambda: False,
+    fold_deletes: bool = False,
 ) -> list[Done]:
     """Clear applied labels, compact, apply retention and sweep, and say what was done.
 
-    A `scheduled` pass leaves out the slow jobs if they were done lately.
+    A `scheduled` pass leaves out the slow jobs if they were done lately. With `fold_deletes`, every
+    file that has a deleted row is copied without it.
 
     `stopped` is asked between pieces of work. A job that fails keeps no other from running, and the
     first error is raised at the end.
@@ -72,15 +75,22 @@ def maintain(
             counts["steps"]["cleared_runs"] += len(run_ids)
 
     def compact(name: str) -> None:
-        for group in compaction.plan(table(name), files, settings.max_buffer_bytes, not scheduled):
+        planned = table(name)
+        commits.refuse_if_unwritable(planned, files)
+        buffer_bytes, thorough = settings.max_buffer_bytes, not scheduled
+        for groups in compaction.plan(planned, files, buffer_bytes, thorough, fold_deletes):
             if stopped():
                 return
             went, came = (
-                (len(group), 1)
+                (sum(map(len, groups)), len(groups))
                 if dry_run
-                else compaction.compact(lake, files, name, group, not scheduled)
+                else compaction.compact(lake, files, name, groups, thorough)
             )
             counts[name].update(merged_files=went, new_files=came)
+
+    def tidy(name: str) -> None:
+        removed = delete_files.tidy(table(name), files, dry_run=dry_run)
+        counts[name].update(removed_delete_files=removed)
 
     def sweep(name: str) -> None:
         grace = settings.grace_seconds
@@ -89,12 +99,17 @@ def maintain(
         )
         counts[name].update(asdict(swept))
 
-    jobs: list[tuple[str, float, Callable[[], None]]] = []
+    def remember() -> None:
+        for name in () if dry_run else counts:
+            table_folder.remember_outside(found := table(name), files.reachable_paths(found))
+
+    jobs: list[tuple[str, float, Callable[[], None]]] = [("remember", 0, remember)]
     if "pending_labels" in counts:
         jobs.append(("labels", 0, clear_labels))
     jobs += [(f"compact {name}", 0, partial(compact, name)) for name in counts]
     if "steps" in counts and (shortest := retention.shortest_seconds(settings)):
         jobs.append(("retention", min(shortest / 24, _RETENTION_SECONDS), retain))
+    jobs += [(f"tidy {name}", 0, partial(tidy, name)) for name in counts]
     between = settings.grace_seconds / expiry.SWEEPS_A_GRACE
     jobs += [(f"sweep {name}", between, partial(sweep, name)) for name in counts]
 

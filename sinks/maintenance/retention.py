@@ -38,7 +38,7 @@ def due(
         earliest = datafiles.bounds(runs, file, "stored_at")[0] or 0
         if earliest / 1e6 > now - shortest or datafiles.bounds(runs, file, "steps_deleted")[0]:
             continue
-        for row in datafiles.read_columns(runs, file.file_path, _COLUMNS).to_pylist():
+        for row in files.columns(runs, file, _COLUMNS).to_pylist():
             good = row["status"] == "ok" and not row["failed"]
             days = shortest / _DAY if good else settings.keep_steps_days
             if (
@@ -88,7 +88,7 @@ def clear_labels(writer: Writer, run_ids: Collection[str]) -> None:
     """Apply these runs' pending labels to their rows, and then delete the pending ones."""
     # A label and its run may have been stored at the same moment, by two writers.
     writer.commit([Assembled(run_id, [], []) for run_id in run_ids])
-    writer.change(run_ids, merge.drop_applied_labels)
+    writer.change(run_ids, merge.drop_applied_labels, without_steps=run_ids)
 
 
 def _older(stored_at: dt.datetime | None, days: float | None, now: float) -> bool:

@@ -5,15 +5,17 @@ from contextlib import closing
 
 import pytest
 
+import runreel
 from runreel import settings
-from runreel.schemas.events import RunEnded
+from runreel.producers import ids
+from runreel.schemas.events import Label, RunEnded
 from runreel.stream import derive
 from runreel.stream.trajectories.readings import read_steps
 from runreel.viewer import comparing, document, filters, images, stored
 from runreel.viewer.drawing import Drawing
 from runreel.viewer.site import Site
 from runreel.warehouse.confined import ConfinedWarehouse
-from tests.kit.commands import cli, eventually, spawn
+from tests.kit.commands import cli, eventually, spawn, sql
 from tests.kit.runs import ended, reply, started, step
 from tests.viewer.scenes import PIXEL, order, store
 
@@ -63,6 +65,21 @@ def test_a_label_shows_before_it_is_stored(site, monkeypatch):
     assert site.answer("runs", {"where": "failed"})["count"] == 0
     for run in (site.answer("run", {"id": "a"}), site.answer("runs", {})["runs"][0]):
         assert (run["failed"], run["labels"]) == (True, {"success": "false"})
+
+
+def test_a_correction_wins_over_a_label_from_a_clock_that_is_a_day_ahead(site, monkeypatch):
+    tomorrow = ids.now_us() + 86_400_000_000
+    store(
+        {"a": [*order(0, "Hi"), Label(source="x", at_us=tomorrow, name="success", value="false")]}
+    )
+    site.label("a", True)
+    eventually(lambda: sql("select failed from runs"), [(False,)])
+    monkeypatch.setattr(site, "catch_up", lambda seconds: None)  # as when a sink is behind
+    for success in (False, True, True, False):
+        site.label("a", success)
+    stamped = [e for e in runreel.reproduce("a").events if isinstance(e, Label)]
+    assert [label.at_us - tomorrow for label in stamped] == list(range(6))
+    assert sql("select failed from runs") == [(True,)]
 
 
 def test_a_run_that_lacks_its_start_is_on_every_page(site):

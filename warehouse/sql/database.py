@@ -1,7 +1,7 @@
 """DuckDB over the tables' data files, set up in one way for commands, Python and the viewer.
 
-Each table is a view over the files of its current snapshot. Pointing a view at files reads their
-footers, which is most of a query's time, so only the tables that a statement needs are refreshed.
+Each table is a view over the files of its current snapshot. Finding those asks the catalog and
+reads manifests, so only the tables that a statement needs are refreshed.
 
 A plain SELECT runs on a shared database, which keeps what it has fetched and is locked to the
 tables' files. Any other SQL could change that database or read a file that changes. It gets a new
@@ -19,11 +19,11 @@ import duckdb
 import pyarrow as pa
 
 from runreel.errors import RunreelError, first_line
+from runreel.sinks.iceberg import table_folder
 from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.tables import SCHEMAS
-from runreel.warehouse.sql import s3_access, statements
-from runreel.warehouse.sql.statements import literal
+from runreel.warehouse.sql import s3_access, statements, views
 
 Connection = duckdb.DuckDBPyConnection
 _CACHED_BYTES, _REPLACED_FILES, _BATCH_ROWS = 256 << 20, 1000, 2048
@@ -36,10 +36,10 @@ _CREDENTIALS = ("s3_access_key_id", "s3_secret_access_key", "s3_session_token")
 class _Listing:
     """The data files of some tables at one moment, and how to reach them."""
 
-    paths: dict[str, list[str]] = field(default_factory=dict)
+    sources: dict[str, views.Source] = field(default_factory=dict)
     folders: set[str] = field(default_factory=set)
     strays: set[str] = field(default_factory=set)
-    """Files that another engine put outside their table's data folder."""
+    """Files that another engine put outside their table's data folders."""
     s3: dict[str, str] = field(default_factory=dict)
 
 
@@ -100,8 +100,8 @@ class Database:
             with self._lock:
                 listing = self._list(needed)
             own = _connect(self._tables, listing)
-            for name, paths in listing.paths.items():
-                _define_view(own, name, paths)
+            for name, source in listing.sources.items():
+                views.point(own, name, source)
             if own.execute(sql, parameters) is None:
                 raise RunreelError("the query is empty")
             return own, own.to_arrow_reader(_BATCH_ROWS)
@@ -137,11 +137,11 @@ class Database:
                 shared = _connect(self._tables, reaches)
                 _lock_down(shared, reaches, self._megabytes)
                 self._shared, self._reaches, self._replaced_files = shared, reaches, 0
-            for name, paths in listing.paths.items():
-                if paths != (before := self._reaches.paths.get(name, [])):
-                    _define_view(self._shared, name, paths)
-                    self._replaced_files += len(set(before).difference(paths))
-                    self._reaches.paths[name] = paths
+            for name, source in listing.sources.items():
+                if source != (before := self._reaches.sources.get(name, views.Source())):
+                    views.point(self._shared, name, source)
+                    self._replaced_files += len(before.deleted.keys() - source.deleted.keys())
+                    self._reaches.sources[name] = source
             return self._shared.cursor()
 
     def _list(self, names: Collection[str]) -> _Listing:
@@ -150,11 +150,12 @@ class Database:
             # `runs` is first in SCHEMAS, so that no run is seen without its steps.
             for name in (name for name in SCHEMAS if name in names):
                 table = self._lake.table(name)
-                paths = [file.file_path for file in self._files.live(table)] if table else []
-                listing.paths[name] = paths
-                if table and paths:
-                    listing.folders.add(folder := f"{table.location()}/data/")
-                    listing.strays.update(path for path in paths if not path.startswith(folder))
+                source = views.source_of(table, self._files) if table else views.Source()
+                listing.sources[name] = source
+                if table and source.deleted:
+                    folders = tuple(f"{each}/" for each in table_folder.data_folders(table))
+                    listing.folders.update(folders)
+                    listing.strays.update(p for p in source.deleted if not p.startswith(folders))
         return listing
 
     def _can_serve(self, shared: Connection, wanted: _Listing) -> bool:
@@ -205,9 +206,7 @@ def _connect(tables: Collection[str], listing: _Listing) -> Connection:
     if any(place.startswith("s3://") for place in listing.folders | listing.strays):
         s3_access.grant(database, listing.s3)
     for name in tables:
-        # The empty table supplies every column, whatever the files have.
-        database.from_arrow(SCHEMAS[name].empty_table()).create(f"_{name}")
-        _define_view(database, name, [])
+        views.create(database, name)
     return database
 
 
@@ -223,28 +222,14 @@ def _lock_down(database: Connection, listing: _Listing, megabytes: int | None) -
         "parquet_metadata_cache": True,
         "enable_http_metadata_cache": True,
         "validate_external_file_cache": "NO_VALIDATION",
-        "allowed_directories": [folder.removeprefix("file://") for folder in listing.folders],
-        "allowed_paths": [path.removeprefix("file://") for path in listing.strays],
+        "allowed_directories": list(map(views.local, listing.folders)),
+        "allowed_paths": list(map(views.local, listing.strays)),
         "enable_external_access": False,
         "lock_configuration": True,
     }.items():
         database.execute(f"SET GLOBAL {name} = ?", [value])
 
 
-def _define_view(database: Connection, name: str, paths: Sequence[str]) -> None:
-    """Point a table's view at these files. A query that has begun keeps the old ones."""
-    query = f"SELECT * FROM _{name}"
-    if paths:
-        listed = ", ".join(literal(_unglobbed(path.removeprefix("file://"))) for path in paths)
-        scan = f"read_parquet([{listed}], hive_partitioning = false, union_by_name = true)"
-        query += f" UNION ALL BY NAME SELECT * FROM {scan}"
-    database.execute(f"CREATE OR REPLACE VIEW {name} AS {query}")
-
-
 def _only_selects(database: Connection, sql: str) -> bool:
     kinds = [statement.type for statement in database.extract_statements(sql)]
     return kinds == [duckdb.StatementType.SELECT]
-
-
-def _unglobbed(path: str) -> str:
-    return "".join(f"[{mark}]" if mark in "[*?" else mark for mark in path)

@@ -15,7 +15,7 @@ from runreel.schemas.messages import Assembled
 from runreel.sinks.iceberg import commits, file_names, size_tiers
 from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
-from runreel.sinks.maintenance import one_pass
+from runreel.sinks.maintenance import delete_files, one_pass
 from runreel.sinks.maintenance.schedule import keep_maintaining
 from runreel.sinks.writer import Writer
 from runreel.stream import derive
@@ -95,6 +95,7 @@ def test_row_groups_are_small_and_end_between_runs():
 
 def test_compaction_goes_on_without_a_file_that_was_replaced_meanwhile(monkeypatch):
     writer, original = filled(), commits.commit
+    delete_files.enable(writer.lake, False)
 
     def racing(table, files, edit, *more, **named):
         if edit.same_rows and table.name()[-1] == "runs":

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import pyarrow as pa
+
 from runreel.errors import RunreelError
 from runreel.schemas import codec
-from runreel.schemas.events import Event, Label, RunStarted, Silence, Step
+from runreel.schemas.events import Event, Label, Silence, Step
 from runreel.schemas.messages import Assembled
 from runreel.schemas.trajectory import in_order
 from runreel.settings import RuleSettings
@@ -28,6 +30,8 @@ class Change:
 
     append: list[Row] = field(default_factory=list)
     replace: set[str] = field(default_factory=set)
+    columns: pa.Table | None = None
+    """More rows to add, of new runs, which `prepared.py` has made without dicts."""
 
 
 def merge(
@@ -35,8 +39,8 @@ def merge(
 ) -> dict[str, Change]:
     """The change to each table that stores what has arrived.
 
-    Applying the result, or any prefix of it in COMMIT_ORDER, and merging again is harmless. `stored`
-    need not have the steps of the runs that are `only_labelled`.
+    Applying the result, or any prefix of it in COMMIT_ORDER, and merging again is harmless.
+    `stored` need not have the steps of a run of which only labels have arrived.
 
     A run that is erased is dropped. So is a fork or child of one, and only then does the result
     have a change to `erased`, which is applied first.
@@ -61,14 +65,7 @@ def merge(
 
 def origins(arrived: Iterable[Assembled]) -> set[str]:
     """The runs that these are children or forks of."""
-    starts = (e for piece in arrived for e in piece.events if isinstance(e, RunStarted))
-    return {i for e in starts for i in (e.parent_run_id, e.attributes.get("forked_from")) if i}
-
-
-def only_labelled(arrived: Sequence[Assembled]) -> set[str]:
-    """The runs of which nothing but labels has arrived. No label changes a step."""
-    others = {p.run_id for p in arrived if not all(isinstance(e, Label) for e in p.events)}
-    return {piece.run_id for piece in arrived} - others
+    return {run_id for piece in arrived for run_id in piece.origins}
 
 
 def drop_applied_labels(stored: Stored) -> dict[str, Change]:

@@ -32,13 +32,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from runreel.schemas.messages import Assembled
 from runreel.settings import RuleSettings
-from runreel.sinks import tables
+from runreel.sinks import prepared, tables
 from runreel.sinks.iceberg import DataFile, Table, commits, datafiles, position_deletes, rewriting
 from runreel.sinks.iceberg.file_index import FileIndex, Found, without
 from runreel.sinks.iceberg.lake import Lake
-from runreel.sinks.merge import COMMIT_ORDER, Change, Stored, merge, only_labelled, origins
+from runreel.sinks.merge import COMMIT_ORDER, Change, Stored
 from runreel.sinks.rows import Row
 
 _OFFSET = "runreel.offset."
@@ -74,7 +73,7 @@ class Writer:
         """What the tables hold now. Reading resumes at the offsets of `runs`, committed last."""
         return Progress({name: _offsets(self.lake.create(name)) for name in COMMIT_ORDER})
 
-    def commit(self, arrived: Sequence[Assembled], progress: Progress | None = None) -> int:
+    def commit(self, arrived: Sequence[prepared.Arrived], progress: Progress | None = None) -> int:
         """Merge these runs into the tables, and return how many are new or changed.
 
         On return they are durable, with the offsets in `progress.reached`. After any exception it
@@ -82,13 +81,9 @@ class Writer:
         offsets.
         """
         run_ids = {piece.run_id for piece in arrived}
-        return self.change(
-            run_ids,
-            lambda stored: merge(arrived, stored, self._rules),
-            progress,
-            origins(arrived),
-            only_labelled(arrived),
-        )
+        origins = {run_id for piece in arrived for run_id in piece.origins}
+        plan = partial(prepared.changes, arrived, settings=self._rules)
+        return self.change(run_ids, plan, progress, origins, prepared.only_labelled(arrived))
 
     def change(
         self,
@@ -164,14 +159,16 @@ class Writer:
         for name in COMMIT_ORDER:
             table, change = snapshots[name], changes[name]
             moved = progress.reached.items() - progress.stored.get(name, {}).items()
-            if not (change.append or change.replace or (name == "runs" and moved)):
+            if not (
+                change.append or change.columns or change.replace or (name == "runs" and moved)
+            ):
                 continue
 
             # 4. Write the table's new files: those that take out the rows that are replaced, and
             #    the new rows. No reader sees them yet.
             added, replaced = self._take_out(table, found[name], change.replace, erased)
-            rows = _with_their_columns(table, _to_arrow(name, change.append), found[name])
-            added += self._files.write(table, rows)
+            rows = _to_arrow(name, change.append, change.columns)
+            added += self._files.write(table, _with_their_columns(table, rows, found[name]))
 
             # 5. Commit the files and the offsets together. If that has to be retried on a newer
             #    snapshot, what steps 1 and 2 saw must still be true of it.
@@ -191,9 +188,9 @@ class Writer:
     def _take_out(
         self, table: Table, found: Found, run_ids: set[str], erased: set[str]
     ) -> tuple[list[DataFile], list[DataFile]]:
-        """Write the files that take these runs' rows out. Returns them, and those that they replace.
+        """Write the files that take these runs' rows out. Returns them, and those they replace.
 
-        They are delete files if the table allows those, unless a run is erased and its bytes must go.
+        They are delete files if the table allows it, unless an erased run's bytes must go.
         """
         if not run_ids:
             return [], []
@@ -213,9 +210,14 @@ class Writer:
         return self._files.rows(table, self._files.holding(table, run_ids), run_ids, columns)
 
 
-def _to_arrow(name: str, rows: Collection[Row]) -> pa.Table:
-    now = dt.datetime.now(dt.UTC)
-    return pa.Table.from_pylist([{"stored_at": now} | row for row in rows], tables.SCHEMAS[name])
+def _to_arrow(name: str, rows: Collection[Row], columns: pa.Table | None = None) -> pa.Table:
+    now, schema = dt.datetime.now(dt.UTC), tables.SCHEMAS[name]
+    listed = pa.Table.from_pylist([{"stored_at": now} | row for row in rows], schema)
+    if not columns:
+        return listed
+    stamps = pa.repeat(pa.scalar(now, schema.field("stored_at").type), len(columns))
+    stamped = columns.append_column("stored_at", stamps)
+    return pa.concat_tables([listed, stamped], promote_options="default")
 
 
 def _with_their_columns(table: Table, rows: pa.Table, found: Found) -> pa.Table:

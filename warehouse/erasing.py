@@ -157,10 +157,11 @@ def _descendants(warehouse: Warehouse, run_ids: Collection[str]) -> dict[str, st
 def _refuse_if_left_elsewhere(lake: Lake, files: FileIndex, run_ids: Collection[str]) -> None:
     for name in _TABLES:
         if paths := expiry.holding_elsewhere(lake.create(name), files, run_ids):
+            named = ", ".join(paths[:3]) + (" and more" if paths[3:] else "")
             raise RunreelError(
-                f"the runs have left the tables, but rows of theirs remain in {', '.join(paths[:3])}"
-                f"{' and more' if paths[3:] else ''}. Another engine wrote that under the data path "
-                f"of the table {name}, and it may be another table's; delete it, and erase again"
+                f"the runs have left the tables, but rows of theirs remain in {named}. Another "
+                f"engine wrote that under the data path of the table {name}, and it may be another "
+                "table's; delete it, and erase again"
             )
 
 

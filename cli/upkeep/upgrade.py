@@ -1,4 +1,4 @@
-"""`runreel upgrade`: lets late data be stored through delete files in tables of an older release."""
+"""`runreel upgrade`: lets an older release's tables take late data through delete files."""
 
 from runreel.cli.options import Commands, Options, command
 from runreel.cli.output import terminal

@@ -73,7 +73,7 @@ class FileIndex:
     """Finds the data files that hold given runs, and reads their rows, less the deleted ones.
 
     Whatever reads a snapshot raises RunreelError if it has delete files of a kind that runreel does
-    not read. Not thread-safe: it caches manifests, footers, deletes and each file's index of run ids.
+    not read. Not thread-safe: it caches manifests, footers, deletes and the files' indexes.
     """
 
     def __init__(self) -> None:

@@ -43,7 +43,7 @@ def plan(
     """For each commit, groups of files. Each group fits in memory and becomes one file.
 
     Steps are abridged once they are a day old, or at once if `thorough`. A file is copied for its
-    deleted rows once they are a tenth of it, or for any with `fold` or if the table is to have none.
+    deleted rows once they are a tenth of it. One is enough with `fold`, or if deletes are off.
     """
     target = target_bytes(table.name()[-1], buffer_bytes)
     share = 0 if fold or not position_deletes.are_enabled(table.properties) else _WORTH_FOLDING

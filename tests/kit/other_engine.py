@@ -121,7 +121,7 @@ def _duckdb():
 
 
 def agreed(name, *columns):
-    """A table's rows in order, once runreel, PyIceberg and DuckDB's Iceberg reader agree on them."""
+    """A table's rows in order, once runreel, PyIceberg and DuckDB's Iceberg reader agree."""
     found, listed = table(name), ", ".join(columns)
     scanned = found.scan().select(*columns).to_arrow().select(columns).to_pylist()
     query = f"select {listed} from iceberg_scan(?)"

@@ -11,6 +11,7 @@ STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep  # noqa: PTH120
 _OBSERVER_MODULES = (
     "runreel.producers.sdk.scope",
     "runreel.producers.watch.",
+    "runreel.producers.capture.stores.",
     "runreel.producers.capture.surroundings.",
     "runreel.producers.capture.http.http_client",
     "runreel.producers.crossings.",
@@ -18,11 +19,12 @@ _OBSERVER_MODULES = (
     "runreel.replayer.sealing.",
 )
 _USER_CODE_WRAPPERS = (
-    *("runreel.producers.sdk.outcomes.", "runreel.producers.capture.lanes.pools."),
+    *("runreel.producers.sdk.wrapping.outcomes.", "runreel.producers.sdk.wrapping.streams."),
+    "runreel.producers.capture.lanes.pools.",
     *("runreel.producers.capture.lanes.threads.", "runreel.producers.capture.lanes.tasks."),
     *("runreel.producers.capture.lanes.timeout_races.", "runreel.replayer.virtual_clock."),
     "runreel.producers.capture.lanes.greenlets.",
-    *("runreel.producers.sdk.streams.", "runreel.producers.capture.web.dependencies."),
+    "runreel.producers.capture.web.dependencies.",
 )
 _PURPOSES: dict[str, Purpose] = {
     # A captured stream may send while it is read, to acknowledge or to close.

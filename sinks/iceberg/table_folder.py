@@ -16,7 +16,7 @@ from pyarrow.fs import FileSelector
 from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.table import Table
 
-from runreel.sinks.iceberg import file_names
+from runreel.sinks.iceberg import file_io, file_names
 
 _KINDS = (".parquet", ".avro", ".metadata.json")
 _DELETERS = 8
@@ -36,7 +36,7 @@ def listing(table: Table, used: Collection[str] = ()) -> list[ListedFile]:
 
     A file elsewhere takes a request of its own, so it is left out if its path is among the `used`.
     """
-    io, note = PyArrowFileIO(table.io.properties), read_note(table, "outside")
+    io, note = file_io.arrow_io(table.io), read_note(table, "outside")
     noted = set(note.get("files", ()))
     found = [file for folder in _own_folders(table) for file in _files_in(io, folder)]
     found += [
@@ -60,7 +60,7 @@ def listing(table: Table, used: Collection[str] = ()) -> list[ListedFile]:
 
 def unattributed(table: Table) -> list[ListedFile]:
     """Other engines' files in the table's folders elsewhere. They may be another table's."""
-    io, note = PyArrowFileIO(table.io.properties), read_note(table, "outside")
+    io, note = file_io.arrow_io(table.io), read_note(table, "outside")
     return [file for file in _files_outside(table, io, note) if not file_names.parse(file.path)]
 
 

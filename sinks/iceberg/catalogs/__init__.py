@@ -84,7 +84,7 @@ def _for_postgres(given: Mapping[str, str]) -> dict[str, str]:
     uri = re.sub(r"^postgres(ql)?://", "postgresql+psycopg2://", given["uri"])
     if uri.startswith("postgresql+psycopg2://"):
         with needs_extra("a Postgres catalog"):
-            pass
+            import psycopg2  # noqa: F401
         for name, value in _POSTGRES_TIMEOUTS.items():
             if f"{name}=" not in uri:
                 uri += ("&" if "?" in uri.rpartition("@")[2] else "?") + f"{name}={value}"

@@ -19,6 +19,7 @@ MEASURES = {
     "queries": "recording",
     "storage": "tables",
     "ingest": "pipeline",
+    "labels": "tables",
     "memory": "pipeline",
     "reading": "tables",
     "replay": "replaying",

@@ -41,6 +41,7 @@ _COMMANDS = (
     "upkeep.dead",
     "upkeep.gaps",
     "upkeep.rebuild",
+    "upkeep.upgrade",
 )
 
 

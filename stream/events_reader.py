@@ -84,7 +84,7 @@ class EventsReader(faust_shell.GroupApp):
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Note the topic as it is, and measure the lag meanwhile. Enter it before the app starts."""
+        """Note the topic as it is, and measure the lag meanwhile. Enter before the app starts."""
         self._topic_state = self._watch.first_look()
 
         def reached() -> dict[int, int]:

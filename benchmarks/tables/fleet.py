@@ -24,7 +24,7 @@ from runreel.schemas import values
 from runreel.schemas.events import Error, Event, RunEnded, RunStarted, Step
 from runreel.settings import Settings
 from runreel.sinks import abridging, rows, tables
-from runreel.sinks.iceberg import commits
+from runreel.sinks.iceberg import commits, datafiles
 from runreel.sinks.iceberg.file_index import FileIndex
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.maintenance import compaction
@@ -48,9 +48,16 @@ class _Copy:
 
 
 def fill(
-    settings: Settings, conversations: list[Conversation], count: int, random_ids: bool = False
+    settings: Settings,
+    conversations: list[Conversation],
+    count: int,
+    random_ids: bool = False,
+    final: bool = False,
 ) -> list[str]:
-    """Store `count` runs in files as large as compaction leaves. Returns the real runs' ids."""
+    """Store `count` runs in files as large as compaction leaves. Returns the real runs' ids.
+
+    `final` files take longer to write, and maintenance leaves them alone.
+    """
     chance, now = random.Random(1), time.time_ns() // 1000
     real = traffic.runs(conversations, min(len(conversations), max(count // 10, 1)))
     said = [m["content"] for each in conversations for m in each if m["role"] == "user"]
@@ -74,8 +81,9 @@ def fill(
     for _, steps in originals[: len(real)]:
         for step, event in zip(steps, abridging.abridged(steps), strict=True):
             step["event"] = event
-    _store(settings, "steps", [steps for _, steps in originals], list(shards.values()))
-    _store(settings, "runs", [[run] for run, _ in originals], list(shards.values()))
+    level = datafiles.FINAL if final else datafiles.QUICK
+    _store(settings, "steps", [steps for _, steps in originals], list(shards.values()), level)
+    _store(settings, "runs", [[run] for run, _ in originals], list(shards.values()), level)
     return real_ids
 
 
@@ -110,7 +118,11 @@ def uuid7(chance: random.Random, at_us: int) -> str:
 
 
 def _store(
-    settings: Settings, name: str, originals: list[list[rows.Row]], shards: list[list[_Copy]]
+    settings: Settings,
+    name: str,
+    originals: list[list[rows.Row]],
+    shards: list[list[_Copy]],
+    level: int,
 ) -> None:
     now = dt.datetime.now(dt.UTC)
     stamped = [[row | {"stored_at": now} for row in run] for run in originals]
@@ -123,7 +135,7 @@ def _store(
         for copies in _filefuls(
             shard, sizes, compaction.target_bytes(name, settings.max_buffer_bytes)
         )
-        for file in files.write(table, _copied(runs, copies))
+        for file in files.write(table, _copied(runs, copies), level)
     ]
     commits.commit(table, files, commits.Edit(added))
 

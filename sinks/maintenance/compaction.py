@@ -24,7 +24,7 @@ from runreel.sinks.iceberg.lake import Lake
 _FEWEST, _GROUPS_A_COMMIT = 4, 100
 _SETTLED_SECONDS = 86_400
 _WORTH_ABRIDGING = 256 << 10
-_WORTH_FOLDING = 0.1  # of a file's rows; so folding writes at most nine rows for each that went
+WORTH_FOLDING = 0.1  # of a file's rows; so folding writes at most nine rows for each that went
 _ROWS_AT_ONCE = 1024
 Group = list[DataFile]
 
@@ -46,7 +46,7 @@ def plan(
     deleted rows once they are a tenth of it. One is enough with `fold`, or if deletes are off.
     """
     target = target_bytes(table.name()[-1], buffer_bytes)
-    share = 0 if fold or not position_deletes.are_enabled(table.properties) else _WORTH_FOLDING
+    share = 0 if fold or not position_deletes.are_enabled(table.properties) else WORTH_FOLDING
     deleted, shards, groups = files.deleted(table, files.live(table)), defaultdict(list), []
     for file in deleted:
         if not datafiles.is_arranged(table, file):

@@ -300,6 +300,26 @@ def test_a_releases_warehouse_spool_run_files_and_detector_carry_on(release, pro
         }
 
 
+@pytest.mark.long
+def test_a_release_reads_its_tables_until_an_upgrade_is_used_and_after_its_revert(release, project):
+    with release.user() as old, TODAY.user() as new:
+        assert old.fleet("record", "1")
+        first, second = ids(old, "not failed")[:2]
+        new.label({first: False})
+        new.command("upgrade")
+        assert first in ids(old, "failed")
+
+        new.label({second: False})
+        upgraded = new.tables()
+        for command in ("runs", "maintain"):
+            old.command(command, statuses=[2])
+        assert new.tables() == upgraded
+
+        new.command("upgrade", "--revert")
+        assert {first, second} <= {*ids(old, "failed")}
+        assert lost(old.tables()["runs"], upgraded["runs"]) == []
+
+
 def check_replays(old, new, chosen):
     recorded = agents(old, "service = 'shop' or version = '0'")
     expected = old.replay(recorded)

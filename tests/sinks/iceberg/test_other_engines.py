@@ -84,6 +84,7 @@ def test_erase_reaches_a_data_path_and_an_earlier_one_and_spares_other_tables_th
     )
 
 
+@pytest.mark.long
 def test_erase_names_a_file_under_the_data_path_that_may_be_another_tables(home):
     writer = filled(1)
     move_data(home / "shared")
@@ -95,6 +96,7 @@ def test_erase_names_a_file_under_the_data_path_that_may_be_another_tables(home)
     assert cli("erase", SECRET, "--yes").status == 0
 
 
+@pytest.mark.long
 def test_a_sweep_deletes_the_tables_own_unused_files_under_a_data_path(later, home):  # noqa: F811
     writer = filled(1)
     move_data(home / "shared")
@@ -135,6 +137,7 @@ def test_another_engines_rewrite_is_left_alone_and_keeps_its_order_when_it_must_
     assert Warehouse(settings.load()).known(IDS[:40]) == set(IDS[:34]) - {IDS[1]}
 
 
+@pytest.mark.long
 def test_a_file_too_large_for_memory_is_copied_in_parts(monkeypatch):
     writer = new_writer()
     writer.commit(runs(*IDS[:30]))

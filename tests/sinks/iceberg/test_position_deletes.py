@@ -123,6 +123,7 @@ def test_late_labels_and_steps_leave_the_files_and_show_at_once_in_every_engine(
     check()
 
 
+@pytest.mark.long
 def test_a_file_is_copied_once_a_tenth_of_it_is_deleted_and_not_for_each_label(later):  # noqa: F811
     writer = new_writer()
     writer.commit(runs(*IDS[:20]))
@@ -251,6 +252,7 @@ def test_erase_removes_superseded_rows_and_delete_files_that_hold_them(home, mon
     assert (leaks(home), stored()) == ([], expected(IDS[:30], IDS[:2]))
 
 
+@pytest.mark.long
 def test_the_stored_steps_of_an_erased_runs_child_leave_the_files_when_its_start_arrives():
     writer = new_writer()
     erase(SECRET)
@@ -259,6 +261,7 @@ def test_the_stored_steps_of_an_erased_runs_child_leave_the_files_when_its_start
     assert [FileIndex().holding(table(name), IDS[1:2]) for name in ("runs", "steps")] == [[], []]
 
 
+@pytest.mark.long
 def test_reflag_replaces_each_row_once():
     writer = new_writer()
     looping = [started(), *(step(n, arguments="same") for n in range(1, 7)), ended(6)]
@@ -289,6 +292,7 @@ def test_a_released_table_gets_delete_files_only_between_an_upgrade_and_its_reve
     assert stored() == expected(IDS[:30], IDS[:3])
 
 
+@pytest.mark.long
 def test_delete_files_that_are_replaced_are_swept_and_those_in_use_are_not(later, home):  # noqa: F811
     writer = new_writer()
     writer.commit(runs(*IDS[:60]))
@@ -302,6 +306,7 @@ def test_delete_files_that_are_replaced_are_swept_and_those_in_use_are_not(later
     assert stored() == expected(IDS[:60], IDS[:4])
 
 
+@pytest.mark.long
 def test_any_mix_of_labels_deletes_and_rewrites_racing_each_other_ends_in_the_right_rows(
     monkeypatch, full
 ):

@@ -306,7 +306,6 @@ def test_delete_files_that_are_replaced_are_swept_and_those_in_use_are_not(later
     assert stored() == expected(IDS[:60], IDS[:4])
 
 
-@pytest.mark.long
 def test_any_mix_of_labels_deletes_and_rewrites_racing_each_other_ends_in_the_right_rows(
     monkeypatch, full
 ):
@@ -334,7 +333,7 @@ def test_any_mix_of_labels_deletes_and_rewrites_racing_each_other_ends_in_the_ri
 
     for _ in range(3):
         add()
-    for _ in range(150 if full else 12):
+    for _ in range(150 if full else 4):
         rival = chance.choice(
             [relabel, relabel, delete, maintain, lambda: other_engine.rewrite("runs")]
         )

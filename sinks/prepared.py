@@ -12,6 +12,7 @@ from itertools import chain
 import pyarrow as pa
 
 from runreel.schemas import codec
+from runreel.schemas.events import Label
 from runreel.schemas.messages import Assembled
 from runreel.schemas.trajectory import Trajectory
 from runreel.settings import RuleSettings
@@ -75,6 +76,16 @@ def changes(
     if step_events:
         found["steps"].columns = _steps([each for each in new if each.derived.steps], step_events)
     return found
+
+
+def only_labelled(arrived: Sequence[Arrived]) -> set[str]:
+    """The runs of which nothing but labels has arrived. No label changes a step."""
+    others = {
+        each.run_id
+        for each in arrived
+        if isinstance(each, Prepared) or not all(isinstance(e, Label) for e in each.events)
+    }
+    return {each.run_id for each in arrived} - others
 
 
 def _is_new(run: Prepared, stored: merge.Stored) -> bool:

@@ -95,7 +95,7 @@ class Partition:
         out = []
         for piece in self.assembler.expire(self._now, self.next_offset or 0, judge):
             last = piece.events[-1]
-            if isinstance(last, Silence) and last.at_us / 1e6 < self.doubt_until:
+            if isinstance(last, Silence) and last.at_us and last.at_us / 1e6 < self.doubt_until:
                 self.doubted.append((piece, last.at_us / 1e6))
             else:
                 out += self._publish([piece])

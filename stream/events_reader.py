@@ -154,7 +154,10 @@ class EventsReader(faust_shell.GroupApp):
         opened = {tp: Partition(tp.partition, self._settings, OutcomeBatcher()) for tp in starts}
         for tp, partition in opened.items():
             partition.next_offset = starts[tp]
-        self._committed = {} if self._made_anew else starts
+        if self._made_anew:  # an offset of the old topic may still stand, and must be replaced
+            self._committed = dict.fromkeys(starts, -1)
+        else:
+            self._committed = {tp: at for tp, at in starts.items() if at}
         self._partitions, self._unopened, self._made_anew = opened, set(), False
         self._doubt_silence()
 
@@ -285,7 +288,8 @@ class EventsReader(faust_shell.GroupApp):
             del self._revoked_partitions[: len(revoked)]
             self._doubt_silence()
             done = self._committed
-            due = {tp: at for tp, at in safe.items() if at is not None and at != done.get(tp)}
+            used = {tp: at for tp, at in safe.items() if tp in done or partitions[tp].next_offset}
+            due = {tp: at for tp, at in used.items() if at is not None and at != done.get(tp)}
             current = self._partitions is partitions and not self.rebalancing
             if due and current and await faust_shell.commit(self, due):
                 done.update(due)

@@ -35,7 +35,7 @@ def victim(role, world, chance):
     if role == "kafka" and world.cluster:
         process, restart = world.cluster.process(chance.choice(BROKERS)), world.cluster.up
     elif role in SERVERS:
-        process, restart = world.stack.processes.find(role), partial(world.stack.up, SERVERS)
+        process, restart = world.stack.processes.find(role), partial(world.stack.up, [role])
     else:
         process, restart = world.working(role, chance), lambda: None
     with suppress(psutil.NoSuchProcess):

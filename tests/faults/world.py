@@ -104,6 +104,7 @@ class World:
 
     def _share(self, servers):
         self.cluster = servers.enter_context(Cluster(self.settings.home / "cluster"))
+        self.stack.processes.stop(["kafka"], patience=0)
         postgres = servers.enter_context(Postgres())
         database = postgres.new_database()
         catalog = self.settings.catalog | {"uri": postgres.uri(database)}

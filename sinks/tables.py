@@ -4,6 +4,7 @@ Columns may be added; none may be changed or removed.
 """
 
 import datetime as dt
+from collections.abc import Collection
 
 import pyarrow as pa
 import xxhash
@@ -138,14 +139,24 @@ PROPERTIES = {
     # The rest is for other engines that write to the tables.
     "write.parquet.compression-codec": "zstd",
     "write.parquet.row-group-limit": "2048",
-    "write.metadata.metrics.column.run_id": "full",
-    **{
-        f"write.metadata.metrics.column.{column}": "none"
-        for column in ("input", "output", "error", "event", "divergence")
-    },
     "commit.retry.num-retries": "8",
     "commit.retry.min-wait-ms": "20",
 }
+_METRICS = "write.metadata.metrics.column."
+_METRICS_OF = {"run_id": "full"} | dict.fromkeys(
+    ("input", "output", "error", "event", "divergence"), "none"
+)
+
+
+def properties(name: str) -> dict[str, str]:
+    """The properties of a new table."""
+    own = {_METRICS + c: mode for c, mode in _METRICS_OF.items() if c in SCHEMAS[name].names}
+    return PROPERTIES | own
+
+
+def stray_properties(given: Collection[str], columns: Collection[str]) -> list[str]:
+    """Those of an older table that name a column it lacks. They stop Spark's `ALTER TABLE`."""
+    return [_METRICS + c for c in _METRICS_OF if c not in columns and _METRICS + c in given]
 
 
 def shard(run_id: str) -> str:

@@ -70,15 +70,23 @@ class Lake:
     def create(self, name: str) -> Table:
         """The table, made first with its bucket and namespace, or given new columns, if need be."""
         if table := self.table(name):
-            if set(tables.SCHEMAS[name].names) <= set(table.schema().column_names):
+            columns = set(table.schema().column_names)
+            if not columns.issuperset(tables.SCHEMAS[name].names):
+                with suppress(CommitFailedException), table.update_schema() as update:
+                    update.union_by_name(tables.SCHEMAS[name])
+            elif stray := tables.stray_properties(table.properties, columns):
+                # A KeyError means that another writer has just removed them.
+                with suppress(CommitFailedException, KeyError), table.transaction() as change:
+                    change.remove_properties(*stray)
+            else:
                 return table
-            with suppress(CommitFailedException), table.update_schema() as update:
-                update.union_by_name(tables.SCHEMAS[name])
             return self.create(name)
         catalog, identifier = self._open(), (self.settings.namespace, name)
         if self.on_s3:
             self.create_bucket()
-        create_table(catalog, identifier, tables.SCHEMAS[name], tables.PROPERTIES, self.location)
+        create_table(
+            catalog, identifier, tables.SCHEMAS[name], tables.properties(name), self.location
+        )
         return catalog.load_table(identifier)
 
     def create_bucket(self) -> None:

@@ -2,6 +2,9 @@ import sys
 
 import pytest
 
+from runreel import settings
+from runreel.sinks import tables
+from runreel.sinks.iceberg.lake import Lake
 from tests.kit.commands import cli, unused_address
 
 
@@ -38,3 +41,15 @@ def test_postgres_without_its_driver_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg2", None)
     monkeypatch.setenv("RUNREEL_CATALOG_URI", f"postgresql://me@{unused_address()}/catalog")
     assert "runreel[postgres]" in cli("runs").err
+
+
+def test_no_property_names_a_missing_column_since_spark_could_then_not_alter_the_table():
+    def named(table):
+        return {key.split(".")[-1] for key in table.properties if ".metrics.column." in key}
+
+    lake = Lake(settings.load())
+    for name in tables.SCHEMAS:
+        assert named(lake.create(name)) <= set(tables.SCHEMAS[name].names)
+    with lake.table("runs").transaction() as change:
+        change.set_properties({"write.metadata.metrics.column.divergence": "none"})
+    assert named(lake.create("runs")) == {"run_id", "input", "output", "error"}

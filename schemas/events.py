@@ -67,7 +67,11 @@ class Http:
 
     def header(self, name: str) -> str | None:
         """The first response header of this name, given in lower case. None if there is none."""
-        return next((value for key, value in self.header_pairs if key.lower() == name), None)
+        headers = self.headers
+        for at in range(0, len(headers) - 1, 2):
+            if headers[at].lower() == name:
+                return headers[at + 1]
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)

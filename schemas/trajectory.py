@@ -115,7 +115,7 @@ class RecordedStep:
         """What the step raised or failed with. None if it did not."""
         return self.event.error
 
-    @property
+    @cached_property
     def reading(self) -> Reading:
         """Its text, model, tool calls and tokens, whichever provider's format it is in."""
         return self._read(self.number)
@@ -182,12 +182,12 @@ class Trajectory:
             return False
         if self.ended is None:
             return self.started.open_ended and self.fell_silent
-        return has_all_steps(self.ended, Counter(step.event.source for step in self.steps))
+        return has_all_steps(self.ended, Counter([step.event.source for step in self.steps]))
 
-    @property
+    @cached_property
     def fell_silent(self) -> bool:
         """Whether the pipeline stopped waiting for more of the run."""
-        return any(isinstance(event, Silence) for event in self.events)
+        return Silence in map(type, self.events)
 
     @property
     def service(self) -> str | None:
@@ -289,8 +289,10 @@ def in_order(events: Iterable[Event]) -> list[Event]:
         if not isinstance(event, Heartbeat):
             unique.setdefault((event.source, event.seq), event)
     kept = [unique[key] for key in sorted(unique)]
-    if any(isinstance(event, RunEnded) for event in kept):
+    if {RunEnded, Silence} <= set(map(type, kept)):
         kept = [event for event in kept if not isinstance(event, Silence)]
+    if not kept or kept[0].source == kept[-1].source:
+        return kept
     # Within a source seq is the order, since a clock can step back. Sources interleave by time.
     latest: dict[str, int] = {}
 

@@ -77,9 +77,12 @@ def reply_in(body: Any) -> Reply | None:
 def bodies(step: Step, parse: Callable[[bytes], Any]) -> list[Json]:
     """The JSON objects of a response: the one, or each of a stream. `parse` must not raise."""
     response = step.response or b""
-    found = [parse(frame.payload) for frame in framing.frames(response, step.http) or ()]
+    frames = framing.frames(response, step.http)
+    found = [parse(frame.payload) for frame in frames] if frames else []
     if not any(found):  # a server may label a plain error as a stream
         whole = parse(response)
+        if isinstance(whole, dict):
+            return [whole]
         if whole is None:
             found = [parse(line) for line in response.splitlines() if line.startswith(b"{")]
         else:

@@ -24,6 +24,8 @@ Message = Json
 """A message in OpenAI's chat format."""
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _NOT_PLAIN = ("parts", "additional_kwargs")  # Gemini's and LangChain's
+_TEXT_KEYS = {"role", "content", "name", "tool_call_id", "tool_calls"}
+_TEXT_ROLES = tuple(role for role in ROLES if role != "function")
 
 
 def to_chat(raw: Any, as_sent: bool = False) -> list[Message] | None:
@@ -65,6 +67,8 @@ def conversation(value: Any) -> list[Message] | None:
 
 def read_message(raw: Any) -> list[ChatMessage]:
     """What a message says, as text and calls. One in no known shape is shown as its JSON."""
+    if _is_only_text(raw):
+        return [ChatMessage(raw["role"], raw["content"])]
     converted = to_chat(raw, as_sent=True)
     if converted is None:
         return [ChatMessage("unknown", as_json(raw))]
@@ -86,6 +90,14 @@ def reply_message(reply: Reply, as_sent: bool = False) -> Message | None:
     said = [each for raw in reply.messages for each in to_chat(raw, as_sent) or ()]
     said = [each for each in said if each["role"] != "tool"]
     return joined(said) if said else None
+
+
+def read_reply(reply: Reply) -> ChatMessage | None:
+    """What a reply says, as text and calls. None if it has no message."""
+    if len(reply.messages) == 1 and _is_only_text(raw := reply.messages[0]):
+        return None if raw["role"] == "tool" else ChatMessage(raw["role"], raw["content"])
+    said = reply_message(reply, as_sent=True)
+    return as_text(said) if said else None
 
 
 def joined(replies: Sequence[Message]) -> Message:
@@ -142,6 +154,17 @@ def schemas_by_name(declared: Iterable[Json]) -> dict[str, Any]:
     """The JSON Schema, or None, of each of `declared_tools`. ANY_TOOL stands for the unknown."""
     functions = [each.get("function") for each in declared]
     return {str(pick(f, "name") or ANY_TOOL): pick(f, "parameters") for f in functions}
+
+
+def _is_only_text(raw: Any) -> bool:
+    """Whether it is the usual message, which `to_chat` and `as_text` would leave as it is."""
+    return (
+        type(raw) is dict
+        and raw.keys() <= _TEXT_KEYS
+        and type(raw.get("content")) is str
+        and raw.get("role") in _TEXT_ROLES
+        and not raw.get("tool_calls")
+    )
 
 
 def _with_role(raw: Any) -> Json | None:

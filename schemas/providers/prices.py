@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from runreel.schemas.events import Step, Usage
 from runreel.schemas.providers.provider import SELF_HOSTED
+from runreel.schemas.providers.tariffs import Tariff
 from runreel.schemas.providers.usage import UNITS, items_of
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ _FEES = {
 """The price that the list must have for each use of a server's tool."""
 _LAST_RESORTS = ("openai", "aws", "google")
 """Sellers of models, such as those for embeddings, that the list cannot place by name."""
+_tariffs: dict[int, Tariff] = {}
+"""By the identity of a price in the list, which has no hash."""
 
 
 def cost_usd(usage: Usage, model: str, step: Step, own: Mapping[str, str]) -> float | None:
@@ -35,8 +38,13 @@ def cost_usd(usage: Usage, model: str, step: Step, own: Mapping[str, str]) -> fl
     minute = (step.started_us or time.time_ns() // 1000) // 60_000_000
     url = step.http.url.partition("?")[0] if step.http else ""
     if f"{model}.input" not in own:
-        counts = [(unit, getattr(usage, name)) for name, unit in UNITS.items()]
-        return _listed(model, url, minute, (*counts, *items.items()))
+        used = {unit: n for name, unit in UNITS.items() if (n := getattr(usage, name))}
+        used.update(items)
+        seller = used.pop("seller") if isinstance(used.get("seller"), str) else None
+        tariff = _tariff(model, url, minute, seller)
+        if tariff and (cost := tariff.cost_usd(used)) is not None:
+            return cost
+        return _listed(model, url, minute, tuple({**used, **items}.items()))
     fees = tuple((k, v) for k, v in items.items() if type(v) is int and not k.endswith("_tokens"))
     for_tools = _listed(model, url, minute, fees) if fees else 0
     return None if for_tools is None else for_tools + _by_own_prices(usage, model, own)
@@ -52,6 +60,19 @@ def _by_own_prices(usage: Usage, model: str, own: Mapping[str, str]) -> float:
     }
     prices = {kind: float(own.get(f"{model}.{kind}", own[f"{model}.input"])) for kind in tokens}
     return sum(tokens[kind] * prices[kind] for kind in tokens) / 1e6
+
+
+@lru_cache(1024)
+def _tariff(name: str, url: str, minute: int, seller: str | None) -> Tariff | None:
+    if not (found := _listing(name, url, seller)):
+        return None
+    try:
+        price = found[1].get_prices(dt.datetime.fromtimestamp(minute * 60, dt.UTC))
+    except (ValueError, OverflowError, OSError):  # no time
+        return None
+    if id(price) not in _tariffs:
+        _tariffs[id(price)] = Tariff(price)
+    return _tariffs[id(price)]
 
 
 @lru_cache(4096)  # a live rule, the final rules and the row each price the same call

@@ -15,6 +15,7 @@ UNREADABLE = (AttributeError, LookupError, TypeError, ValueError, RecursionError
 """What a reader may raise on a body of the wrong shape."""
 SELF_HOSTED = "self-hosted"
 """The seller of a model that has no list price, whatever its name."""
+_write_json = json.JSONEncoder(ensure_ascii=False).encode  # `dumps` would make one for each call
 
 
 class Call(NamedTuple):
@@ -97,8 +98,6 @@ class Provider:
     """What it calls the input and the output tokens."""
     extractor: tuple[str, str] | None = None
     """The provider and API flavour by which genai-prices reads its counts, if it can."""
-    counts_key = "usage"
-    """Where in a reply that extractor looks."""
 
     def is_request(self, body: Json) -> bool:
         """Whether a body that came without its URL is a request in this format."""
@@ -155,7 +154,7 @@ class Provider:
 
 def as_json(value: Any) -> str:
     """Text as it is, and any other value as JSON."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else _write_json(value)
 
 
 def pick(table: Any, *names: str) -> Any:

@@ -4,9 +4,10 @@ Input always includes cached tokens, and output includes reasoning, however the 
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
+from functools import cache
 from typing import Any
 
 from runreel.schemas.events import Usage
@@ -27,6 +28,7 @@ UNITS = {
     "reasoning_tokens": "output_reasoning_tokens",
 }
 """What genai-prices calls each count of a `Usage`."""
+_NO_COUNTS = dict.fromkeys(UNITS)
 _USUAL = ("default", "standard", "auto", "on_demand")
 # Where frameworks and gateways keep counts that the format's own maker has no place for.
 _OTHER_NAMES = {
@@ -51,6 +53,8 @@ _OTHER_NAMES = {
     "web_searches": ("server_tool_use.web_search_requests",),
 }
 _OTHER_PATHS = [(unit, name.split(".")) for unit, names in _OTHER_NAMES.items() for name in names]
+_OTHER_KEYS = frozenset(path[0] for _, path in _OTHER_PATHS)
+_FIELD_UNITS = frozenset(UNITS.values())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,12 +81,12 @@ def read(counts: Any, cost_usd: float | None = None) -> Usage | None:
 def from_units(units: Mapping[str, Any], cost_usd: float | None = None) -> Usage | None:
     """The usage for counts and terms under genai-prices' names. None without a count or a cost."""
     counts = {name: units.get(unit) for name, unit in UNITS.items()}
-    if cost_usd is None and all(count is None for count in counts.values()):
+    if cost_usd is None and counts == _NO_COUNTS:
         return None
     items = {
         name: value.lower() if isinstance(value, str) else value
         for name, value in units.items()
-        if value and name not in UNITS.values()
+        if value and name not in _FIELD_UNITS
         if (value.lower() not in _USUAL if isinstance(value, str) else _is_count(value))
     }
     if items:
@@ -111,7 +115,7 @@ def items_in(attributes: Mapping[str, Any]) -> Json:
     if ITEMS in attributes:
         with suppress(TypeError, ValueError, AttributeError, RecursionError):
             written = json.loads(attributes[ITEMS]).items()
-            return {name: value for name, value in written if name not in UNITS.values()}
+            return {name: value for name, value in written if name not in _FIELD_UNITS}
     return {}
 
 
@@ -130,31 +134,53 @@ def restored(usage: Usage, attributes: Mapping[str, Any]) -> Usage:
 def _units(counts: Any) -> Json:
     if not (counts and isinstance(counts, dict)):
         return {}
-    counts = _sound(counts)
-    provider = next((each for each in PROVIDERS if each.is_usage(counts)), None)
-    units = _extracted(provider, counts) | provider.usage_items(counts) if provider else {}
-    for unit, path in _OTHER_PATHS:
-        if path[0] in counts and not units.get(unit):
-            found = counts
-            for key in path:
-                found = found.get(key) if isinstance(found, dict) else None
-            if _is_count(found):
-                units[unit] = found
+    counts, units = _sound(counts), {}
+    for provider in PROVIDERS:
+        if provider.is_usage(counts):
+            units = _extracted(provider, counts) | provider.usage_items(counts)
+            break
+    for unit, path in () if _OTHER_KEYS.isdisjoint(counts) else _OTHER_PATHS:
+        if path[0] in counts and not units.get(unit) and (n := _count_at(path, counts)) is not None:
+            units[unit] = n
     return units
 
 
 def _extracted(provider: Provider, counts: Json) -> Json:
-    """genai-prices demands both totals, so one that is missing is lent a 0 and then taken out."""
-    totals = dict(zip(("input_tokens", "output_tokens"), provider.count_names, strict=True))
-    units = {unit: counts[name] for unit, name in totals.items() if _is_count(counts.get(name))}
+    """The counts by genai-prices' table. A total that is missing stays so, whatever adds to it."""
+    totals = zip(("input_tokens", "output_tokens"), provider.count_names, strict=True)
+    known = {unit: counts[name] for unit, name in totals if _is_count(counts.get(name))}
     if not (extractor := provider.extractor_for(counts)):
-        return units
-    import genai_prices
+        return known
+    units: Json = {}
+    for unit, path in _paths(*extractor):
+        if path[0] in counts and (count := _count_at(path, counts)) is not None:
+            units[unit] = units.get(unit, 0) + count
+    for unit in {"input_tokens", "output_tokens"}.difference(known):
+        units.pop(unit, None)
+    return units
 
-    missing = totals.keys() - units.keys()
-    reply = {provider.counts_key: counts | {totals[unit]: 0 for unit in missing}}
-    found = genai_prices.extract_usage(reply, provider_id=extractor[0], api_flavor=extractor[1])
-    return {unit: n for unit, n in vars(found.usage).items() if unit not in missing}
+
+@cache
+def _paths(seller: str, flavour: str) -> list[tuple[str, Sequence[Any]]]:
+    """Each unit with a place whose count adds to it.
+
+    genai-prices' `extract_usage` follows the same table, but takes ten times as long over checks.
+    """
+    from genai_prices.data_snapshot import get_snapshot
+
+    extractors = get_snapshot().find_provider(None, seller, None).extractors or ()
+    (mappings,) = [each.mappings for each in extractors if each.api_flavor == flavour]
+    return [(m.dest, [m.path] if isinstance(m.path, str) else m.path) for m in mappings]
+
+
+def _count_at(path: Sequence[Any], tree: Any) -> int | None:
+    """A step of the path is a key, or else genai-prices' `ArrayMatch`, which picks from a list."""
+    for step in path:
+        if isinstance(step, str):
+            tree = tree.get(step) if isinstance(tree, dict) else None
+        else:
+            tree = step.extract(tree) if isinstance(tree, list) else None
+    return tree if _is_count(tree) else None
 
 
 def _is_count(value: Any) -> bool:
@@ -169,10 +195,10 @@ def _sound(tree: Any) -> Any:
         return tree
     kept: Json = {}
     for key, value in tree.items():
-        if isinstance(value, dict | list):
-            kept[key] = _sound(value)
-        elif isinstance(value, str) or _is_count(value):
+        if _is_count(value) or isinstance(value, str):
             kept[key] = value
+        elif isinstance(value, dict | list):
+            kept[key] = _sound(value)
         elif isinstance(value, float) and value.is_integer() and _is_count(int(value)):
             kept[key] = int(value)
     return kept

@@ -11,7 +11,7 @@ _MAPPINGS = ("dict", "OrderedDict", "Counter", "mappingproxy", "defaultdict")
 
 def plain(data: bytes) -> Any:
     """Read typed JSON as ordinary JSON, without its types."""
-    return json.loads(data, object_hook=_without_type)
+    return _read(data, _PLAIN)
 
 
 def text(data: bytes | None) -> str | None:
@@ -20,7 +20,7 @@ def text(data: bytes | None) -> str | None:
         return None
     try:
         value = plain(data)
-        return clean(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+        return clean(value if isinstance(value, str) else _write_text(value))
     except (ValueError, TypeError, LookupError, RecursionError):
         return data.decode(errors="replace")
 
@@ -33,7 +33,11 @@ def canonical(data: bytes | None) -> str:
     """
     if data is None:
         return ""
-    return json.dumps(json.loads(data, object_hook=_without_framing), sort_keys=True)
+    return _write_sorted(_read(data, _UNFRAMED))
+
+
+def _read(data: bytes, decoder: json.JSONDecoder) -> Any:
+    return decoder.decode(data.decode(json.detect_encoding(data), "surrogatepass"))
 
 
 def _without_type(node: dict[str, Any]) -> Any:
@@ -60,3 +64,10 @@ def _without_framing(node: dict[str, Any]) -> Any:
         if node[TAG] in _MAPPINGS and node[TAG] != "OrderedDict":
             node["v"].sort(key=lambda pair: json.dumps(pair[0], sort_keys=True))
     return node
+
+
+# Given any option, `json.loads` and `json.dumps` would make one of these for each call.
+_PLAIN = json.JSONDecoder(object_hook=_without_type)
+_UNFRAMED = json.JSONDecoder(object_hook=_without_framing)
+_write_text = json.JSONEncoder(ensure_ascii=False).encode
+_write_sorted = json.JSONEncoder(sort_keys=True).encode

@@ -17,12 +17,15 @@ def flag(rule: str, failure: bool, evidence: str, step: RecordedStep | None) -> 
 
 def model_steps(run: Trajectory) -> list[RecordedStep]:
     """The model's turns: not those that the agent stopped waiting for, nor good embeddings."""
-    return [
-        step
-        for step in run.steps
-        if step.kind == "model" and step.event.ending != "cancelled"
-        if step.reading.error or not step.reading.embedding
-    ]
+    cached: dict[str, list[RecordedStep]] = vars(run)  # most rules ask
+    if "_model_steps" not in cached:
+        cached["_model_steps"] = [
+            step
+            for step in run.steps
+            if step.kind == "model" and step.event.ending != "cancelled"
+            if step.reading.error or not step.reading.embedding
+        ]
+    return cached["_model_steps"]
 
 
 def broke_off(run: Trajectory) -> bool:

@@ -1,6 +1,6 @@
 """The rule that finds an agent going round in circles."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -38,8 +38,10 @@ def loop(run: Trajectory, settings: RuleSettings) -> Flag | None:
     enough = max(settings.loop_repeats, 2)
     streaks: defaultdict[Hashable, _Streak] = defaultdict(_Streak)
     seen: set[Hashable] = set()
-    has_tools = any(step.kind == "tool" for step in run.steps)
-    for each in _of_tools(run) if has_tools else _of_replies(run):
+    answers = Counter([(step.name, step.response) for step in run.steps if step.kind == "tool"])
+    if answers and max(answers.values()) < enough:  # then no call need be parsed and compared
+        return None
+    for each in _of_tools(run) if answers else _of_replies(run):
         streak = streaks[each.name, each.call]
         if streak.repeats and streak.repeats[0].answer != each.answer:
             streak.repeats.clear()

@@ -128,7 +128,8 @@ def _read(event: Step, requests: Requests, conversation: Conversation, polls: _P
         fields["model"] = fields.get("model") or roles.model(event.attributes)
         fields["usage"] = fields.get("usage") or span_usage.read(event.attributes)
     fields["input"], fields["output"] = shortened(fields["input"]), shortened(fields["output"])
-    fields["error"] = shortened(_error(event, fields.get("error")))
+    error = _error(event, fields.get("error"))
+    fields["error"] = error and shortened(error)
     if provider or event.kind == "model":
         # A span or a file keeps a request for embeddings as it does any other.
         if (provider and provider.embeds) or "embed" in (fields.get("model") or ""):
@@ -203,8 +204,7 @@ def _model_call(
     try:
         prompt, new = conversation.prompt(event, provider)
         reply = _reply(provider, event, polls)
-        said = messages.reply_message(reply, as_sent=True)
-        message = messages.as_text(said) if said else None
+        message = messages.read_reply(reply)
         used = usage.of_reply(reply)
         added = [m for raw in new for m in messages.read_message(raw) if not conversation.echoes(m)]
     except BrokenDelta:

@@ -32,7 +32,6 @@ class GenerateContent(Provider):
     path = re.compile(r"(/models/(?P<model>[^/:]+))?:(generateContent|streamGenerateContent)$")
     count_names = ("promptTokenCount", "candidatesTokenCount")
     extractor = ("google", "default")
-    counts_key = "usageMetadata"
 
     def is_request(self, body: Json) -> bool:
         """The SDK also takes one text as the `contents`."""

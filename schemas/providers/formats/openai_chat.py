@@ -98,7 +98,10 @@ def listed_calls(message: Json) -> list[Call]:
 
 
 def _first(tables: list[Json], key: str) -> Any:
-    return next((table[key] for table in tables if table.get(key)), None)
+    for table in tables:
+        if found := table.get(key):
+            return found
+    return None
 
 
 def _whole_message(deltas: list[Json]) -> Json:
@@ -113,6 +116,8 @@ def _whole_message(deltas: list[Json]) -> Json:
         else:
             blocks[-1] += as_json(said)
         listed = delta.get("tool_calls") or ()
+        if not listed and "function_call" not in delta:
+            continue
         indexes = [each.get("index") for each in listed if isinstance(each, dict)] or [None]
         for index, piece in zip(indexes, listed_calls(delta), strict=False):
             call = latest.get(index)

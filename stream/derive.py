@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from copy import copy
+from dataclasses import replace
 
 from runreel.errors import RunreelError
 from runreel.schemas.deltas import BrokenDelta
@@ -45,11 +45,11 @@ def flagged(run: Trajectory, settings: RuleSettings) -> Trajectory:
     settings = settings.for_service(run.service)
     found = [rule(run, settings) for rule in rules.RULES]
     score, suspicion = scoring.judge(run, settings) if run.complete else (None, None)
-    run = _with(run, flags=rules.graded([*found, suspicion], settings), score=score)
+    run = replace(run, flags=rules.graded([*found, suspicion], settings), score=score)
     if not (settings.rules and run.started and (run.complete or run.fell_silent)):
         return run
     theirs = own.findings(run, settings)
-    return _with(run, flags=rules.graded([*found, *theirs, suspicion], settings))
+    return replace(run, flags=rules.graded([*found, *theirs, suspicion], settings))
 
 
 def judged(run_id: str, events: Iterable[Event], settings: RuleSettings) -> Trajectory:
@@ -81,14 +81,7 @@ def unjudged(
     endings = outcomes.shutdown, outcomes.exception, outcomes.abandoned
     found = [rule(run, settings) for rule in endings]
     found.append(evidence.flag(UNJUDGED, False, cause, None))
-    return _with(run, flags=rules.graded(found, settings))
-
-
-def _with(run: Trajectory, **verdict: object) -> Trajectory:
-    """As `dataclasses.replace`, but it keeps what the run has worked out from its events."""
-    changed = copy(run)
-    vars(changed).update(verdict)
-    return changed
+    return replace(run, flags=rules.graded(found, settings))
 
 
 def _kind(step: Step, requests: Requests) -> Kind:

@@ -17,15 +17,12 @@ def flag(rule: str, failure: bool, evidence: str, step: RecordedStep | None) -> 
 
 def model_steps(run: Trajectory) -> list[RecordedStep]:
     """The model's turns: not those that the agent stopped waiting for, nor good embeddings."""
-    cached: dict[str, list[RecordedStep]] = vars(run)  # most rules ask
-    if "_model_steps" not in cached:
-        cached["_model_steps"] = [
-            step
-            for step in run.steps
-            if step.kind == "model" and step.event.ending != "cancelled"
-            if step.reading.error or not step.reading.embedding
-        ]
-    return cached["_model_steps"]
+    return [
+        step
+        for step in run.steps
+        if step.kind == "model" and step.event.ending != "cancelled"
+        if step.reading.error or not step.reading.embedding
+    ]
 
 
 def broke_off(run: Trajectory) -> bool:

@@ -54,6 +54,7 @@ class Sink:
         self._batch_bytes = 0
         self._due: float | None = None
         self._must_rewind = False
+        self._reads_headers = True
         self._health = monitoring.Health("Kafka", "the tables")
         self._lag_measured_at = float("-inf")
 
@@ -113,13 +114,21 @@ class Sink:
                 self._commit(consumer)
         except Exception as error:
             transient = isinstance(error, StaleWriter | KafkaException | RegistryDown)
-            if not (transient or is_outside(error)):
+            if not (transient or is_outside(error) or self._blames_headers(error)):
                 raise
             log.warning("going back to the stored offsets: %s", first_line(error))
             metrics.REWINDS.inc()
             self._drop_batch()
             self._must_rewind = True
             return False
+        return True
+
+    def _blames_headers(self, error: Exception) -> bool:
+        """Whether to read the batch once more without its derived columns, which may be bad."""
+        if isinstance(error, RunreelError) or not self._reads_headers:
+            return False
+        log.warning("a batch failed, so its runs are derived again here", exc_info=error)
+        self._reads_headers = False
         return True
 
     def _measure_lag(self, consumer: Consumer) -> None:
@@ -151,7 +160,7 @@ class Sink:
         at, value = message.timestamp()[1] / 1000, value and self._registry.plain(value)
         try:
             if whole := joiner.add(message.key(), value or b"", offset, at):
-                value, headers = whole[0], message.headers() or ()
+                value, headers = whole[0], (self._reads_headers and message.headers()) or ()
                 self._batch.append(prepared.read(value, headers, self._settings.prices))
                 self._batch_bytes += len(value) + sum(len(each or b"") for _, each in headers)
         except chunks.Mismatch as error:
@@ -179,6 +188,7 @@ class Sink:
         fields = {"runs": stored, "messages": len(self._batch), "seconds": seconds}
         log.info("stored %(runs)d runs from %(messages)d messages", fields, extra=fields)
         self._batch, self._batch_bytes, self._due = [], 0, None
+        self._reads_headers = True
         with suppress(KafkaException):  # only so that lag monitors have something to read
             consumer.commit(offsets=[TopicPartition(self._topic, *at) for at in reached.items()])
 

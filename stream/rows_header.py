@@ -8,6 +8,8 @@ the same rows from the events.
     8 bytes   a hash of what the columns depend on besides the events: see `_stamp`
     8 bytes   a hash of the message and of the JSON, so that it is believed of no other message
     JSON      a `Derived`
+
+The hashes catch accidents. They are no signature: whoever may write to the runs topic is trusted.
 """
 
 import logging
@@ -98,10 +100,12 @@ def _derived(run: Trajectory, prices: Mapping[str, str]) -> Derived:
 
 @cache
 def _stamp(prices: tuple[tuple[str, str], ...]) -> bytes:
-    """Of the versions of the code and of the price list, the columns, and the user's prices."""
+    """Of the versions of the code, its schema and its price list, the columns, and `prices`."""
     names = list(columns.derived(derive.trajectory("", ()), None)[0]), columns.OF_STEPS
     versions = _LAYOUT, version("runreel"), version("genai-prices")
-    return xxhash.xxh3_64_digest(orjson.dumps([versions, names, sorted(prices)]))
+    # Two builds of one version may differ in it, and the sink labels the events with its own.
+    schema = codec.schemas()["Trajectory"]
+    return xxhash.xxh3_64_digest(orjson.dumps([versions, schema, names, sorted(prices)]))
 
 
 def _digest(value: bytes, text: bytes | memoryview) -> bytes:

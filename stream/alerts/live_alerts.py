@@ -1,7 +1,6 @@
 """Watches open runs for loops and spent budgets, so that alerts need not wait. Pure."""
 
 import logging
-import re
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
@@ -14,7 +13,6 @@ from runreel.stream.rules import budgets
 
 log = logging.getLogger("runreel.stream")
 _REMEMBERED_ALERTS = 20_000
-_CALLS_A_TOOL = re.compile(rb"tool|function")  # in any provider's reply that does
 
 
 @dataclass
@@ -39,8 +37,8 @@ class _OpenRun:
             answer = hash((event.name, event.response))
             self.answers[answer] = count = self.answers.get(answer, 0) + 1
             self.repeats = max(self.repeats, count)
-        elif event.kind != "value":
-            self.calls += bool(_CALLS_A_TOOL.search(event.response or b""))
+        elif event.kind != "value" and (reply := event.response):
+            self.calls += b"tool" in reply or b"function" in reply  # as any provider's call does
 
     def may_be_flagged(self) -> bool:
         """Whether it is worth reading. Most runs have no budget and no repeats."""
@@ -71,10 +69,11 @@ class LiveAlerts:
     def add(self, batch: Batch, size: int, now: float) -> None:
         """Take a batch that uses `size` bytes of memory. A run's end stops the watch on it."""
         run_id, events = batch.run_id, batch.events
-        if any(isinstance(event, RunEnded) for event in events):
+        kinds = set(map(type, events))
+        if RunEnded in kinds:
             self.forget(run_id)
             return
-        if run_id not in self._runs and not any(isinstance(e, RunStarted | Step) for e in events):
+        if run_id not in self._runs and kinds.isdisjoint((RunStarted, Step)):
             return
         run = self._runs.get(run_id) or self._runs.setdefault(run_id, _OpenRun())
         self._runs.move_to_end(run_id)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from runreel.schemas.capture_kinds import is_background
+from runreel.schemas.events import Event, RunStarted
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 
 
@@ -13,6 +14,12 @@ def foreground(run: Trajectory) -> list[RecordedStep]:
 
 def without_background(run: Trajectory) -> Trajectory:
     """Copy a run with only those steps. It is as complete and as replayable as the whole."""
-    copy = replace(run, events=list(run.events), steps=foreground(run), flags=dict(run.flags))
+    events = list(map(_with_own_tags, run.events))
+    copy = replace(run, events=events, steps=foreground(run), flags=dict(run.flags))
     vars(copy).update(complete=run.complete, gap=run.gap)  # which would count the steps
     return copy
+
+
+def _with_own_tags(event: Event) -> Event:
+    """Or a rule that changes `run.tags` would change the run's row, and not its events."""
+    return replace(event, tags=dict(event.tags)) if isinstance(event, RunStarted) else event

@@ -14,7 +14,6 @@ _PAUSES = (
     *("ApprovalRequired", "CallDeferred"),  # Pydantic AI
 )
 _ERROR_TEXT = re.compile(r"\s*(\w+ )?(\w*Error|ERROR|error|\w*Exception)(:| executing| calling)")
-_MAY_BE_ERROR = re.compile(rb"rror|RROR|xception")
 _LOOKED_AT = 1 << 20  # bytes; an answer longer than this is not an error message
 
 
@@ -26,7 +25,9 @@ def is_pause(error: Error | None) -> bool:
 def returned_error(step: Step) -> str | None:
     """The error that a tool gave as its result: as text, as a field, or by MCP's marker."""
     body = step.response or b""
-    if step.format != "value" or len(body) > _LOOKED_AT or not _MAY_BE_ERROR.search(body):
+    if step.format != "value" or len(body) > _LOOKED_AT:
+        return None
+    if not (b"rror" in body or b"RROR" in body or b"xception" in body):
         return None
     text = values.text(body) or ""
     if _ERROR_TEXT.match(text):

@@ -2,18 +2,21 @@
 
 import json
 import random
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
+from operator import itemgetter
 
+import pyarrow as pa
 import pytest
 
 from runreel import settings
+from runreel.kafka import clients
 from runreel.producers.delivery import spool
 from runreel.schemas import codec
 from runreel.schemas.deltas import DeltaWriter
 from runreel.schemas.events import Error, Label, Silence, Usage
 from runreel.schemas.messages import Assembled, Batch
-from runreel.sinks import embedded, prepared, rows
+from runreel.sinks import embedded, merge, prepared, rows, tables
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.recovery.rebuilding import rebuild
 from runreel.sinks.writer import Writer
@@ -23,6 +26,7 @@ from runreel.stream.trajectories import columns, readings
 from runreel.warehouse.reader import Warehouse
 from tests.kit import spans
 from tests.kit.commands import eventually
+from tests.kit.fuzzing import damaged
 from tests.kit.runs import background, ended, reply, started, step, whole
 
 
@@ -131,6 +135,16 @@ def from_a_job_with_other_prices(chosen, _):
     commit(chosen, sent(replace(chosen, prices={"gpt-4o-mini.input": "900"}), batches()))
 
 
+def retag(run):
+    run.tags["a"] = "changed"
+    run.labels.clear()
+    run.steps.clear()
+
+
+def past_a_rule_that_changes_its_run(chosen, _):
+    commit(chosen, sent(replace(chosen, rules=(f"{__name__}:retag",)), batches()))
+
+
 def from_the_spool(chosen, _):
     with closing(spool.SpoolWriter(chosen)) as writer:
         writer.append([(batch.run_id.encode(), codec.encode(batch)) for batch in batches()])
@@ -141,7 +155,7 @@ def from_the_spool(chosen, _):
     "route",
     [
         *(with_headers, without_headers, twice_in_a_batch, with_the_labels_first, merged_late),
-        *(from_a_job_with_other_prices, from_the_spool),
+        *(from_a_job_with_other_prices, past_a_rule_that_changes_its_run, from_the_spool),
     ],
 )
 def test_every_route_ends_in_the_same_rows(route, monkeypatch):
@@ -166,6 +180,22 @@ def test_kafka_and_a_rebuild_end_in_those_rows_too(pipeline):
     rebuild(Lake(other), other, set, lambda _: None)
     assert stored(other) == expected(chosen)
 
+    # Headers whose hashes are right and whose columns are not stop nothing.
+    producer = clients.new_producer(chosen)
+    for run_id, change in (("no list", lambda _: 5), ("no text", spoiled)):
+        ((value, ((name, header),)),) = sent(chosen, [whole(run_id)])
+        text = json.dumps(change(json.loads(header[16:]))).encode()
+        header = header[:8] + rows_header._digest(value, text) + text
+        producer.produce(chosen.topic("runs"), value, b"", headers=[(name, header)])
+        producer.flush()
+        eventually(lambda wanted=run_id: list(Warehouse(chosen).known([wanted])), [run_id])
+        assert Warehouse(chosen).stored("runs", [run_id])[run_id][0]["status"] == "ok"
+    assert sink.log.read_text().count("a batch failed") == 2
+
+
+def spoiled(derived):
+    return [derived[0] | {"status": 5}, *derived[1:]]
+
 
 def test_descendants_of_an_erased_run_are_dropped_though_their_columns_came():
     chosen = settings.load()
@@ -182,9 +212,38 @@ def test_a_header_is_believed_only_of_its_own_message_and_version(caplog):
     ((name, header),) = headers
     assert isinstance(prepared.read(value, headers, {}), prepared.Prepared)
     assert prepared.read(other, headers, {}) == codec.decode(other, Assembled)
-    for damaged in (None, b"", b"x", header[:-1], header + b" ", bytes(8) + header[8:]):
-        assert prepared.read(value, [(name, damaged)], {}) == codec.decode(value, Assembled)
+    for broken in (None, b"", b"x", header[:-1], header + b" ", bytes(8) + header[8:]):
+        assert prepared.read(value, [(name, broken)], {}) == codec.decode(value, Assembled)
     assert caplog.text.count("does not match") == caplog.text.count("another version") == 1
+
+
+def test_a_header_is_not_believed_of_a_job_with_another_schema(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(codec, "schemas", lambda: {"Trajectory": "with one more field"})
+        patch.setattr(rows_header, "_stamp", rows_header._stamp.__wrapped__)
+        ((value, headers),) = sent(settings.load(), [whole("r")])
+    assert headers
+    assert prepared.read(value, headers, {}) == codec.decode(value, Assembled)
+
+
+def test_damaged_events_give_the_same_rows_with_and_without_the_header(full):
+    def as_arrow(arrived):
+        changes = prepared.changes([arrived], {name: {} for name in merge.COMMIT_ORDER}, chosen)
+        steps, schema = changes["steps"], tables.SCHEMAS["steps"]
+        listed = steps.columns.to_pylist() if steps.columns else steps.append
+        runs = pa.Table.from_pylist(changes["runs"].append, tables.SCHEMAS["runs"])
+        return runs.to_pylist(), pa.Table.from_pylist(listed, schema).to_pylist()
+
+    chosen, chance, compared = settings.load(), random.Random(0), 0
+    values = [codec.encode(each) for each in batches() if each.run_id != "long text"]
+    for _ in range(20_000 if full else 600):
+        with suppress(codec.Undecodable):
+            batch = codec.decode(damaged(chance.choice(values), chance), Batch)
+            for value, headers in filter(itemgetter(1), sent(chosen, [batch])):
+                with_it, without = (prepared.read(value, each, {}) for each in (headers, None))
+                assert as_arrow(with_it) == as_arrow(without)
+                compared += 1
+    assert compared > 20
 
 
 def test_a_message_with_its_header_stays_within_the_limit():

@@ -16,8 +16,10 @@ from runreel import settings
 MEASURES = {
     "capture": "recording",
     "watch": "recording",
+    "queries": "recording",
     "storage": "tables",
     "ingest": "pipeline",
+    "labels": "tables",
     "memory": "pipeline",
     "reading": "tables",
     "replay": "replaying",

@@ -40,6 +40,7 @@ def merge(
     """The change to each table that stores what has arrived.
 
     Applying the result, or any prefix of it in COMMIT_ORDER, and merging again is harmless.
+    `stored` need not have the steps of a run of which only labels have arrived.
 
     A run that is erased is dropped. So is a fork or child of one, and only then does the result
     have a change to `erased`, which is applied first.
@@ -118,7 +119,9 @@ def _merge_run(
     seen = _identities(known if old_row else [*known, *pending])
     fresh = [event for event in events if (event.source, event.seq) not in seen]
 
-    if old_row is None and all(isinstance(event, Label | Silence) for event in events):
+    # Steps with no run make no row: they await a redelivery, or another engine deleted the run.
+    arrived = (event for piece in pieces for event in piece.events)
+    if old_row is None and all(isinstance(event, Label | Silence) for event in arrived):
         changes["pending_labels"].append += [
             {"run_id": run_id, "event": codec.encode_event(event)}
             for event in fresh
@@ -131,7 +134,8 @@ def _merge_run(
         changes["steps"].replace |= {run_id} if old_steps else set()
         return
     if old_row and rows.lost_steps(old_row, [e for e in events if isinstance(e, Step)]):
-        # Retention is at work, or the steps are being put back. Either way the row knows best.
+        # The steps were not read, retention is at work, or they are being put back. In each case
+        # the row knows best.
         _apply_labels(old_row, fresh, changes)
         if any(isinstance(event, Step) for event in fresh):
             derived = _derived(run_id, events, settings)

@@ -13,6 +13,8 @@ from pyarrow.fs import S3FileSystem
 
 from runreel import settings
 from runreel.errors import RunreelError
+from runreel.schemas.events import Label
+from runreel.schemas.messages import Assembled
 from runreel.sinks.iceberg import table_folder
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.s3 import clients
@@ -79,12 +81,15 @@ def test_a_role_that_cannot_be_assumed_is_explained(aws, set_catalog, monkeypatc
 def test_every_object_is_encrypted_as_asked(aws, set_catalog):
     set_catalog({"s3.server-side-encryption": "aws:kms", "s3.sse-kms-key-id": "alias/runs"})
     store_and_query()
-    new_writer().commit(runs("b"))
+    new_writer().commit(runs("b", "c"))
+    new_writer().commit([Assembled("c", [Label(source="x", name="success", value="false")], [])])
+    assert sql("select run_id from runs where failed") == [("c",)]
     assert cli("maintain").status == cli("erase", "b", "--yes").status == 0
     assert "wrote, read and deleted" in cli("doctor").out
     sql(f"copy (select run_id from runs) to '{settings.load().warehouse}/copy.csv'")
     writes = [c for c in aws.to("s3") if c.method in ("PUT", "POST") and c.path.count("/") > 1]
     assert {Path(call.path).suffix for call in writes} >= {".parquet", ".avro", ".json", ".csv", ""}
+    assert any("-deletes" in call.path for call in writes)
     client = Lake(settings.load()).s3_client()
     for call in writes:
         if call.client != "duckdb":  # whose upload has several requests

@@ -82,7 +82,7 @@ class CachingFileIO(FileIO):
 
     def delete(self, location: str | InputFile | OutputFile) -> None:
         """Delete the file from the store. Its content may stay in the cache."""
-        self.store().io.delete(location)
+        self.store().delete(location if isinstance(location, str) else location.location)
 
     def handle(self, location: str) -> Any:
         """The file, opened once for all reads, since opening costs a request for its size."""
@@ -141,6 +141,14 @@ class _Store:
                 output.write(content)
         if file.location.endswith(_IMMUTABLE):
             self.remember(file.location, content)
+
+    def delete(self, location: str) -> None:
+        """After a delete PyArrow puts a marker of the folder, which it would not encrypt."""
+        scheme, bucket, path = self.io.parse_location(location)
+        if self.encrypts and scheme in _SCHEMES:
+            self._boto3.delete_object(Bucket=bucket, Key=path.partition("/")[2])
+        else:
+            self.io.delete(location)
 
     @cached_property
     def _boto3(self) -> Any:

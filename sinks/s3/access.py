@@ -67,7 +67,7 @@ class S3Access:
         # With keys of its own, so that making the client looks for none.
         unsigned = replace(self._identity, role_arn=None, access_key_id="-", secret_access_key="-")
         session = aws_sessions.new_session(unsigned)
-        region = session.get_config_variable("region") or "us-east-1"
+        region = session.get_config_variable("region") or aws_sessions.DEFAULT_REGION
         try:
             client = session.create_client("s3", region, endpoint_url=self._given.get(s3.ENDPOINT))
         except ValueError as error:

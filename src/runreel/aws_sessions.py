@@ -7,12 +7,13 @@ It is imported late, since a local warehouse has no use for it.
 
 import os
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from runreel.errors import RunreelError
 
 CONNECT_SECONDS, SILENT_SECONDS, RETRIES = 5, 20, 3
+DEFAULT_REGION = "us-east-1"
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,9 @@ def new_session(identity: Identity) -> Any:
     if identity.role_external_id:
         request["ExternalId"] = identity.role_external_id
     source = credentials_of(session, f"assuming {identity.role_arn}")
-    fetcher = credentials.AssumeRoleCredentialFetcher(
-        session.create_client, source, identity.role_arn, request
-    )
+    region = session.get_config_variable("region") or DEFAULT_REGION
+    sts = partial(session.create_client, region_name=region)
+    fetcher = credentials.AssumeRoleCredentialFetcher(sts, source, identity.role_arn, request)
     keys = credentials.DeferredRefreshableCredentials(fetcher.fetch_credentials, "assume-role")
     assumed = _without_role(Identity(identity.region, identity.profile_name))
     resolver = credentials.CredentialResolver([provider_of(keys)])

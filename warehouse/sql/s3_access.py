@@ -29,15 +29,15 @@ def grant(database: duckdb.DuckDBPyConnection, properties: Mapping[str, str]) ->
         "USE_SSL": "false" if endpoint.scheme == "http" else "true",
         "KMS_KEY_ID": properties.get(s3.KMS_KEY),
     }
-    _create_secret(database, "s3", options)
     if s3.PROXY in properties:
         proxy = urlsplit(properties[s3.PROXY])
-        options = {  # in a secret, since a page's query may read the settings
+        options |= {  # in the secret, since a page's query may read the settings
             "HTTP_PROXY": proxy.netloc.rpartition("@")[2],
             "HTTP_PROXY_USERNAME": unquote(proxy.username or ""),
             "HTTP_PROXY_PASSWORD": unquote(proxy.password or ""),
         }
-        _create_secret(database, "http", options)
+    given = "".join(f", {name} {literal(value)}" for name, value in options.items() if value)
+    database.execute(f"CREATE SECRET (TYPE s3{given})")
     limits = s3.DEFAULTS | dict(properties)
     for name, value in {
         "http_timeout": math.ceil(s3.seconds(limits, s3.REQUEST_TIMEOUT)),
@@ -46,10 +46,3 @@ def grant(database: duckdb.DuckDBPyConnection, properties: Mapping[str, str]) ->
         "ca_cert_file": properties.get(s3.CA_BUNDLE, ""),
     }.items():
         database.execute(f"SET GLOBAL {name} = ?", [value])
-
-
-def _create_secret(
-    database: duckdb.DuckDBPyConnection, kind: str, options: Mapping[str, str | None]
-) -> None:
-    given = "".join(f", {name} {literal(value)}" for name, value in options.items() if value)
-    database.execute(f"CREATE SECRET (TYPE {kind}{given})")

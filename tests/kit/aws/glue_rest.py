@@ -87,7 +87,7 @@ class GlueRest(Loopback):
                 self._catalog.load_namespace_properties(name)
                 return {"namespace": [name], "properties": {}}
             case "POST", "namespaces", namespace, "tables":
-                asked = CreateTableRequest.model_validate(request.json)
+                asked = CreateTableRequest.model_validate({"location": None} | request.json)
                 return _described(self._create(namespace, asked))
             case "GET", "namespaces", namespace, "tables", name:
                 return _described(self._catalog.load_table((namespace, name)))

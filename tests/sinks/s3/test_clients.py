@@ -93,7 +93,7 @@ def test_every_object_is_encrypted_as_asked(aws, set_catalog):
     client = Lake(settings.load()).s3_client()
     for call in writes:
         if call.client != "duckdb":  # whose upload has several requests
-            assert call.headers["x-amz-server-side-encryption"] == "aws:kms"
+            assert call.headers.get("x-amz-server-side-encryption") == "aws:kms", call.path
             assert call.headers["x-amz-server-side-encryption-aws-kms-key-id"] == "alias/runs"
     bucket = writes[0].path.split("/")[1]
     assert client.head_object(Bucket=bucket, Key="tables/copy.csv")["SSEKMSKeyId"] == "alias/runs"

@@ -145,10 +145,15 @@ class _Store:
     def delete(self, location: str) -> None:
         """After a delete PyArrow puts a marker of the folder, which it would not encrypt."""
         scheme, bucket, path = self.io.parse_location(location)
-        if self.encrypts and scheme in _SCHEMES:
-            self._boto3.delete_object(Bucket=bucket, Key=path.partition("/")[2])
-        else:
+        if not (self.encrypts and scheme in _SCHEMES):
             self.io.delete(location)
+            return
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        try:
+            self._boto3.delete_object(Bucket=bucket, Key=path.partition("/")[2])
+        except (BotoCoreError, ClientError) as error:  # callers expect what PyArrow raises
+            raise OSError(f"cannot delete {location}: {error}") from error
 
     @cached_property
     def _boto3(self) -> Any:

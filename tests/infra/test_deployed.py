@@ -274,6 +274,8 @@ def lets_in(given):
         )
         try:
             await client.start()
+            if not client.client.cluster.brokers():  # aiokafka overlooks a token's refusal
+                raise KafkaError("the broker told it nothing")
         finally:
             await client.stop()
 

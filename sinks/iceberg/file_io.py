@@ -82,7 +82,7 @@ class CachingFileIO(FileIO):
 
     def delete(self, location: str | InputFile | OutputFile) -> None:
         """Delete the file from the store. Its content may stay in the cache."""
-        self.store().io.delete(location)
+        self.store().delete(location if isinstance(location, str) else location.location)
 
     def handle(self, location: str) -> Any:
         """The file, opened once for all reads, since opening costs a request for its size."""
@@ -141,6 +141,19 @@ class _Store:
                 output.write(content)
         if file.location.endswith(_IMMUTABLE):
             self.remember(file.location, content)
+
+    def delete(self, location: str) -> None:
+        """After a delete PyArrow puts a marker of the folder, which it would not encrypt."""
+        scheme, bucket, path = self.io.parse_location(location)
+        if not (self.encrypts and scheme in _SCHEMES):
+            self.io.delete(location)
+            return
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        try:
+            self._boto3.delete_object(Bucket=bucket, Key=path.partition("/")[2])
+        except (BotoCoreError, ClientError) as error:  # callers expect what PyArrow raises
+            raise OSError(f"cannot delete {location}: {error}") from error
 
     @cached_property
     def _boto3(self) -> Any:

@@ -42,7 +42,9 @@ _COMMANDS = (
     "upkeep.maintain",
     "upkeep.erase",
     "upkeep.dead",
+    "upkeep.gaps",
     "upkeep.rebuild",
+    "upkeep.upgrade",
 )
 
 

@@ -19,6 +19,18 @@ REDACTED = "_REDACTED_"
 """Safe in a URL, a header and JSON alike."""
 
 
+class _KeepsItsBytes:
+    """Gives an event a place for the bytes that it was read from, so that the codec can reuse them.
+
+    The place is no field, and no copy takes it along, since a copy may be changed.
+    """
+
+    __slots__ = ("_avro",)
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Error:
     """An exception that a step or a run raised. `value` is the exception itself, encoded."""
@@ -61,7 +73,11 @@ class Http:
 
     def header(self, name: str) -> str | None:
         """The first response header of this name, given in lower case. None if there is none."""
-        return next((value for key, value in self.header_pairs if key.lower() == name), None)
+        headers = self.headers
+        for at in range(0, len(headers) - 1, 2):
+            if headers[at].lower() == name:
+                return headers[at + 1]
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +91,7 @@ class Delta:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunStarted:
+class RunStarted(_KeepsItsBytes):
     """The first event of a run: whose it is, and what it was given."""
 
     source: str
@@ -94,7 +110,7 @@ class RunStarted:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class Step(_KeepsItsBytes):
     """One call that a run made to a model, a tool or a URL, or a value that it read."""
 
     source: str
@@ -137,7 +153,7 @@ class Step:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunEnded:
+class RunEnded(_KeepsItsBytes):
     """The last event of a run: its result, and how many steps each source sent."""
 
     source: str
@@ -153,7 +169,7 @@ class RunEnded:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Label:
+class Label(_KeepsItsBytes):
     """A judgement of a run, such as `success`. It may arrive before the run, or long after."""
 
     source: str
@@ -164,7 +180,7 @@ class Label:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Heartbeat:
+class Heartbeat(_KeepsItsBytes):
     """Says that a run with no new steps is still alive, so that it is not found abandoned."""
 
     source: str = "heartbeat"
@@ -173,7 +189,7 @@ class Heartbeat:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Silence:
+class Silence(_KeepsItsBytes):
     """Says that nothing was heard of a run for too long.
 
     Makes "the run fell silent" a member of the event set, so flags depend on that alone.

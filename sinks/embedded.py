@@ -13,6 +13,7 @@ from runreel.schemas import chunks, codec
 from runreel.schemas.events import Heartbeat
 from runreel.schemas.messages import Batch
 from runreel.settings import DeliverySettings, Settings
+from runreel.sinks import prepared
 from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.maintenance.one_pass import maintain
 from runreel.sinks.writer import Writer
@@ -66,15 +67,15 @@ def _round(waiting: list[Path], assembler: Assembler, writer: Writer, settings: 
             if segment := spool.open_segment(waiting.pop(0)):
                 opened.enter_context(closing(segment))
                 reached[segment] = segment.position
-                for batch, size, at in _batches(segment, reached):
+                for batch, size, at in _batches(segment, reached, settings):
                     pieces += assembler.add(batch, 0, size, at)
                     room -= size
         if not waiting:
             pieces += assembler.expire(time.time(), 0)
         pieces += assembler.shed(0)
 
-        runs = [derive.judged(p.run_id, p.events, settings) for p in pieces]
-        arrived = [run.as_message() for run in runs]
+        runs = (derive.judged(p.run_id, p.events, settings) for p in pieces)
+        arrived = [prepared.of(run, settings.prices) for run in runs]
         stored = writer.commit(arrived) if arrived else 0
         if not waiting:
             _carry_over(assembler.unfinished(), settings)
@@ -84,12 +85,12 @@ def _round(waiting: list[Path], assembler: Assembler, writer: Writer, settings: 
 
 
 def _batches(
-    segment: spool.Segment, reached: dict[spool.Segment, int]
+    segment: spool.Segment, reached: dict[spool.Segment, int], settings: DeliverySettings
 ) -> Iterator[tuple[Batch, int, float]]:
     joiner = chunks.Joiner()
 
     def set_aside(data: bytes, position: int, cause: str) -> None:
-        kept = segment.set_aside(data, position)
+        kept = segment.set_aside(data, position, settings.max_spool_bytes)
         log.warning("runreel: a spool record is unreadable (%s); it is kept in %s", cause, kept)
 
     for item in segment.read():

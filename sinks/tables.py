@@ -4,14 +4,17 @@ Columns may be added; none may be changed or removed.
 """
 
 import datetime as dt
+from collections.abc import Collection
 
 import pyarrow as pa
 import xxhash
 
 from runreel.producers.ids import minted_at
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest that is read. A table is at 1 until it gets a delete file of ours."""
 FORMAT_PROPERTY = "runreel.format-version"
+DELETES_PROPERTY = "runreel.position-deletes"
 _BUCKETS = 4
 _YEAR_10000 = 253_402_300_800
 _TEXT, _BYTES, _LONG, _TIME = (
@@ -204,20 +207,31 @@ SCHEMAS: dict[str, pa.Schema] = {
 
 PROPERTIES = {
     "format-version": "2",
-    FORMAT_PROPERTY: str(FORMAT_VERSION),
+    FORMAT_PROPERTY: "1",
+    DELETES_PROPERTY: "true",
     # Old metadata files get a grace period too, so maintenance deletes them.
     "write.metadata.previous-versions-max": "5",
     # The rest is for other engines that write to the tables.
     "write.parquet.compression-codec": "zstd",
     "write.parquet.row-group-limit": "2048",
-    "write.metadata.metrics.column.run_id": "full",
-    **{
-        f"write.metadata.metrics.column.{column}": "none"
-        for column in ("input", "output", "error", "event", "divergence")
-    },
     "commit.retry.num-retries": "8",
     "commit.retry.min-wait-ms": "20",
 }
+_METRICS = "write.metadata.metrics.column."
+_METRICS_OF = {"run_id": "full"} | dict.fromkeys(
+    ("input", "output", "error", "event", "divergence"), "none"
+)
+
+
+def properties(name: str) -> dict[str, str]:
+    """The properties of a new table."""
+    own = {_METRICS + c: mode for c, mode in _METRICS_OF.items() if c in SCHEMAS[name].names}
+    return PROPERTIES | own
+
+
+def stray_properties(given: Collection[str], columns: Collection[str]) -> list[str]:
+    """Those of an older table that name a column it lacks. They stop Spark's `ALTER TABLE`."""
+    return [_METRICS + c for c in _METRICS_OF if c not in columns and _METRICS + c in given]
 
 
 def shard(run_id: str) -> str:

@@ -65,7 +65,7 @@ def fork_once(
         tuple(map(codec.encode_event, stored)),
     )
     events = [readable(event, plan.settings) for event in fork.log.events(shift_us)]
-    new = derive.flagged(derive.trajectory(fork.log.recording.run_id, events), plan.settings)
+    new = verdicts.flagged(derive.trajectory(fork.log.recording.run_id, events), plan.settings)
     result = runner.conclude(
         fork,
         played,

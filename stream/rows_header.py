@@ -104,8 +104,10 @@ def _stamp(prices: tuple[tuple[str, str], ...]) -> bytes:
     names = list(columns.derived(derive.trajectory("", ()), None)[0]), columns.OF_STEPS
     versions = _LAYOUT, version("runreel"), version("genai-prices")
     # Two builds of one version may differ in it, and the sink labels the events with its own.
-    schema = codec.schemas()["Trajectory"]
-    return xxhash.xxh3_64_digest(orjson.dumps([versions, schema, names, sorted(prices)]))
+    schema = orjson.loads(codec.schemas()["Trajectory"])
+    parts = [versions, schema, names, sorted(prices)]
+    # fastavro orders a field's keys by their hashes, which differ from process to process.
+    return xxhash.xxh3_64_digest(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS))
 
 
 def _digest(value: bytes, text: bytes | memoryview) -> bytes:

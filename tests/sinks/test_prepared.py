@@ -1,7 +1,10 @@
 """A run's rows are the same by every route, whether or not its columns came with it."""
 
 import json
+import os
 import random
+import subprocess
+import sys
 from contextlib import closing, suppress
 from dataclasses import replace
 from operator import itemgetter
@@ -219,11 +222,19 @@ def test_a_header_is_believed_only_of_its_own_message_and_version(caplog):
 
 def test_a_header_is_not_believed_of_a_job_with_another_schema(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(codec, "schemas", lambda: {"Trajectory": "with one more field"})
+        patch.setattr(codec, "schemas", lambda: {"Trajectory": '"with one more field"'})
         patch.setattr(rows_header, "_stamp", rows_header._stamp.__wrapped__)
         ((value, headers),) = sent(settings.load(), [whole("r")])
     assert headers
     assert prepared.read(value, headers, {}) == codec.decode(value, Assembled)
+
+
+@pytest.mark.parametrize("seed", ["1", "2"])
+def test_every_process_has_the_same_stamp(seed):
+    code = "from runreel.stream import rows_header; print(rows_header._stamp(()).hex())"
+    environment = os.environ | {"PYTHONHASHSEED": seed}
+    said = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert said.strip() == rows_header._stamp(()).hex()
 
 
 def test_damaged_events_give_the_same_rows_with_and_without_the_header(full):

@@ -4,7 +4,7 @@ import itertools
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from runreel.producers.delivery.packing import Packer
@@ -67,8 +67,15 @@ def erase(world, chance):
 
 
 def _in_spark(world, statement):
-    """It is tried again when it loses to the sink's commits, or a server is down."""
-    return patiently(lambda: world.spark(statement), SparkError)
+    """It is tried again when it loses to the sink's commits, or a server is down.
+
+    A rewrite loses to each late label for its files, so after two defeats those are held back.
+    """
+    for _ in range(2):
+        with suppress(SparkError):
+            return world.spark(statement)
+    with world.sending:
+        return patiently(lambda: world.spark(statement), SparkError)
 
 
 def spark_deletes(mode, world, chance):

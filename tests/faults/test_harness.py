@@ -48,8 +48,10 @@ def trial(home, lanes, runs, rate, gap=0, broken="", shared=False):
     print(
         f"faults: {dict(injected)}\nprocesses that gave up and were restarted: {dict(world.exits)}"
     )
+    findings = {kind: (len(cases), cases[:3]) for kind, cases in found.items()}
+    print(f"findings: {findings}")
     assert world.exits["agent"] == 0
-    return {kind: (len(cases), cases[:3]) for kind, cases in found.items()}
+    return findings
 
 
 def test_nothing_is_lost_twice_or_altered_under_a_few_faults(home):

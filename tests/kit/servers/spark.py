@@ -59,6 +59,7 @@ def spark(catalog):
         "s3.endpoint": os.environ["AWS_ENDPOINT_URL"],
         "s3.path-style-access": "true",
         "default-namespace": "runreel",
+        "cache-enabled": "false",  # or it reads the tables as they were when it last wrote
     }
     options = {
         "spark.master": "local[1]",

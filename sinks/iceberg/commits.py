@@ -103,7 +103,7 @@ def commit(
         rivals = [each for each in table.snapshots() if each.sequence_number == number]
         if table.snapshot_by_id(pending.snapshot_id):
             return
-        if not rivals and table.metadata.last_sequence_number >= number:  # too long ago to tell
+        if not rivals and table.metadata.next_sequence_number() > number:  # too long ago to tell
             if edit.added and _all_live(table, files, edit.added):
                 return
             if fence(table) > pending.began:

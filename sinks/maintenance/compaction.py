@@ -47,7 +47,8 @@ def plan(
     """
     target = target_bytes(table.name()[-1], buffer_bytes)
     share = 0 if fold or not position_deletes.are_enabled(table.properties) else WORTH_FOLDING
-    deleted, shards, groups = files.deleted(table, files.live(table)), defaultdict(list), []
+    deleted, shards = files.deleted(table, files.live(table)), defaultdict(list)
+    groups: list[Group] = []
     for file in deleted:
         if not datafiles.is_arranged(table, file):
             shards[position_deletes.partition_of(file)].append(file)

@@ -128,8 +128,8 @@ def _read(event: Step, requests: Requests, conversation: Conversation, polls: _P
         fields["model"] = fields.get("model") or roles.model(event.attributes)
         fields["usage"] = fields.get("usage") or span_usage.read(event.attributes)
     fields["input"], fields["output"] = shortened(fields["input"]), shortened(fields["output"])
-    error = _error(event, fields.get("error"))
-    fields["error"] = error and shortened(error)
+    failure = _error(event, fields.get("error"))
+    fields["error"] = failure and shortened(failure)
     if provider or event.kind == "model":
         # A span or a file keeps a request for embeddings as it does any other.
         if (provider and provider.embeds) or "embed" in (fields.get("model") or ""):

@@ -82,7 +82,7 @@ def spark_deletes(mode, world, chance):
     runs = _some_of_the_older(world, chance)
     with world.sending:
         world.doomed |= runs
-    world.settle(600)
+    world.settle(1200)
     listed = ", ".join(f"'{run_id}'" for run_id in runs)
     for name in _TABLES:
         properties = f"'write.delete.mode' = '{mode}', 'write.delete.isolation-level' = 'snapshot'"

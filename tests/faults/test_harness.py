@@ -7,6 +7,7 @@ their order; the operating system still has a say in the timing.
 import os
 import random
 import time
+import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -25,13 +26,17 @@ KINDS |= {"duplicate what is stored": duplicate_stored, **neighbours.FAULTS}
 
 def trial(home, lanes, runs, rate, gap=0, broken="", shared=False):
     """Inject each lane's faults in turn, under a load of at least so many runs."""
-    injected = Counter()
+    injected, unfinished = Counter(), []
 
     def follow(number):
         chance = random.Random(f"{SEED}-{number}")
         for kind in chance.sample(lanes[number], len(lanes[number])):
-            KINDS[kind](world, chance)
-            injected[kind] += 1
+            try:
+                KINDS[kind](world, chance)
+                injected[kind] += 1
+            except Exception as error:  # the rows are still worth checking
+                unfinished.append(f"{kind}: {error!r:.500}")
+                traceback.print_exc()
             time.sleep(chance.uniform(0, gap) * (1 if len(lanes[number]) > 30 else 2))
 
     with World(home, rate, broken, shared) as world:
@@ -43,6 +48,7 @@ def trial(home, lanes, runs, rate, gap=0, broken="", shared=False):
             eventually(lambda: len(world.flushed) >= runs, True, 120 + 3 * runs / rate)
         world.drain(180 + runs / 50)
         found, steps = checker.findings(world)
+    found |= {"a fault did not finish": unfinished} if unfinished else {}
     print(f"seed {SEED}: {len(world.flushed):,} runs, {steps:,} steps, {injected.total()} faults")
     print(f"{len(world.labels):,} runs labelled late, {len(world.deleted):,} deleted")
     print(

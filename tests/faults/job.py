@@ -50,8 +50,12 @@ def take_out(safeguard):
     if safeguard == "merge":  # it no longer looks at what is stored
         from runreel.sinks import writer
 
-        merge = writer.merge
-        writer.merge = lambda new, stored, *rest: merge(new, {name: {} for name in stored}, *rest)
+        commit = writer.Writer._commit_once
+
+        def blindly(self, wanted, related, plan, progress):
+            return commit(self, wanted, related, lambda s: plan({n: {} for n in s}), progress)
+
+        writer.Writer._commit_once = blindly
     elif safeguard == "sink offsets":
         from runreel.sinks import writer
 

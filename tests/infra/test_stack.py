@@ -83,6 +83,7 @@ def test_the_demo_runs_on_real_servers_and_leaves_its_data_but_no_process(home):
         assert cli(*shlex.split(line)[1:]).status == 0, line
 
 
+@pytest.mark.long
 def test_the_demo_goes_on_embedded_if_the_servers_cannot_be_fetched(tmp_path, server):
     server.answer = lambda path, body: Response(b"", 404)
     mirror = f"<mirror><id>m</id><mirrorOf>*</mirrorOf><url>{server.url}/repo</url></mirror>"

@@ -21,6 +21,7 @@ COUNTS = """
 """
 
 
+@pytest.mark.long
 def test_a_run_larger_than_a_message_is_stored_flagged_labelled_and_replayed(pipeline):
     pipeline.start("stream", "sink")
     blob = random.Random(1).randbytes(3_000_000)
@@ -72,6 +73,7 @@ def test_runs_are_partitioned_as_java_would(pipeline):
     assert (len(messages), [each.partition() for each in messages]) == (30, expected)
 
 
+@pytest.mark.long
 def test_what_cannot_be_decoded_goes_to_the_dead_topic_and_the_jobs_go_on(pipeline):
     jobs = pipeline.start("stream", "sink", RUNREEL_ABANDON_SECONDS="2")
     pipeline.send_raw("events", [(b"r", b"nonsense"), (None, None)])

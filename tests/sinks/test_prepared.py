@@ -169,6 +169,7 @@ def test_every_route_ends_in_the_same_rows(route, monkeypatch):
 
 
 @pytest.mark.servers
+@pytest.mark.long
 def test_kafka_and_a_rebuild_end_in_those_rows_too(pipeline):
     chosen = pipeline.settings
     _, sink = pipeline.start("stream", "sink", RUNREEL_TRACE_SECONDS="1")

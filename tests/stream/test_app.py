@@ -112,6 +112,7 @@ def test_faust_worker_runs_the_manuals_agents_on_whole_runs_and_listens_nowhere(
 
 
 @pytest.mark.servers
+@pytest.mark.long
 def test_faulty_agents_are_named_and_the_events_flow_on(pipeline):
     script("faulty.py", FAULTY)
     address, count = unused_address(), 300  # more than an agent's queue holds

@@ -89,6 +89,7 @@ def test_a_compressed_body_within_the_limit_is_stored_plain(encoding, library):
 
 
 @pytest.mark.servers
+@pytest.mark.long
 def test_a_long_run_and_a_large_result_pass_a_default_broker_and_replay(pipeline, server, full):
     turns, size = (5000, 50 << 20) if full else (150, 3 << 20)
     pipeline.start("stream", "sink")

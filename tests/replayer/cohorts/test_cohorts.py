@@ -174,6 +174,7 @@ def test_a_failure_by_a_rule_that_is_unknown_here_is_not_called_fixed(monkeypatc
     assert {(row["verdict"], row["failed"]) for row in cli(*ask).rows} == {("changed", True)}
 
 
+@pytest.mark.long
 def test_git_bisect_finds_the_bad_commit_and_skips_one_that_cannot_be_judged():
     def git(*arguments):
         done = spawn("git", "-c", "user.name=t", "-c", "user.email=t@example.com", *arguments)

@@ -122,6 +122,7 @@ def test_a_world_that_has_healed_fixes_no_run(monkeypatch, full):
     }
 
 
+@pytest.mark.long
 def test_a_baseline_that_reproduces_settles_the_doubt_about_live_data():
     broken_world(30)
     Path("shop.py").write_text(FIXED)

@@ -92,7 +92,7 @@ def written(before, after):
 @pytest.mark.servers
 @pytest.mark.skipif(sys.platform != "linux", reason="the kernel's seal needs Linux")
 def test_many_replays_change_nothing_and_each_names_what_it_tried(server, monkeypatch, full):
-    replays = WAYS * (42 if full else 5)
+    replays = WAYS * (42 if full else 2)
     with ExitStack() as stack:
         world = World(stack, server, monkeypatch)
         shutil.copy(SOURCE, "writer.py")

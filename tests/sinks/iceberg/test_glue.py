@@ -104,6 +104,7 @@ def test_what_signing_lacks_is_named(unset, cause, glue, monkeypatch):
     assert cause in cli("runs").err and not glue.signers
 
 
+@pytest.mark.long
 def test_glues_own_api_has_the_region_the_role_and_a_timeout(aws, set_catalog, monkeypatch):
     monkeypatch.setenv("AWS_REGION", "eu-west-1")
     set_catalog({"type": "glue", "client.role-arn": moto_front.ROLE, "glue.max-retries": "2"})

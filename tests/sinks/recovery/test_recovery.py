@@ -56,6 +56,7 @@ def test_without_kafka_dead_lists_what_was_set_aside():
 
 
 @pytest.mark.servers
+@pytest.mark.long
 def test_late_ends_correct_their_flags_and_dead_letters_are_sent_again_once(pipeline):
     def dead(*options):
         return {row["key"]: row["state"] for row in cli("dead", "--json", *options).rows}

@@ -83,7 +83,7 @@ class Stack:
             command = broker.command(jars, self._folder / "kafka", ports)
             self.processes.start("kafka", command, self._folder / "kafka", env)
         self._wait("s3", lambda: self._s3_takes_writes(state))
-        if missing != ["s3"] or self.processes.find("kafka"):
+        if "kafka" in missing or self.processes.find("kafka"):
             self._wait("kafka", lambda: _listening(ports["kafka"]) and _has_topics(settings))
 
         jobs = {name: _size(self.processes, name) for name in ("stream", "sink") if name in missing}

@@ -189,7 +189,7 @@ def test_every_kind_of_change_to_a_file_or_database_is_stopped(seal):
 
 
 def test_the_kernel_stops_what_a_child_or_native_code_tries_and_lets_a_reader_run(server):
-    bystander = subprocess.Popen(["sleep", "60"])
+    bystander = subprocess.Popen(["sleep", "600"])
     commands = {
         "remove": "rm -f data/file",
         "move": "mv data/file data/other",

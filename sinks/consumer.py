@@ -18,6 +18,7 @@ from runreel.schemas import chunks, codec
 from runreel.schemas.messages import DeadLetter
 from runreel.settings import Settings
 from runreel.sinks import metrics, prepared
+from runreel.sinks.iceberg.commits import Outrun
 from runreel.sinks.iceberg.lake import Lake, is_outside
 from runreel.sinks.maintenance import schedule
 from runreel.sinks.writer import Progress, StaleWriter, Writer
@@ -26,6 +27,7 @@ from runreel.stream.rules import own
 log = logging.getLogger("runreel.sink")
 _RETRY_SECONDS = 2.0
 _LOOK_SECONDS = 5.0
+_FEW_BYTES = 64 << 10
 
 
 class _KafkaFault(Exception):
@@ -52,6 +54,7 @@ class Sink:
         self._expected: dict[int, int] = {}
         self._batch: list[prepared.Arrived] = []
         self._batch_bytes = 0
+        self._full_bytes = self._most_bytes = settings.max_buffer_bytes // 8
         self._due: float | None = None
         self._must_rewind = False
         self._reads_headers = True
@@ -129,7 +132,11 @@ class Sink:
             if due or now - self._looked_at > _LOOK_SECONDS:
                 return self._check_topic(consumer, commit=due)
         except Exception as error:
-            transient = isinstance(error, StaleWriter | KafkaException | RegistryDown | _KafkaFault)
+            if isinstance(error, Outrun):  # or a large batch could lose to compaction for ever
+                self._full_bytes = self._batch_bytes // 8
+            transient = isinstance(
+                error, StaleWriter | Outrun | KafkaException | RegistryDown | _KafkaFault
+            )
             if not (transient or is_outside(error) or self._blames_headers(error)):
                 raise
             log.warning("going back to the stored offsets: %s", first_line(error))
@@ -148,7 +155,7 @@ class Sink:
         return True
 
     def _is_full(self) -> bool:
-        return self._batch_bytes > self._settings.max_buffer_bytes // 8
+        return self._batch_bytes > self._full_bytes
 
     def _check_topic(self, consumer: Consumer, commit: bool) -> bool:
         """Commit only if the topic is still the same. False if Kafka cannot tell."""
@@ -231,6 +238,7 @@ class Sink:
         fields = {"runs": stored, "messages": len(self._batch), "seconds": seconds}
         log.info("stored %(runs)d runs from %(messages)d messages", fields, extra=fields)
         self._batch, self._batch_bytes, self._due = [], 0, None
+        self._full_bytes = min(2 * self._full_bytes + _FEW_BYTES, self._most_bytes)
         self._reads_headers = True
         with suppress(KafkaException):  # only so that lag monitors have something to read
             consumer.commit(offsets=[TopicPartition(self._topic, *at) for at in reached.items()])

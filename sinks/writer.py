@@ -25,6 +25,7 @@ files again. If not it deletes them and starts from the top.
 """
 
 import datetime as dt
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -40,6 +41,7 @@ from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.merge import COMMIT_ORDER, Change, Stored
 from runreel.sinks.rows import Row
 
+_A_SINKS_PATIENCE = 20.0  # seconds of conflicts, after which it tries a smaller batch
 _OFFSET = "runreel.offset."
 Plan = Callable[[Stored], Mapping[str, Change]]
 
@@ -101,7 +103,8 @@ class Writer:
         place = progress or Progress()
         wanted = {name: set(run_ids) for name in COMMIT_ORDER}
         wanted["steps"].difference_update(without_steps)
-        return commits.retry_on_conflict(lambda: self._commit_once(wanted, related, plan, place))
+        attempt = partial(self._commit_once, wanted, related, plan, place)
+        return commits.retry_on_conflict(attempt, _A_SINKS_PATIENCE if progress else math.inf)
 
     def append(self, name: str, rows: list[Row]) -> None:
         """Add rows to a table whose rows are never merged. Those of erased runs are dropped."""

@@ -4,6 +4,7 @@ A table's fence is a sequence number. A writer that read the table before it can
 must start again. That makes it safe, whatever the clocks say, to delete such a writer's files.
 """
 
+import math
 import random
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -35,6 +36,10 @@ _RETRIES, _RESTARTS = 40, 10
 
 class Conflict(Exception):
     """Another commit has made this work useless. Read the table again, and start over."""
+
+
+class Outrun(CommitFailedException):
+    """Other writers changed the same files during every attempt. Less work at once may win."""
 
 
 @dataclass(frozen=True)
@@ -113,15 +118,22 @@ def commit(
     raise CommitFailedException("other writers keep getting in first")
 
 
-def retry_on_conflict(work: Callable[[], T]) -> T:
-    """Do work that reads tables and commits, again after a Conflict or if its files are erased."""
-    for _ in range(_RESTARTS - 1):
-        with suppress(Conflict, FileNotFoundError):
+def retry_on_conflict(work: Callable[[], T], seconds: float = math.inf) -> T:
+    """Do work that reads tables and commits, again after a Conflict or if its files are erased.
+
+    Raises Outrun after ten attempts, or at the first conflict once `seconds` have passed.
+    """
+    deadline = time.monotonic() + seconds
+    for attempt in range(1, _RESTARTS + 1):
+        try:
             return work()
-    try:
-        return work()
-    except Conflict as error:
-        raise CommitFailedException("other writers keep getting in first") from error
+        except FileNotFoundError:
+            if attempt == _RESTARTS:
+                raise
+        except Conflict:
+            if time.monotonic() > deadline:
+                break
+    raise Outrun("other writers keep getting in first")
 
 
 def fence(table: Table) -> int:

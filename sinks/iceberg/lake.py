@@ -161,4 +161,7 @@ class Lake:
 
 def is_outside(error: Exception) -> bool:
     """Whether the storage or the catalog raised the error, and not a fault of our own."""
-    return isinstance(error, OSError) or type(error).__module__.partition(".")[0] in _OUTSIDE
+    return (
+        isinstance(error, OSError | CommitFailedException)
+        or type(error).__module__.partition(".")[0] in _OUTSIDE
+    )

@@ -86,6 +86,7 @@ def spark_deletes(mode, world, chance):
     listed = ", ".join(f"'{run_id}'" for run_id in runs)
     for name in _TABLES:
         properties = f"'write.delete.mode' = '{mode}', 'write.delete.isolation-level' = 'snapshot'"
+        properties += ", 'history.expire.min-snapshots-to-keep' = '200'"  # as the manual says
         _in_spark(world, f"alter table {name} set tblproperties ({properties})")
         _in_spark(world, f"delete from {name} where run_id in ({listed})")
     world.deleted |= runs

@@ -2,14 +2,20 @@
 
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from aiokafka.partitioner import DefaultPartitioner
 
 import runreel
+from runreel import settings
+from runreel.kafka import clients
 from runreel.producers.ids import new_run_id
 from runreel.schemas import codec
-from runreel.schemas.messages import Alert, Batch, DeadLetter
+from runreel.schemas.messages import Alert, Assembled, Batch, DeadLetter
+from runreel.sinks import writer
+from runreel.sinks.consumer import Sink
+from runreel.sinks.iceberg import commits
 from tests.kit.commands import cli, eventually, sql
 from tests.kit.duckdb_alone import duckdb_alone
 from tests.kit.runs import ended, started, step, whole
@@ -156,3 +162,33 @@ def test_kills_and_rebalances_in_mid_flow_store_every_run_exactly_once(pipeline,
         producer.join()
     eventually(lambda: sql(COUNTS), [(len(sent), len(sent), 3 * len(sent), 3 * len(sent))])
     assert [run_id for (run_id,) in sql("select run_id from runs order by 1")] == sorted(sent)
+
+
+def test_a_batch_too_large_to_win_against_other_writers_is_stored_in_smaller_ones(
+    pipeline, monkeypatch
+):
+    commit_once, tried, stop = writer.Writer._commit_once, [], threading.Event()
+
+    def slow_if_large(self, wanted, *rest):
+        tried.append(len(wanted["runs"]))
+        if tried[-1] > 200:
+            raise commits.Conflict
+        return commit_once(self, wanted, *rest)
+
+    monkeypatch.setattr(writer.Writer, "_commit_once", slow_if_large)
+    loaded = settings.load(commit_seconds=1)
+    clients.ensure_topics(loaded)
+    runs = [whole(f"run-{number}") for number in range(400)]
+    messages = [
+        (each.run_id.encode(), codec.encode(Assembled(each.run_id, each.events, [])))
+        for each in runs
+    ]
+    clients.send(clients.new_producer(loaded), loaded.topic("runs"), messages)
+    with ThreadPoolExecutor(1) as pool:
+        sink = pool.submit(Sink(loaded).run, stop)
+        try:
+            eventually(lambda: sql(COUNTS), [(400, 400, 1200, 1200)])
+        finally:
+            stop.set()
+        sink.result()
+    assert max(tried) > 200

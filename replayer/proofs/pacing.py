@@ -36,7 +36,7 @@ class Pace:
         worthwhile = math.sqrt(remaining * usual * self._cores / _START_SECONDS)
         most = self._most or min(max(worthwhile, 2), MOST_WORKERS)
         has_been_refused = self._halved_at > -math.inf
-        step = 1 / self._width if has_been_refused else self._most or 1
+        step = 1 / self._width if has_been_refused else self._most or 2
         self._width = max(self._width, min(self._width + step, most))
 
     def refused(self, began: float, now: float) -> None:

@@ -63,10 +63,12 @@ def table(names: Sequence[str], rows: Iterable[Row], under: str | None = None) -
             print(f"  {cell(row[under])}")
 
 
-def table_or_json(names: Sequence[str], rows: Iterable[Row], json: bool) -> None:
+def table_or_json(
+    names: Sequence[str], rows: Iterable[Row], json: bool, under: str | None = None
+) -> None:
     """Prints these columns as a table, or with `json` each whole row as a line of JSON."""
     if not json:
-        table(names, rows)
+        table(names, rows, under)
         return
     for row in rows:
         json_line(row)

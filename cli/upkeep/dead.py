@@ -46,10 +46,7 @@ def dead(options: Options) -> None:
         for letter in letters
         if options.all or letter.state != "resent"
     ]
-    if options.json:
-        for row in rows:
-            terminal.json_line(row)
-    elif rows:
-        tables.table(_COLUMNS, rows, under="cause")
+    if rows or options.json:
+        tables.table_or_json(_COLUMNS, rows, options.json, under="cause")
     else:
         terminal.note("There are no dead letters.")

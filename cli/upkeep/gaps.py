@@ -35,10 +35,7 @@ def gaps(options: Options) -> None:
         | {"noticed_at": dt.datetime.fromtimestamp(gap.noticed_at, dt.UTC), "cause": str(gap)}
         for gap in found.gaps
     ]
-    if options.json:
-        for row in rows:
-            terminal.json_line(row)
-    elif rows:
-        tables.table(_COLUMNS, rows, under="cause")
+    if rows or options.json:
+        tables.table_or_json(_COLUMNS, rows, options.json, under="cause")
     else:
         terminal.note("No gap is on record.")

@@ -134,9 +134,7 @@ class Sink:
         except Exception as error:
             if isinstance(error, Outrun):  # or a large batch could lose to compaction for ever
                 self._full_bytes = self._batch_bytes // 8
-            transient = isinstance(
-                error, StaleWriter | Outrun | KafkaException | RegistryDown | _KafkaFault
-            )
+            transient = isinstance(error, StaleWriter | KafkaException | RegistryDown | _KafkaFault)
             if not (transient or is_outside(error) or self._blames_headers(error)):
                 raise
             log.warning("going back to the stored offsets: %s", first_line(error))

@@ -106,18 +106,17 @@ def _application(site: Site) -> web.Application:
         query = {name: clean(value) for name, value in request.query.items()}
         return await asyncio.to_thread(lambda: _json(site.answer(question, query)))
 
-    async def label(request: web.Request) -> web.Response:
+    async def write(request: web.Request) -> web.Response:
+        if (name := request.match_info["name"]) not in site.writes:
+            raise web.HTTPMethodNotAllowed("POST", ["GET"])
         try:
             # No form can send this type, whatever headers the browser leaves out.
             is_json = request.content_type == "application/json"
             given = orjson.loads(await request.read()) if is_json else None
         except ValueError:
             given = None
-        match given:
-            case {"id": str(run_id), "success": bool(success)}:
-                await asyncio.to_thread(site.label, run_id, success)
-                return _json({})
-        raise RunreelError('send application/json: {"id": RUN_ID, "success": true or false}')
+        await asyncio.to_thread(site.write, name, given)
+        return _json({})
 
     application = web.Application(middlewares=[guarded])
     application.on_response_prepare.append(secured)
@@ -126,7 +125,7 @@ def _application(site: Site) -> web.Application:
             *(web.get(f"/{page}", file) for page in _PAGES),
             web.get("/static/{name:.+}", file),
             web.get("/api/{question}", answer),
-            web.post("/api/label", label),
+            web.post("/api/{name}", write),
         ]
     )
     return application

@@ -1,0 +1,1 @@
+"""Two runs side by side, or a run and its replay."""

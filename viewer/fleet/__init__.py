@@ -1,0 +1,1 @@
+"""The fleet page: rates, releases, causes and lag."""

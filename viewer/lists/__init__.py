@@ -1,0 +1,1 @@
+"""Lists of runs: a cohort, a search, a run's relatives."""

@@ -1,0 +1,1 @@
+"""Replayed cohorts and proofs."""

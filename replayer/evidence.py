@@ -39,6 +39,7 @@ def add_evidence(result: Result, replay: Replay) -> Result:
         borrowed=tuple(step for each in replay.family for step in each.reusable.borrowed)[:_MOST],
         changes=_changes(replay),
         assumed=tuple(replay.assumed()),
+        alignment=replay.alignments(),
         rebuilt=replay.original is not replay.run,
     )
     attempt = next(iter(result.stopped), None)

@@ -21,11 +21,11 @@ from runreel.producers.sdk.reuse import setting_up
 from runreel.producers.sdk.runs import RunListener
 from runreel.producers.sdk.scope import Listener, ReplayStopped, Run, Scope
 from runreel.replayer import readings, verdicts
-from runreel.replayer.matching import timeouts, tolerance
+from runreel.replayer.matching import alignment, timeouts, tolerance
 from runreel.replayer.matching.matcher import Matcher
 from runreel.replayer.matching.notes import Notes
 from runreel.replayer.matching.reusable import ReusableSteps, is_reusable
-from runreel.replayer.results import Divergence
+from runreel.replayer.results import Alignment, Divergence
 from runreel.replayer.sealing.allowances import Allowances
 from runreel.replayer.sealing.guard import Guard
 from runreel.replayer.virtual_clock import VirtualClock
@@ -80,6 +80,8 @@ class Replay:
         self.family: list[Replay] = outer.family if outer else []
         """The outermost replay, and those of all its nested agents so far."""
         self.family.append(self)
+        self._above = outer
+        self._any_stopped: threading.Event = outer._any_stopped if outer else threading.Event()
         self.on_stop: Callable[[], None] = lambda: None
         self.scope = Scope(Run(run.run_id, replaying=True), player=self)
         self.entered = outer is not None
@@ -119,6 +121,20 @@ class Replay:
             with each._lock:
                 found += [line + inside for line in tolerance.described(each._matcher.assumed)]
         return list(dict.fromkeys(found))
+
+    def alignments(self) -> tuple[Alignment, ...]:
+        """Say what became of this run's steps, then of nested agents' wherever that is news."""
+        found = {each: each._alignment() for each in list(self.family)}
+        telling = {self}
+        for each in reversed(found):  # a nested agent comes after its caller
+            if each._above and (each in telling or not found[each].is_exact):
+                telling |= {each, each._above}
+        # A fork's agent that the recording never had runs under its caller's id.
+        own = (each for each in found if each is self or each.run.run_id != self.run.run_id)
+        return tuple(found[each] for each in own if each in telling)
+
+    def _alignment(self) -> Alignment:
+        return verdicts.align(self.run, self.playback(), self._matcher.assumed)
 
     def judge(self, accepted: bool | None) -> verdicts.Judgement:
         """Give the verdict so far. `accepted` is the answer of the user's check, if any."""
@@ -281,6 +297,7 @@ class Replay:
                 self._playback.ended = cast(
                     RunEnded, event_redaction.redact_event(ended, self._redactor)
                 )
+                self._playback.ran_out = not self._any_stopped.is_set()
             except Exception as fault:
                 self.mark_unreplayable(f"redaction raised {type(fault).__name__}")
 
@@ -330,7 +347,8 @@ class Replay:
                     if change := timeouts.change(step.event, call):
                         self.timeout_changed(*change, matters=True)
                     return step
-                divergence = self._explain(call, lane)
+                used = self._matcher.used.values()
+                divergence = alignment.placed(self._explain(call, lane), lane, used, self.run.steps)
             except BrokenDelta as error:
                 self.stop_unreplayable(f"a recorded request cannot be rebuilt: {error}")
             if call.http and self.run.started and "http" in self.run.started.attributes:
@@ -365,8 +383,17 @@ class Replay:
         with self._lock:
             if not self._stopped:
                 diff = (*self._timeouts[:10], *divergence.diff)
-                self._playback.divergence = replace(divergence, diff=diff)
+                self._playback.divergence = replace(self._located(divergence), diff=diff)
                 self._playback.may_clear = may_clear
+                self._any_stopped.set()
+
+    def _located(self, divergence: Divergence) -> Divergence:
+        """Add where in this run it lies, unless it is a nested agent's and says so already."""
+        if divergence.run_id:
+            return divergence
+        last = alignment.last_of(self._matcher.used.values())
+        after = divergence.after if divergence.step else last
+        return replace(divergence, run_id=self.run.run_id, after=after)
 
     def _hold_back(self, divergence: Divergence) -> NoReturn:
         """End a thread that the recorded run left behind. It counts if the run waits for it."""
@@ -396,6 +423,7 @@ class Replay:
         with self._lock:
             if not self._stopped:
                 self._playback.inexact = reason
+                self._any_stopped.set()
 
     def stop_unreplayable(self, reason: str) -> NoReturn:
         """Mark the run as unreplayable, and raise ReplayStopped."""

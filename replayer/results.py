@@ -30,6 +30,10 @@ class Divergence:
         site: The file and line of the call in the user's code, if known.
         reason: Why the recording has no answer.
         diff: Lines starting with "-" were recorded, and those with "+" are what the code sent.
+        run_id: The recorded run in which it happened, and whose step `step` is. It is a nested
+            agent's own run if the call was that agent's.
+        after: For a call that takes no recorded step's place, the last step of that run which had
+            been matched by then, or 0 for none. None if the call takes the place of `step`.
     """
 
     step: int | None
@@ -37,6 +41,8 @@ class Divergence:
     site: str | None
     reason: str
     diff: tuple[str, ...] = ()
+    run_id: str | None = field(default=None, repr=False, compare=False)
+    after: int | None = field(default=None, repr=False, compare=False)
 
     @property
     def where(self) -> str:
@@ -46,6 +52,41 @@ class Divergence:
 
     def __str__(self) -> str:
         return "\n  ".join([f"at {self.where}: {self.reason}", *self.diff])
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """What a replay did with the steps of one recorded run, by their numbers.
+
+    A step is in none of these if no replay has to ask for it: one inside a tool, a read of a file
+    or variable, a connection's set-up, or a call that the recorded run gave up.
+
+    Attributes:
+        run_id: The run that was replayed, or a nested agent's.
+        matched: The steps that answered an equal call, in their turn.
+        tolerated: Those that answered a request with tolerated edits.
+        reordered: Those that were asked for after a later step of their lane.
+        skipped: Those that the code went past without calling.
+        unreached: Those that were yet to be called when the replay stopped.
+        outcome: Whether the run ended as recorded. None if the replay stopped first, or the
+            recording is an import, whose output cannot be compared.
+        diff: How the outcome differs, in lines like a divergence's.
+    """
+
+    run_id: str
+    matched: tuple[int, ...] = ()
+    tolerated: tuple[int, ...] = ()
+    reordered: tuple[int, ...] = ()
+    skipped: tuple[int, ...] = ()
+    unreached: tuple[int, ...] = ()
+    outcome: Literal["same", "different"] | None = None
+    diff: tuple[str, ...] = ()
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether every step was matched, and the run ended as recorded."""
+        others = self.tolerated or self.reordered or self.skipped or self.unreached
+        return self.outcome == "same" and not others
 
 
 @dataclass(frozen=True)
@@ -121,6 +162,9 @@ class Result:
         accepted: What the check said. None if there is none, or it did not run.
         flags: The rules by which the run, as replayed, has failed.
         live: What a fork did once it was live. None if it never was, and for a plain replay.
+        alignment: What became of each recorded step: first the run's own, then those of each
+            nested agent in or below which anything was not as recorded. None if the code never
+            ran or its process was lost, and for a fork that was stored as a run.
     """
 
     run_id: str
@@ -154,6 +198,7 @@ class Result:
     accepted: bool | None = field(default=None, repr=False, compare=False)
     flags: tuple[str, ...] = field(default=(), repr=False, compare=False)
     live: LivePart | None = field(default=None, repr=False, compare=False)
+    alignment: tuple[Alignment, ...] | None = field(default=None, repr=False, compare=False)
 
     def as_unreplayable(self, cause: str, reason: str) -> "Result":
         """Turn this into an `unreplayable` result, when the evidence cannot carry its verdict."""

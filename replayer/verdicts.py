@@ -3,12 +3,12 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from runreel.replayer.matching import diffs
+from runreel.replayer.matching import alignment, diffs
 from runreel.replayer.matching.equality import fits
-from runreel.replayer.results import Divergence, Verdict
+from runreel.replayer.results import Alignment, Divergence, Verdict
 from runreel.schemas import values
 from runreel.schemas.events import RunEnded, Step
 from runreel.schemas.trajectory import RecordedStep, Trajectory
@@ -41,6 +41,8 @@ class Playback:
     """The steps that were asked for from a lane which several threads share."""
     raw_output: bytes | None = None
     """The output before redaction."""
+    ran_out: bool = False
+    """The code got to its end while nothing had stopped the replay, or that of any nested agent."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,30 @@ def judge(
     replayed = _as_replayed(run, playback, settings)
     judged = _judge_difference(run, replayed, playback, differences, settings, accepted)
     return replace(judged, flags=failing_rules(replayed))
+
+
+def align(run: Trajectory, playback: Playback, tolerated: Collection[int]) -> Alignment:
+    """Say what the code did with each of the run's steps, and whether it ended alike."""
+    late = alignment.overtaken(playback.used, playback.unordered)
+    in_turn = sorted(step.number for step in playback.used if step.number not in late)
+    unused = [step for step in playback.unused if step.event.ending != "cancelled"]
+    skipped = {step.number for step in unused}
+    if not playback.ran_out:
+        reached, stop = list(playback.used), playback.divergence
+        if stop and stop.step and stop.after is None and stop.run_id == run.run_id:
+            reached.append(run.steps[stop.step - 1])
+        skipped = alignment.passed_over(unused, reached)
+    diff = _outcome_diff(run, playback) if playback.ran_out else None
+    return Alignment(
+        run.run_id,
+        matched=tuple(number for number in in_turn if number not in tolerated),
+        tolerated=tuple(number for number in in_turn if number in tolerated),
+        reordered=tuple(sorted(late)),
+        skipped=tuple(sorted(skipped)),
+        unreached=tuple(step.number for step in unused if step.number not in skipped),
+        outcome=("same" if diff is None else "different") if playback.ran_out else None,
+        diff=diff or (),
+    )
 
 
 def failing_rules(run: Trajectory) -> tuple[str, ...]:
@@ -170,7 +196,7 @@ def _differences(run: Trajectory, playback: Playback) -> list[str]:
     found = list(playback.notes)
     if not is_same_error(old.error, new.error):
         found.append(f"it raised {new.error}" if new.error else "it no longer raises")
-    elif old.output is not None and not is_among(old.output, [new.output, playback.raw_output]):
+    elif _has_other_output(old, playback):
         outputs = [values.plain(each or b"null") for each in (old.output, new.output)]
         shown = (
             diffs.lines(*outputs)[:2] if any(isinstance(o, dict | list) for o in outputs) else ()
@@ -179,13 +205,27 @@ def _differences(run: Trajectory, playback: Playback) -> list[str]:
     if unused := [step for step in playback.unused if step.event.ending != "cancelled"]:
         listed = ", ".join(f"{step.number} ({step.kind} {step.name})" for step in unused[:5])
         found.append(f"unused steps: {listed}{', …' if len(unused) > 5 else ''}")
-    latest: dict[str, int] = {}
-    for step in playback.used:
-        if step.number < latest.get(step.event.lane, 0) and step.number not in playback.unordered:
-            found.append(f"step {step.number} came after step {latest[step.event.lane]}")
-            break
-        latest[step.event.lane] = step.number
+    if late := next(iter(alignment.overtaken(playback.used, playback.unordered).items()), None):
+        found.append(f"step {late[0]} came after step {late[1]}")
     return found
+
+
+def _has_other_output(old: RunEnded, playback: Playback) -> bool:
+    versions = [playback.ended and playback.ended.output, playback.raw_output]
+    return not (old.output is None or old.output in versions or is_among(old.output, versions))
+
+
+def _outcome_diff(run: Trajectory, playback: Playback) -> tuple[str, ...] | None:
+    """None if the outcome is the recorded one."""
+    old, new = run.ended, playback.ended
+    assert old and new
+    if is_same_error(old.error, new.error) and not _has_other_output(old, playback):
+        return None
+    sides = (
+        {"error": str(each.error)} if each.error else {"output": values.plain(each.output or b"null")}
+        for each in (old, new)
+    )
+    return diffs.lines(*sides)
 
 
 def is_same_error(recorded: object, replayed: object) -> bool:

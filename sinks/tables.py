@@ -32,6 +32,12 @@ TOKEN_COLUMNS = (
     "cache_write_tokens",
     "reasoning_tokens",
 )
+_ALIGNMENT = pa.struct(
+    dict.fromkeys(
+        ("run_id", "matched", "tolerated", "reordered", "skipped", "unreached", "outcome", "diff"),
+        _TEXT,
+    )
+)
 _USAGE = {**dict.fromkeys(TOKEN_COLUMNS, _LONG), "cost_usd": pa.float64()}
 _KEPT = {"stored_at": _TIME, "shard": _TEXT}
 _COMPARISON = {
@@ -153,6 +159,9 @@ SCHEMAS: dict[str, pa.Schema] = {
             "assumed": pa.large_list(_TEXT),
             "rebuilt": pa.bool_(),
             "resampled": pa.bool_(),
+            "alignment": pa.large_list(_ALIGNMENT),
+            "divergence_run_id": _TEXT,
+            "divergence_after": _LONG,
         }
     ),
     "proofs": pa.schema(

@@ -16,6 +16,7 @@ from runreel.producers.sdk import process
 from runreel.producers.sdk.calls import Call, Opening
 from runreel.producers.sdk.recording import Recording
 from runreel.producers.sdk.scope import Scope
+from runreel.replayer.matching.alignment import PLAYED_FROM
 from runreel.schemas import reuse
 from runreel.schemas.capture_kinds import captured_in
 from runreel.schemas.events import Event, RunEnded, RunStarted, Step
@@ -88,7 +89,11 @@ class ForkLog:
         place = self.recording.begin(Call(event.kind, event.name, None), scope)
         if self.recording.claim(place):
             own = {"source": self.recording.source, "seq": place.seq, "lane": scope.lane.name}
-            self._played.append(replace(event, request=step.request, delta=None, **own))  # type: ignore[arg-type]
+            attributes = {k: v for k, v in event.attributes.items() if k != PLAYED_FROM}
+            if step.number:  # or else it is another run's
+                attributes[PLAYED_FROM] = str(step.number)
+            event = replace(event, request=step.request, delta=None, attributes=attributes)
+            self._played.append(replace(event, **own))  # type: ignore[arg-type]
 
     def recalled(self, scope: Scope, what: str, caller: str, value: Any) -> None:
         """Keep a note that the recording answered, so that the fork can be replayed too."""

@@ -17,6 +17,7 @@ from runreel.replayer.forks.fork_log import ForkLog, readable
 from runreel.replayer.forks.fork_plan import MAX_CALLS, ForkPlan
 from runreel.replayer.forks.refusals import Refusals
 from runreel.replayer.matching import timeouts
+from runreel.replayer.matching.alignment import PLAYED_FROM
 from runreel.replayer.player import Load, OutcomeListener, Replay
 from runreel.replayer.results import Divergence
 from runreel.replayer.sealing import kernel
@@ -242,8 +243,9 @@ class Fork(Replay):
 
     def _note(self, divergence: Divergence, may_clear: bool) -> None:
         super()._note(divergence, may_clear)
-        if self._outer:
-            self._outer._note(divergence, may_clear)
+        if outer := self._outer:
+            is_blank = self.run.run_id == outer.run.run_id
+            outer._note(divergence if is_blank else self._located(divergence), may_clear)
 
     def _open_child(self, opening: Opening, scope: Scope) -> Listener:
         with self._lock, unrecorded():
@@ -256,6 +258,8 @@ class Fork(Replay):
             place = self.log.recording.begin(opening.call._replace(inexact=None), scope)
             self._shared.unplayed.discard((self.run.run_id, step.number if step else 0))
             place.attributes["child_run_id"] = child.log.recording.run_id
+            if step:
+                place.attributes[PLAYED_FROM] = str(step.number)
 
         def ended(output: values.Encoded | None, error: Error | None, ending: Ending) -> None:
             child.end(output, error, ending)

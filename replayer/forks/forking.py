@@ -83,6 +83,7 @@ def fork_once(
         borrowed=(*dict.fromkeys(shared.borrowed), *result.borrowed),
         flags=verdicts.failing_rules(new),
         live=live,
+        alignment=None if fork_run_id else result.alignment,
     )
     return plan.with_agent(run, result)
 

@@ -73,15 +73,17 @@ def prove(warehouse: Warehouse, request: Request, on_progress: OnProgress | None
     else:
         stored = StoredProof.resume(warehouse, request.claim(), request.resume)
 
+    stopped: str | None = None
+
     def verdict() -> Proof:
-        return replace(deciding.decide(stored.design, stored.trials), proof_id=stored.id)
+        decided, caveats = deciding.decide(stored.design, stored.trials), _caveats(request, stored)
+        return replace(decided, proof_id=stored.id, stopped=stopped, caveats=tuple(caveats))
 
     def progress(left: int) -> None:
         stored.store_trials(when_due=True)
         if on_progress:
             on_progress(tasks[0].round, len(tasks) - left, len(tasks))
 
-    stopped = None
     with ExitStack() as cleanup:
         cleanup.callback(api.flush)
         versions = cleanup.enter_context(closing(_versions(request, stored)))
@@ -96,7 +98,7 @@ def prove(warehouse: Warehouse, request: Request, on_progress: OnProgress | None
         )
         while not stopped and (tasks := planning.next_tasks(Tally(stored.design, stored.trials))):
             stopped = scheduler.run(tasks)
-    return replace(verdict(), stopped=stopped, caveats=tuple(_caveats(request, stored)))
+    return verdict()
 
 
 def check_name(plan: Plan, paid_check: PaidCheck | None) -> str | None:

@@ -124,4 +124,6 @@ def as_row(proof: Proof) -> Row:
         "cut_off": proof.cut_off,
         "cost_usd": proof.cost_usd,
         "charged_usd": proof.charged_usd,
+        "stopped": proof.stopped,
+        "caveats": list(proof.caveats),
     }

@@ -11,6 +11,7 @@ from runreel.replayer.agents import Function
 from runreel.replayer.player import Load, OutcomeListener, Replay
 from runreel.replayer.rebuilding import Lacking, inputs, script
 from runreel.replayer.rebuilding.matcher import ScriptMatcher
+from runreel.replayer.results import Alignment
 from runreel.schemas import values
 from runreel.schemas.events import Error, Event
 from runreel.schemas.trajectory import RecordedStep, Trajectory
@@ -56,6 +57,13 @@ class RebuiltReplay(Replay):
     def open_run(self, opening: Opening, scope: Scope) -> Listener:
         """Let every agent's code run in this one run, whose outcome is that of the outermost."""
         return OutcomeListener(self._settings, replace(scope), lambda *_: None)
+
+    def _alignment(self) -> Alignment:
+        """As for the verdict, the order of calls does not count. Nor can the output be compared."""
+        playback = self.playback()
+        playback.unordered = {step.number for step in playback.used}
+        found = verdicts.align(self.run, playback, self._matcher.assumed)
+        return replace(found, outcome=None, diff=())
 
     def _find(self, call: Call, lane: str) -> RecordedStep | None:
         try:

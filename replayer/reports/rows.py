@@ -3,9 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-from runreel.replayer.results import Result
+from runreel.replayer.matching.alignment import as_ranges
+from runreel.replayer.results import Alignment, Result
 from runreel.stream.trajectories.readings import shortened
 
+STEP_LISTS = ("matched", "tolerated", "reordered", "skipped", "unreached")
+"""The fields of an entry of `alignment` that hold step numbers."""
 _MAX_CAUSE = 300
 
 
@@ -39,6 +42,18 @@ def as_row(result: Result) -> dict[str, Any]:
         "assumed": _texts(result.assumed),
         "rebuilt": result.rebuilt,
         "resampled": result.live.resampled if result.live else None,
+        "alignment": [*map(_as_entry, result.alignment)] if result.alignment else None,
+        "divergence_run_id": divergence.run_id if divergence else None,
+        "divergence_after": divergence.after if divergence else None,
+    }
+
+
+def _as_entry(aligned: Alignment) -> dict[str, Any]:
+    return {
+        "run_id": aligned.run_id,
+        **{name: as_ranges(getattr(aligned, name)) for name in STEP_LISTS},
+        "outcome": aligned.outcome,
+        "diff": shortened("\n".join(aligned.diff)) or None,
     }
 
 

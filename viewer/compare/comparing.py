@@ -1,147 +1,149 @@
-"""Aligns a run with another, or with its replay, and says where they differ. Pure."""
+"""Sets a run beside another, sub-agents included, and says where they differ. Pure."""
 
-import itertools
-import operator
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from difflib import SequenceMatcher
-from typing import Any
+from collections import Counter
+from collections.abc import Hashable, Iterator
 
-from runreel.replayer.matching import diffs
-from runreel.schemas.events import clean
-from runreel.schemas.providers.fast_json import parse
-from runreel.viewer.drawing import Data, Drawing
+from runreel.replayer.matching.alignment import PLAYED_FROM
+from runreel.schemas import deltas, reuse
+from runreel.schemas.capture_kinds import is_read
+from runreel.schemas.trajectory import RecordedStep, Trajectory
+from runreel.viewer.compare import differences, pairing, rows
+from runreel.viewer.compare.rows import Load, Side
+from runreel.viewer.drawing import Data, Drawing, is_brief
 
-_EXACT_STEPS = 400  # aligning more, with no shortcut, takes the cube of their number
-_TEXT_A_RUN, _LEAST_TEXT, _MOST_TEXT = 1_000_000, 160, 20_000
-_DIFFED_ROWS = 300
+_SUB_AGENTS = 25
+"""How many pairs of sub-agents are read that ended alike, and how many that did not."""
 
 
-def with_run(a: Drawing, b: Drawing) -> Data:
+def with_run(a: Drawing, b: Drawing, load: Load = lambda run_id: None) -> Data:
     """Two runs side by side, a row for each pair of steps.
 
-    A row's `change` is `same`, `text` if only values differ, or `path` if the course does.
+    A sub-agent's rows follow the step that called it, if any of them differs.
     """
     left, right = a.summary(), b.summary()
-    limit = _limit(max(len(a.readings), len(b.readings)))
-    rows: list[Data] = [{"title": "input", "change": _change([left["input"]], [right["input"]])}]
-    texts = [({"input": left["input"]}, {"input": right["input"]})]
-    keys = _keys(a), _keys(b)
-    for i, j in _aligned(*keys):
-        sides = [d.step(n + 1, limit) if n is not None else None for d, n in ((a, i), (b, j))]
-        old, new = _content(a, i), _content(b, j)
-        paired = i is not None and j is not None and keys[0][i] == keys[1][j]
-        change = _change(list(old.values()), list(new.values())) if paired else "path"
-        rows.append({"a": sides[0], "b": sides[1], "change": change})
-        texts.append((old, new) if paired else ({}, {}))
-    old, new = ({"output": each["output"], "error": each["error"]} for each in (left, right))
-    rows.append({"title": "outcome", "change": _change([*old.values()], [*new.values()])})
-    texts.append((old, new))
-    differing = (n for n, row in enumerate(rows) if row["change"] != "same")
-    for n in itertools.islice(differing, _DIFFED_ROWS):
-        rows[n] |= _differences(*texts[n])
-    return {"a": left, "b": right, "rows": rows}
+    inputs = (differences.of_texts({"input": each["input"]}) for each in (left, right))
+    found = [{"title": "input"} | differences.between(*inputs)]
+    found += _Comparison(a, b, load, Counter()).rows()
+    return {"a": left, "b": right, "rows": rows.drawn(found)}
 
 
-def with_replay(a: Drawing, replay: Mapping[str, Any]) -> Data:
-    """A run beside its replay, which keeps only where it diverged and how it ended."""
-    left, limit = a.summary(), _limit(len(a.readings))
-    diverged, count = replay["divergence"], len(a.readings)
-    at = replay["divergence_step"] if 0 < (replay["divergence_step"] or 0) <= count else count + 1
-    played = replay["verdict"] not in ("unreplayable", "hung", "crashed")
-    rows: list[Data] = [{"title": "input", "change": "same"}]
-    is_exact = not (replay.get("assumed") or replay.get("rebuilt"))
-    note = "No call differed here" if is_exact else "Nothing that was compared differed here"
-    for number in range(1, count + 1):
-        row: Data = {"a": a.step(number, limit), "change": "same", "note": note}
-        if not played:
-            row |= {"change": "unknown", "note": "Not known"}
-        elif diverged and number == at:
-            row |= {"change": "path", "note": None, "divergence": diverged}
-        elif diverged and number > at:
-            row |= {"change": "unknown", "note": "After the divergence"}
-        rows.append(row)
-    if diverged and at > count:
-        rows.append({"change": "path", "divergence": diverged})
-    old, new = ({"output": each["output"], "error": each["error"]} for each in (left, replay))
-    if played and not (diverged or replay.get("rebuilt")):
-        change = _change([*old.values()], [*new.values()])
-        rows.append({"title": "outcome", "change": change} | _differences(old, new))
-    else:
-        rows.append({"title": "outcome", "change": "unknown"})
-    return {"a": left, "replay": dict(replay), "rows": rows}
+class _Comparison:
+    """Two runs, or two of their sub-agents. `read` counts the sub-agents that were read so far."""
 
+    def __init__(self, a: Drawing, b: Drawing, load: Load, read: Counter[bool]) -> None:
+        self._a, self._b, self._load, self._read = a, b, load, read
+        self._is_brief = is_brief(a.run) and is_brief(b.run)
+        forward, backward = _played(a.run, b.run), _played(b.run, a.run)
+        self._known = forward or {i: j for j, i in backward.items()}
+        self._spare = _spare(a.run, b.run, forward), _spare(b.run, a.run, backward)
 
-def _limit(steps: int) -> int:
-    return min(max(_TEXT_A_RUN // (2 * steps + 1), _LEAST_TEXT), _MOST_TEXT)
-
-
-def _keys(drawing: Drawing) -> list[Hashable]:
-    """A model is known by the tools that it calls, so that a fork on a new model lines up."""
-    return [
-        (step.kind, *(call.name for call in reading.tool_calls))
-        if step.kind == "model"
-        else (step.kind, step.name)
-        for step, reading in zip(drawing.run.steps, drawing.readings, strict=True)
-    ]
-
-
-def _aligned(a: Sequence[Hashable], b: Sequence[Hashable]) -> Iterator[tuple[int | None, ...]]:
-    shared = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, a, b)))
-    yield from ((index, index) for index in range(shared))
-    long = max(len(a), len(b)) - shared > _EXACT_STEPS
-    if long and len(b) - shared < 200:  # below which difflib takes no shortcut
-        blocks = [("replace", 0, len(a) - shared, 0, len(b) - shared)]
-    else:
-        blocks = [*SequenceMatcher(None, a[shared:], b[shared:], autojunk=long).get_opcodes()]
-    for _, i, i_end, j, j_end in blocks:
-        yield from itertools.zip_longest(
-            range(shared + i, shared + i_end), range(shared + j, shared + j_end)
+    def rows(self) -> list[Data]:
+        """Those of the steps, and last the outcome's."""
+        a, b = self._a, self._b
+        left, right = _traits(a), _traits(b)
+        needed = (
+            [each for each in traits if each.number not in spare]
+            for traits, spare in zip((left, right), self._spare, strict=True)
         )
+        pairs = pairing.paired(next(needed), next(needed), self._known)
+        found: list[Data] = []
+        for i, j in pairing.in_rows(len(left), len(right), pairs):
+            row = {"a": i and Side(a, i), "b": j and Side(b, j), "change": "path"}
+            if i and j and left[i - 1].call == right[j - 1].call:
+                found += self._of_one_call(row, i, j)
+            elif note := self._spare[0].get(i or 0) or self._spare[1].get(j or 0):
+                found.append(row | {"change": "same", "note": note})
+            else:
+                found.append(row)
+        ends = [rows.outcome_of(a), rows.outcome_of(b)]
+        compared = differences.between(*map(differences.of_texts, ends))
+        return [*found, {"title": "outcome", "ends": ends} | compared]
+
+    def _of_one_call(self, row: Data, i: int, j: int) -> Iterator[Data]:
+        steps = self._a.run.steps[i - 1], self._b.run.steps[j - 1]
+        # What a prompt adds depends on which lane came first, so equal requests settle it.
+        asked = _asked(steps[0]) != _asked(steps[1])
+        old = differences.of_step(steps[0], self._a.readings[i - 1], asked, self._is_brief)
+        new = differences.of_step(steps[1], self._b.readings[j - 1], asked, self._is_brief)
+        compared = differences.between(old, new)
+        if compared["change"] == "text" and _rules(self._a.run, i) != _rules(self._b.run, j):
+            compared["change"] = "path"
+        children = [child for step in steps if (child := rows.child_of(step))]
+        if len(children) < 2:
+            yield row | compared
+            return
+        inner, note = self._sub_agents(*children, ended_alike=compared["change"] == "same")
+        row = row | {"sub_agents": children, "remark": note}
+        if not any(map(rows.differs, inner)):
+            yield row | compared
+            return
+        # What it gave comes after its steps, which are the cause.
+        inputs = (differences.Content({"input": c.formed.get("input")}, {}) for c in (old, new))
+        yield row | differences.between(*inputs)
+        yield from rows.inside(steps[0], inner)
+
+    def _sub_agents(self, one: str, other: str, *, ended_alike: bool) -> tuple[list[Data], str]:
+        """Their rows, and what to say of those."""
+        self._read[ended_alike] += 1
+        if self._read[ended_alike] > _SUB_AGENTS:
+            return [], "Their steps were not compared here, since there are so many sub-agents."
+        a, b = self._load(one), self._load(other)
+        if not (a and b):
+            return [], "Their steps were not compared, since a sub-agent's run is not stored."
+        found = _Comparison(a, b, self._load, self._read).rows()
+        if any(map(rows.differs, found)):
+            return found, "Their steps differ, and follow below."
+        unread = next((r["remark"] for r in found if "not compared" in r.get("remark", "")), None)
+        return found, unread or "Their steps do not differ."
 
 
-def _content(drawing: Drawing, index: int | None) -> dict[str, str | None]:
-    if index is None:
+def _traits(drawing: Drawing) -> list[pairing.Traits]:
+    """A model is known by the tools that it calls, so that a fork on a new model lines up."""
+    found = []
+    for step, reading in zip(drawing.run.steps, drawing.readings, strict=True):
+        is_model = step.kind == "model"
+        names = [call.name for call in reading.tool_calls] if is_model else [step.name]
+        traits = (step.kind, *names), _asked(step), (reading.output, reading.error)
+        found.append(pairing.Traits(step.number, step.event.lane, *map(hash, traits)))
+    return found
+
+
+def _asked(step: RecordedStep) -> Hashable:
+    """Equal for equal requests, without rebuilding them. A model may be at any address."""
+    event = step.event
+    digest = event.delta.digest if event.delta else deltas.digest(event.request or b"")
+    return digest, event.http.url if event.http and step.kind != "model" else None
+
+
+def _rules(run: Trajectory, number: int) -> set[str]:
+    return {flag.rule for flag in run.flags.values() if flag.step == number}
+
+
+def _played(origin: Trajectory, fork: Trajectory) -> dict[int, int]:
+    """Map each step of a run that answered its fork to the fork's step. Empty if it is no fork."""
+    found: dict[int, int] = {}
+    for step in fork.steps if fork.forked_from == origin.run_id else ():
+        played = step.event.attributes.get(PLAYED_FROM, "")
+        if played.isdecimal() and 0 < int(played) <= len(origin.steps):
+            found.setdefault(int(played), step.number)
+    return found
+
+
+def _spare(origin: Trajectory, fork: Trajectory, played: dict[int, int]) -> dict[int, str]:
+    """Say, by number, why a fork lacks those of its origin's steps that it had no need of."""
+    if fork.forked_from != origin.run_id:
         return {}
-    reading = drawing.readings[index]
-    return {name: getattr(reading, name) for name in ("model", "input", "output", "error")}
-
-
-def _change(old: Sequence[str | None], new: Sequence[str | None]) -> str:
-    if old == new:
-        return "same"
-    pairs = ((_shape(x), _shape(y)) for x, y in zip(old, new, strict=True) if x != y)
-    return "text" if all(x == y for x, y in pairs) else "path"
-
-
-def _shape(text: str | None) -> object:
-    """Enough to tell a missing field or an empty answer from a different value."""
-    value = _value(text)
-    if isinstance(value, dict):
-        return frozenset(key for key, item in value.items() if item is not None)
-    return type(value), bool(value) if isinstance(value, list | str) else None
-
-
-def _value(text: str | None) -> Any:
-    parsed = parse(text) if text and text[0] in "[{" else None
-    return text if parsed is None else parsed
-
-
-def _differences(old: Mapping[str, str | None], new: Mapping[str, str | None]) -> Data:
-    """`diff` has the first few of any kind, and `lone` those of fields that one side lacks."""
-    a, b = ({k: _value(v) for k, v in side.items() if v is not None} for side in (old, new))
-    records = [k for k in a if isinstance(a[k], dict) and isinstance(b.get(k), dict)]
-
-    def lone(own: Data, other: Data) -> Data:
-        return {
-            k: {f: v for f, v in own[k].items() if v is not None and other[k].get(f) is None}
-            for k in records
-        }
-
-    return {"diff": _lines(a, b), "lone": _lines(lone(a, b), lone(b, a))}
-
-
-def _lines(old: Data, new: Data) -> list[str]:
-    try:
-        return [clean(line) for line in diffs.lines(old, new)]
-    except RecursionError:
-        return []
+    made = {(step.name, _asked(step)) for step in fork.steps}
+    spare = {
+        step.number: "A read or a set-up, which a fork need not make again"
+        for step in origin.steps
+        if is_read(step.event) or reuse.is_reusable(step.event)
+        if (step.name, _asked(step)) not in made
+    }
+    # An older release's fork does not say what was played, but no tool ran if it has none inside.
+    is_unsaid = not played and not rows.outermost(fork)
+    return spare | {
+        number: f"Inside step {tool}, which the recording answered whole"
+        for number, tool in rows.outermost(origin).items()
+        if tool in played or is_unsaid
+    }

@@ -1,0 +1,89 @@
+"""Sorts a run's steps by what a replay did with each, and writes step numbers compactly. Pure."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from runreel.replayer.results import Divergence
+from runreel.schemas.trajectory import RecordedStep
+
+PLAYED_FROM = "played_from"
+"""The attribute of a fork's step that the recording answered: the number of the recorded step."""
+
+
+def placed(
+    divergence: Divergence, lane: str, used: Collection[RecordedStep], steps: Sequence[RecordedStep]
+) -> Divergence:
+    """Give a divergence an `after` if its call is one more, and takes no recorded step's place.
+
+    Its nearest step has then been used or passed already, or belongs to another lane.
+    """
+    if divergence.step is None:
+        return divergence
+    nearest = steps[divergence.step - 1].event.lane
+    is_behind = any(s.number >= divergence.step and s.event.lane == nearest for s in used)
+    is_anothers = nearest != lane and any(step.event.lane == lane for step in steps)
+    return replace(divergence, after=last_of(used)) if is_behind or is_anothers else divergence
+
+
+def last_of(steps: Iterable[RecordedStep]) -> int:
+    """The highest of the steps' numbers, or 0 if there is none."""
+    return max((step.number for step in steps), default=0)
+
+
+def overtaken(used: Iterable[RecordedStep], unordered: Collection[int]) -> dict[int, int]:
+    """Map each step that was asked for after a later step of its lane to that later step.
+
+    `used` is in the order of use. The steps in `unordered` may come at any time.
+    """
+    latest: dict[str, int] = {}
+    late = {}
+    for step in used:
+        before = latest.get(step.event.lane, 0)
+        if step.number > before or step.number in unordered:
+            latest[step.event.lane] = step.number
+        else:
+            late[step.number] = before
+    return late
+
+
+def passed_over(unused: Iterable[RecordedStep], reached: Iterable[RecordedStep]) -> set[int]:
+    """Find the unused steps that a replay had left behind by the time that it stopped.
+
+    It had, if it reached a later step of the same lane, or one of a lane above that began when
+    this one was over. Any other step may only have been waiting for its turn.
+    """
+    furthest = {step.event.lane: step for step in sorted(reached, key=lambda step: step.number)}
+
+    def is_passed(step: RecordedStep, lane: str) -> bool:
+        later = furthest.get(lane)
+        if later is None or later.number <= step.number:
+            return False
+        was_over = (step.event.ended_us or 0) <= (later.event.started_us or 0)
+        return lane == step.event.lane or was_over
+
+    return {s.number for s in unused if any(is_passed(s, lane) for lane in _up_from(s.event.lane))}
+
+
+def as_ranges(numbers: Iterable[int]) -> str:
+    """Write ascending numbers as in "1-2,5,7-10"."""
+    ranges: list[list[int]] = []
+    for number in numbers:
+        if ranges and ranges[-1][1] == number - 1:
+            ranges[-1][1] = number
+        else:
+            ranges.append([number, number])
+    return ",".join(f"{low}-{high}" if high > low else str(low) for low, high in ranges)
+
+
+def in_ranges(text: str | None) -> Iterator[int]:
+    """Yield the numbers that `as_ranges` wrote."""
+    for each in filter(None, (text or "").split(",")):
+        low, _, high = each.partition("-")
+        yield from range(int(low), int(high or low) + 1)
+
+
+def _up_from(lane: str) -> Iterator[str]:
+    """The lane, the one that started it, and so on."""
+    while lane:
+        yield lane
+        lane = lane.rpartition(".")[0]

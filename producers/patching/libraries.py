@@ -16,6 +16,7 @@ _LANES = {
     "anyio._backends._asyncio": "lanes.anyio",
     "greenlet": "lanes.greenlets",
     "gevent": "lanes.greenlets",
+    "gevent.monkey": "lanes.greenlets:patch_monkey",
     "gevent.threadpool": "lanes.greenlets",
 }
 _CALLS = {

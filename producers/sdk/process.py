@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from types import BuiltinFunctionType
 from typing import Any, NoReturn
 
@@ -127,6 +127,15 @@ def undisturbed() -> Iterator[None]:
     """Run a block that writes, in the program's own thread, without its SIGTERM handler."""
     sigterm = sys.modules.get(_SIGTERM)
     with sigterm.held() if hasattr(sigterm, "held") else nullcontext(), unrecorded():  # type: ignore[union-attr]
+        yield
+
+
+@contextmanager
+def writing_paused() -> Iterator[None]:
+    """Run a block between two writes, or after `flush_seconds` if a write is stuck."""
+    with ExitStack() as stack:
+        if (current := _outbox) and current.writing.acquire(timeout=settings().flush_seconds):
+            stack.callback(current.writing.release)
         yield
 
 

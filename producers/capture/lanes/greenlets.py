@@ -14,7 +14,7 @@ from typing import Any
 from runreel.producers.capture.lanes.pools import in_one_lane
 from runreel.producers.origins import callers
 from runreel.producers.patching.rebinding import rebind
-from runreel.producers.sdk import scope
+from runreel.producers.sdk import process, scope
 from runreel.producers.sdk.scope import Scope, active, current, here, in_thread
 
 
@@ -27,6 +27,21 @@ def patch(module: ModuleType) -> None:
     else:
         module.Greenlet.add_spawn_callback(_started)
         _follow_raw(module)
+
+
+def patch_monkey(monkey: ModuleType) -> None:
+    """Make gevent wait for the writing thread before it gives every thread a new id.
+
+    That thread imports lazily, and an import's lock cannot be released under another id.
+    """
+    original = monkey.patch_thread
+
+    @functools.wraps(original)
+    def patch_thread(*args: Any, **kwargs: Any) -> Any:
+        with process.writing_paused():
+            return original(*args, **kwargs)
+
+    rebind(monkey, {"patch_thread": patch_thread})
 
 
 def _started(greenlet: Any) -> None:

@@ -386,6 +386,34 @@ def test_fifty_first_runs_at_once_under_gevent_are_whole(order, ending):
     assert (done.status, done.err, sql(query)) == (status, "", [GOOD] * 50)
 
 
+def test_gevent_may_patch_while_the_writing_thread_is_importing():
+    source = """
+        import _thread, builtins, time
+        import gevent.thread, gevent.threading, runreel
+        from gevent.monkey import patch_all
+        runreel.init()
+        importing, sleep, usual = _thread.allocate_lock(), time.sleep, builtins.__import__
+        importing.acquire()
+
+        def slowly(name, importer=None, *more, **named):
+            if importer and importer.get("__name__") == "runreel.schemas.chunks":
+                builtins.__import__ = usual
+                importing.release()
+                sleep(1.5)
+            return usual(name, importer, *more, **named)
+
+        builtins.__import__ = slowly
+        find = runreel.tool(lambda: None)
+        runreel.agent(lambda: [find(), find()])()
+        assert importing.acquire(timeout=30)
+        patch_all()
+        assert runreel.flush(30)
+    """
+    done = spawn(*script("green.py", source), timeout=TIMEOUT)
+    assert (done.status, done.err) == (0, "")
+    assert sql("select status, step_count, flags from runs") == [GOOD]
+
+
 @pytest.mark.servers
 def test_sigterm_delivers_to_kafka_before_the_process_dies(pipeline):
     done = run("handle(); in_thread(handle, 'cut', 60, join=False); terminate()")

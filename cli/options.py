@@ -37,6 +37,25 @@ def add_where(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--where", metavar="SQL", help="a condition on the runs table")
 
 
+def add_search(parser: argparse.ArgumentParser) -> None:
+    """Adds `--search` and `--in-steps`, which choose runs as the viewer's search does."""
+    add = parser.add_argument
+    add("--search", metavar="TEXT", help='only runs that show every word, or "exact phrase"')
+    add("--in-steps", action="store_true", help="search each step's text too")
+
+
+def searched(options: Options) -> str:
+    """The SQL condition for `--search`, which is true of every run if there is none."""
+    from runreel.errors import RunreelError
+    from runreel.warehouse.sql import search
+
+    if options.search is None and options.in_steps:
+        raise RunreelError("--in-steps needs --search TEXT")
+    if options.search is not None and not options.search.strip():
+        raise RunreelError("--search needs a word to look for")
+    return search.condition(options.search or "", options.in_steps)
+
+
 def count(text: str) -> int:
     """An option's type: a whole number, 0 or more."""
     if not (text.isascii() and text.isdigit() and len(text) < 16):

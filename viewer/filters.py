@@ -4,17 +4,19 @@ import datetime as dt
 import itertools
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from runreel.errors import RunreelError
+from runreel.settings.groups import ReplaySettings
 from runreel.warehouse.analysis import clusters
 from runreel.warehouse.reader import condition, without_forks
+from runreel.warehouse.sql import search
 
 Query = Mapping[str, str]
 WHEN = "coalesce(started_at, stored_at)"
 """An imported run has no time of its own."""
 
-_EQUAL = ("service", "version", "signature", "conversation_id", "parent_run_id")
+_EQUAL = ("service", "version", "signature", "conversation_id", "parent_run_id", "forked_from")
 _OUTCOMES = {
     "failed": "failed",
     "good": "NOT failed AND status = 'ok'",
@@ -22,25 +24,73 @@ _OUTCOMES = {
     "unlabelled": "labels['success'] IS NULL",
     "fork": "forked_from IS NOT NULL",
 }
-_SEARCHED = ("run_id", "input", "output", "error", "signature", "conversation_id", "agent")
-_SEARCHED_IN_STEPS = ("name", "input", "output", "error")
+_WITH_FORKS = "(forked_from IS NULL OR forked_from IS NOT NULL)"
+_UNSEEN = re.compile(r"[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SHELL_MARKS = '$`\\!"'
 
 
 def where(query: Query) -> str:
-    """The filter as SQL. The caller has checked that its `where` is one whole condition."""
-    return without_forks(_written(query))
+    """The filter as SQL. The caller has checked that its `where` is one whole condition.
+
+    Forks are left out, unless the filter has `forks=1` or mentions `forked_from`.
+    """
+    chosen = without_forks(_written(query))
+    if sought := _sought(query):
+        return f"{chosen} AND {search.condition(sought, bool(query.get('steps')))}"
+    return chosen
 
 
-def replay_command(query: Query) -> str:
-    """The command that replays the filtered runs, quoted for a shell."""
-    if len(list(_parts(query))) == 1 and query.get("cluster"):
-        chosen = f"--cluster {query['cluster']}"
-    else:
-        text = _written(query)
-        plain = "'" in text and not set(text) & set(_SHELL_MARKS)
-        chosen = f'--where "{text}"' if plain else f"--where {shlex.quote(text)}"
-    return f"runreel replay {chosen} --agent MODULE:FUNCTION"
+def replay_command(
+    query: Query, settings: ReplaySettings | None = None, services: Collection[str | None] = ()
+) -> str:
+    """The command that replays the filtered runs, quoted for a shell.
+
+    `services` are those of the runs; by default, the filter's own. If only some of them have an
+    `agent` setting, the command leaves out the others, which `without_agent` names.
+    """
+    services = services or [query.get("service")]
+    lacking = without_agent(settings, services)
+    ready = [service for service in services if service not in lacking]
+    parts = list(_parts(query))
+    if ready and lacking:
+        parts.append(f"service IN ({', '.join(sorted(literal(each or '') for each in ready))})")
+    words, sought = [], _sought(query)
+    if len(parts) == 1 and query.get("cluster"):
+        words.append(f"--cluster {query['cluster']}")
+    elif parts or not sought:
+        words.append(f"--where {_quoted(' AND '.join(parts) or 'true')}")
+    if sought:
+        # After a space, a text that begins with a dash would be taken for an option.
+        words.append(f"--search{'=' if sought.startswith('-') else ' '}{_quoted(sought)}")
+        words += ["--in-steps"] if query.get("steps") else []
+    return " ".join(["runreel replay", *words]) + agent_option(settings, ready or services)
+
+
+def replay_run_command(run_id: str, service: str | None, settings: ReplaySettings) -> str:
+    """The command that replays one run, quoted for a shell whatever its id holds."""
+    plain = re.fullmatch(r"\w[\w.:-]*", run_id, re.ASCII)
+    with_forks = f"{equals('run_id', run_id)} AND {_WITH_FORKS}"
+    chosen = run_id if plain else f"--where {_quoted(with_forks)}"
+    return f"runreel replay {chosen}{agent_option(settings, [service])}"
+
+
+def agent_option(settings: ReplaySettings | None, services: Collection[str | None]) -> str:
+    """What ends a command that runs these services' code: ` --agent M:F`, with its space.
+
+    It is empty if they have different agents, since the command then takes each from the
+    settings, and has a placeholder if one has none.
+    """
+    if settings is None or without_agent(settings, services or [None]):
+        return " --agent MODULE:FUNCTION"
+    agent, *others = {settings.for_service(each).agent or "" for each in services or [None]}
+    return "" if others else f" --agent {shlex.quote(agent)}"
+
+
+def without_agent(
+    settings: ReplaySettings | None, services: Collection[str | None]
+) -> list[str | None]:
+    """Those of the services that have no `agent` setting, of their own or at the top."""
+    return [each for each in services if not (settings and settings.for_service(each).agent)]
 
 
 def literal(text: str) -> str:
@@ -86,21 +136,23 @@ def _parts(query: Query) -> Iterator[str]:
     for name, sign in (("since", ">="), ("until", "<")):
         if text := query.get(name):
             yield f"{WHEN} {sign} '{_moment(name, text)}'"
-    if sought := query.get("q", "").strip():
-        yield _search(sought, bool(query.get("steps")))
+    if query.get("forks"):
+        yield _WITH_FORKS
     if own := query.get("where", "").strip():
         if not re.sub(r"[\t\r\n]", "", own).isprintable():
             raise RunreelError("the condition holds a control character; write it with chr()")
         yield condition(own) if "--" in own else f"({own})"
 
 
-def _search(sought: str, in_steps: bool) -> str:
-    def among(columns: tuple[str, ...]) -> str:
-        return f"contains(lower(concat_ws(' ', {', '.join(columns)})), lower({literal(sought)}))"
+def _sought(query: Query) -> str:
+    """The search on one line, with each control character written as a page shows it."""
+    text = " ".join(query.get("q", "").split())
+    return _UNSEEN.sub(lambda mark: ascii(mark[0])[1:-1], text)
 
-    found = among((*_SEARCHED, "array_to_string(map_values(tags), ' ')"))
-    deeper = f"run_id IN (SELECT run_id FROM steps WHERE {among(_SEARCHED_IN_STEPS)})"
-    return f"({found} OR {deeper})" if in_steps else found
+
+def _quoted(text: str) -> str:
+    plain = "'" in text and not set(text) & set(_SHELL_MARKS)
+    return f'"{text}"' if plain else shlex.quote(text)
 
 
 def _moment(name: str, text: str) -> str:

@@ -1,6 +1,17 @@
 """`runreel runs`: lists stored runs."""
 
-from runreel.cli.options import Commands, Options, add_where, command, count, open_warehouse
+import itertools
+
+from runreel.cli.options import (
+    Commands,
+    Options,
+    add_search,
+    add_where,
+    command,
+    count,
+    open_warehouse,
+    searched,
+)
 from runreel.cli.output import tables, terminal
 from runreel.errors import RunreelError
 
@@ -12,6 +23,7 @@ def register(commands: Commands) -> None:
     """Adds the command and its options to the parser."""
     parser = command(commands, "runs", runs, json=True)
     add_where(parser)
+    add_search(parser)
     parser.add_argument("--cluster", metavar="ID", help="only the runs of this cluster")
     parser.add_argument(
         "--limit", type=count, metavar="N", help=f"default: {_DEFAULT_LIMIT}, or all with --json"
@@ -23,19 +35,25 @@ def runs(options: Options) -> None:
     from runreel.warehouse import reader
     from runreel.warehouse.analysis import clusters, reports
 
-    where = options.where
+    where = f"{reader.condition(options.where)} AND {searched(options)}"
     if options.cluster is not None:
-        where = f"{clusters.condition(options.cluster)} AND {reader.condition(where)}"
+        where = f"{clusters.condition(options.cluster)} AND {where}"
     warehouse = open_warehouse()
     if options.cluster and not warehouse.cohort(clusters.condition(options.cluster), 1):
         raise RunreelError(
             f"no cluster has the id {options.cluster}; `runreel clusters` lists them"
         )
-    if options.json or options.limit is not None:
-        rows = warehouse.query(reports.runs(where, options.limit))[1]
-        tables.table_or_json(_LISTED, rows, options.json)
+    if options.json:
+        tables.table_or_json(_LISTED, warehouse.query(reports.runs(where, options.limit))[1], True)
         return
-    newest = warehouse.rows(reports.runs(where, _DEFAULT_LIMIT + 1))
-    tables.table(_LISTED, newest[:_DEFAULT_LIMIT])
-    if len(newest) > _DEFAULT_LIMIT:
+    limit = _DEFAULT_LIMIT + 1 if options.limit is None else options.limit
+    rows = warehouse.query(reports.runs(where, limit))[1]
+    newest = list(itertools.islice(rows, _DEFAULT_LIMIT + 1))
+    if options.limit is None:
+        tables.table(_LISTED, newest[:_DEFAULT_LIMIT])
+    else:
+        tables.table(_LISTED, itertools.chain(newest, rows))
+    if options.limit is None and len(newest) > _DEFAULT_LIMIT:
         terminal.note(f"These are the newest {_DEFAULT_LIMIT}; --limit shows more.")
+    if limit and not newest and options.search and not options.in_steps:
+        terminal.note("The steps were not searched; --in-steps searches them too.")

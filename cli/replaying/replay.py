@@ -9,7 +9,16 @@ from contextlib import ExitStack, closing, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runreel.cli.options import Commands, Options, add_where, command, count, open_warehouse
+from runreel.cli.options import (
+    Commands,
+    Options,
+    add_search,
+    add_where,
+    command,
+    count,
+    open_warehouse,
+    searched,
+)
 from runreel.cli.output import terminal
 from runreel.cli.output.verdicts import VerdictPrinter
 from runreel.cli.replaying.seal_options import add_seal_options
@@ -31,6 +40,7 @@ def register(commands: Commands) -> None:
     parser = command(commands, "replay", replay, json=True)
     parser.add_argument("run_ids", nargs="*", metavar="RUN_ID")
     add_where(parser)
+    add_search(parser)
     add = parser.add_argument
     add("--cluster", metavar="ID", help="a cluster from `runreel clusters`")
     add("--from", dest="paths", action="append", type=Path, metavar="DIR", help="exported runs")
@@ -103,10 +113,12 @@ def _replay(options: Options, bisecting: bool) -> int:
         from runreel.replayer.reports.rows import as_row
 
     given = [options.run_ids, options.where is not None, options.cluster, options.paths]
-    if sum(map(bool, given)) != 1:
+    if sum(map(bool, given)) != 1 and (any(given) or options.search is None):
         raise RunreelError(
-            "give one of: run ids, --where (such as --where failed), --cluster, --from"
+            "give one of: run ids, --where (such as --where failed), --cluster, --from, --search"
         )
+    if (options.search is not None or options.in_steps) and (options.run_ids or options.paths):
+        raise RunreelError("--search goes alone, or with --where or --cluster")
     engine = _engine(options)
     # A fork waits for a real model, and whoever replays one run at a terminal can stop it.
     is_attended = engine.fork or (len(options.run_ids) == 1 and not options.good and os.isatty(0))
@@ -172,8 +184,11 @@ def _under_a_debugger() -> bool:
 def _of_warehouse(options: Options, plan: "Plan", engine: "Engine") -> Started:
     from runreel.replayer.cohorts.stored_cohorts import Cohort, CohortReplay, latest
     from runreel.warehouse.analysis import clusters
+    from runreel.warehouse.reader import condition
 
     where = clusters.condition(options.cluster) if options.cluster else options.where
+    if options.search is not None or options.in_steps:
+        where = f"{condition(where)} AND {searched(options)}"
     warehouse = open_warehouse()
     run_ids = sorted(set(map(warehouse.resolve, options.run_ids)))
     cohort = Cohort(where, run_ids, options.limit, options.good)
@@ -181,7 +196,7 @@ def _of_warehouse(options: Options, plan: "Plan", engine: "Engine") -> Started:
     replay_id = latest(warehouse, cohort, options.agent, options.resume) if resumed else None
     replaying = CohortReplay(warehouse, cohort, replay_id)
     census = replaying.count_remaining()
-    if options.cluster and not (census or resumed or options.limit == 0):
+    if options.cluster and not (census or resumed or options.limit == 0 or options.search):
         raise RunreelError(f"no run is in cluster {options.cluster}; `runreel clusters` lists them")
     if len(census) > 1 and (options.agent or not plan.settings.services):
         terminal.note(

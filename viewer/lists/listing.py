@@ -18,16 +18,20 @@ def page(warehouse: Warehouse, query: Query) -> Row:
     number = filters.whole_number(query, "page", 1, _MAX_PAGES)
     (found,) = warehouse.rows(f"""
         SELECT count(*) AS count, count(*) FILTER (failed) AS failures,
+               list(DISTINCT service) AS services,
                max({_PLACE}, {number * PAGE})[{(number - 1) * PAGE + 1}:] AS places
         FROM runs WHERE {filters.where(query)}
     """)
+    services = found["services"] or ()
     return {
         "count": found["count"],
         "failures": found["failures"],
         "page": number,
         "page_size": PAGE,
         "run_ids": [place["id"] for place in found["places"] or ()],
-        "command": filters.replay_command(query),
+        "command": filters.replay_command(query, warehouse.settings, services),
+        "services": len(services),
+        "without_agent": sorted(filters.without_agent(warehouse.settings, services), key=str),
     }
 
 

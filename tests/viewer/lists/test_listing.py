@@ -31,5 +31,5 @@ def test_the_replay_command_selects_the_same_runs_through_a_shell(site):
         assert [run["run_id"] for run in found["runs"]] == expected
         assert found["command"].replace("\n", "").isprintable()
         words = spawn("sh", "-c", f"printf '%s\\0' {found['command']}").out.split("\0")
-        assert [row["run_id"] for row in cli("runs", "--json", *words[2:4]).rows] == expected
+        assert [row["run_id"] for row in cli("runs", "--json", *words[2:-3]).rows] == expected
     assert shlex.split(filters.replay_command({}))[2:4] == ["--where", "true"]

@@ -1,9 +1,12 @@
 """Options that several commands share."""
 
 import argparse
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeAlias
+
+from runreel.errors import RunreelError
 
 if TYPE_CHECKING:
     from runreel.settings import Settings
@@ -33,8 +36,39 @@ def command(
 
 
 def add_where(parser: argparse.ArgumentParser) -> None:
-    """Adds `--where`, which chooses runs by a SQL condition."""
+    """Adds `--where`, which chooses runs by a SQL condition, to a parser from `command`.
+
+    If the command fails for that condition, its error says what to type instead.
+    """
     parser.add_argument("--where", metavar="SQL", help="a condition on the runs table")
+    run = parser.get_default("run")
+
+    @functools.wraps(run)
+    def advised(options: Options) -> object:
+        with advising(options.where):
+            return run(options)
+
+    parser.set_defaults(run=advised)
+
+
+@contextmanager
+def advising(where: str | None) -> Iterator[None]:
+    """A block that uses `--where`. If that is why it fails, the error says what to type."""
+    try:
+        yield
+    except RunreelError as error:
+        if where is None:
+            raise
+        from runreel import settings
+        from runreel.warehouse.reader import Warehouse
+        from runreel.warehouse.sql import advice
+
+        if not advice.is_of_the_sql(error):
+            raise
+        bad = Warehouse(settings.load()).advised(where, error)
+        if not isinstance(bad, advice.BadCondition):
+            raise
+        raise RunreelError(bad.worded(lambda sql: f"--where {advice.for_shell(sql)}")) from error
 
 
 def add_search(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +80,6 @@ def add_search(parser: argparse.ArgumentParser) -> None:
 
 def searched(options: Options) -> str:
     """The SQL condition for `--search`, which is true of every run if there is none."""
-    from runreel.errors import RunreelError
     from runreel.warehouse.sql import search
 
     if options.search is None and options.in_steps:
@@ -83,7 +116,6 @@ def job() -> Iterator["Settings"]:
     import logging
 
     from runreel import monitoring, settings
-    from runreel.errors import RunreelError
 
     loaded = settings.load()
     monitoring.log_to_stderr(loaded.log_format)

@@ -11,6 +11,7 @@ from runreel.settings.groups import ReplaySettings
 from runreel.warehouse.analysis import clusters
 from runreel.warehouse.reader import condition, without_forks
 from runreel.warehouse.sql import search
+from runreel.warehouse.sql.advice import SHELL_MARKS, for_shell
 
 Query = Mapping[str, str]
 WHEN = "coalesce(started_at, stored_at)"
@@ -26,7 +27,6 @@ _OUTCOMES = {
 }
 _WITH_FORKS = "(forked_from IS NULL OR forked_from IS NOT NULL)"
 _UNSEEN = re.compile(r"[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_SHELL_MARKS = '$`\\!"'
 
 
 def where(query: Query) -> str:
@@ -58,10 +58,10 @@ def replay_command(
     if len(parts) == 1 and query.get("cluster"):
         words.append(f"--cluster {query['cluster']}")
     elif parts or not sought:
-        words.append(f"--where {_quoted(' AND '.join(parts) or 'true')}")
+        words.append(f"--where {for_shell(' AND '.join(parts) or 'true')}")
     if sought:
         # After a space, a text that begins with a dash would be taken for an option.
-        words.append(f"--search{'=' if sought.startswith('-') else ' '}{_quoted(sought)}")
+        words.append(f"--search{'=' if sought.startswith('-') else ' '}{for_shell(sought)}")
         words += ["--in-steps"] if query.get("steps") else []
     return " ".join(["runreel replay", *words]) + agent_option(settings, ready or services)
 
@@ -70,7 +70,7 @@ def replay_run_command(run_id: str, service: str | None, settings: ReplaySetting
     """The command that replays one run, quoted for a shell whatever its id holds."""
     plain = re.fullmatch(r"\w[\w.:-]*", run_id, re.ASCII)
     with_forks = f"{equals('run_id', run_id)} AND {_WITH_FORKS}"
-    chosen = run_id if plain else f"--where {_quoted(with_forks)}"
+    chosen = run_id if plain else f"--where {for_shell(with_forks)}"
     return f"runreel replay {chosen}{agent_option(settings, [service])}"
 
 
@@ -96,9 +96,7 @@ def without_agent(
 def literal(text: str) -> str:
     """SQL for this text, with no character that a shell or a terminal would act on."""
     pieces: list[str] = []
-    for plain, marks in itertools.groupby(
-        text, lambda c: c.isprintable() and c not in _SHELL_MARKS
-    ):
+    for plain, marks in itertools.groupby(text, lambda c: c.isprintable() and c not in SHELL_MARKS):
         if plain:
             pieces.append("'" + "".join(marks).replace("'", "''") + "'")
         else:
@@ -148,11 +146,6 @@ def _sought(query: Query) -> str:
     """The search on one line, with each control character written as a page shows it."""
     text = " ".join(query.get("q", "").split())
     return _UNSEEN.sub(lambda mark: ascii(mark[0])[1:-1], text)
-
-
-def _quoted(text: str) -> str:
-    plain = "'" in text and not set(text) & set(_SHELL_MARKS)
-    return f'"{text}"' if plain else shlex.quote(text)
 
 
 def _moment(name: str, text: str) -> str:

@@ -11,7 +11,7 @@ from runreel.warehouse.reader import Warehouse, condition
 from runreel.warehouse.sql import statements
 from runreel.warehouse.sql.database import Database
 
-_TABLES = ("runs", "steps", "replays")
+_TABLES = ("runs", "steps", "replays", "proofs", "proof_trials", "explanations")
 
 
 class ConfinedWarehouse(Warehouse):
@@ -28,6 +28,14 @@ class ConfinedWarehouse(Warehouse):
 
     def check(self, where: str) -> None:
         """Raises RunreelError unless this is one whole condition, which cannot leave brackets."""
+        with self.advising(where):
+            self._check(where)
+
+    def _count(self, where: str) -> int:
+        self._check(where)
+        return super()._count(where)
+
+    def _check(self, where: str) -> None:
         parse = self.database.parse
         statements.check_ends_with_where(parse(f"FROM runs WHERE {where}\n"))
         statements.check_plain_select(parse(f"FROM runs WHERE {condition(where)}"), _TABLES)

@@ -3,13 +3,13 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
-from runreel.errors import UnknownRun
+from runreel.errors import RunreelError, UnknownRun
 from runreel.schemas import codec
 from runreel.schemas.events import RunStarted
 from runreel.schemas.trajectory import Trajectory
@@ -21,6 +21,8 @@ from runreel.sinks.iceberg.lake import Lake
 from runreel.sinks.rows import Row
 from runreel.sinks.writer import Writer
 from runreel.warehouse.packed import Packed
+from runreel.warehouse.sql import advice
+from runreel.warehouse.sql.repairs import Repair
 
 _RUNS_AT_ONCE = 200
 _PACKED = ("run_id", "events", "flag_details", "score", "step_count", "steps_deleted")
@@ -83,6 +85,30 @@ class Warehouse:
         """The ids of the runs that meet a SQL condition on `runs`, in the order they are stored."""
         sql = f"SELECT run_id FROM runs WHERE {condition(where)} ORDER BY run_id LIMIT ?"
         return [row["run_id"] for row in self.query(sql, [limit])[1]]
+
+    @contextmanager
+    def advising(self, where: str | None) -> Iterator[None]:
+        """A block that uses this condition. If that is why it fails, it raises BadCondition."""
+        try:
+            yield
+        except RunreelError as error:
+            raise self.advised(where, error) from error.__cause__
+
+    def advised(self, where: str | None, error: RunreelError) -> RunreelError:
+        """A BadCondition that says what to type, if the condition is at fault. Else the error."""
+        if where is None or not advice.is_of_the_sql(error):
+            return error
+        return advice.fault(where, self._columns(), self._count) or error
+
+    def likelier(self, where: str) -> Repair | None:
+        """What a condition that finds nothing may have meant, if that finds runs."""
+        return advice.likelier(where, self._columns(), self._count)
+
+    def _columns(self) -> pa.Schema:
+        return self.arrow("FROM runs LIMIT 0").read_all().schema
+
+    def _count(self, where: str) -> int:
+        return int(self.rows(f"SELECT count(*) AS n FROM runs WHERE {condition(where)}")[0]["n"])
 
     def resolve(self, part: str) -> str:
         """The whole id of the one run whose id contains `part`."""

@@ -34,6 +34,7 @@ def runs(options: Options) -> None:
     """List runs, newest first."""
     from runreel.warehouse import reader
     from runreel.warehouse.analysis import clusters, reports
+    from runreel.warehouse.sql import advice
 
     where = f"{reader.condition(options.where)} AND {searched(options)}"
     if options.cluster is not None:
@@ -55,5 +56,10 @@ def runs(options: Options) -> None:
         tables.table(_LISTED, itertools.chain(newest, rows))
     if options.limit is None and len(newest) > _DEFAULT_LIMIT:
         terminal.note(f"These are the newest {_DEFAULT_LIMIT}; --limit shows more.")
-    if limit and not newest and options.search and not options.in_steps:
+    if newest or not limit:
+        return
+    if options.where and (meant := warehouse.likelier(options.where)):
+        slips = "; ".join(meant.slips)
+        terminal.note(f"Did you mean --where {advice.for_shell(meant.condition)}? ({slips})")
+    if options.search and not options.in_steps:
         terminal.note("The steps were not searched; --in-steps searches them too.")

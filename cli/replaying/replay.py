@@ -14,6 +14,7 @@ from runreel.cli.options import (
     Options,
     add_search,
     add_where,
+    advising,
     command,
     count,
     open_warehouse,
@@ -99,7 +100,8 @@ def replay(options: Options) -> int:
     # Two commits that are checked out within a second could otherwise share a stale .pyc.
     os.environ["PYTHONDONTWRITEBYTECODE"], sys.dont_write_bytecode = "1", True
     try:
-        return _replay(options, bisecting=True)
+        with advising(options.where):
+            return _replay(options, bisecting=True)
     except (RunreelError, OSError) as error:
         terminal.note(f"runreel: {error}")
         return 125 if isinstance(error, Unloadable) else 128  # which ends the search

@@ -10,7 +10,11 @@ def questions(sources: Sources) -> Questions:
     """The page's questions."""
 
     def runs(query: Query) -> Row:
-        found = listing.page(sources.sql, query)
+        own = query.get("where", "").strip() or None
+        with sources.sql.advising(own):
+            found = listing.page(sources.sql, query)
+        if own and not found["count"] and (meant := sources.sql.likelier(own)):
+            found["likelier"] = {"where": meant.condition, "slips": meant.slips}
         return found | {"runs": sources.listed(found.pop("run_ids"))}
 
     def neighbours(query: Query) -> Row:

@@ -70,6 +70,10 @@ class Sink:
         with monitoring.serving(self._settings.metrics_address, self._health):
             self._run(stop)
 
+    def leads(self) -> bool:
+        """Whether it reads partition 0, and so does what only one sink should. Thread-safe."""
+        return 0 in self._numbers
+
     def _run(self, stop: threading.Event) -> None:
         settings = self._settings
         own.load_all(settings)

@@ -201,6 +201,14 @@ SCHEMAS: dict[str, pa.Schema] = {
             **_KEPT,
         }
     ),
+    "causes": pa.schema(
+        {
+            **dict.fromkeys(("run_id", "cluster"), _TEXT),
+            "marked_at": _TIME,
+            **dict.fromkeys(("kind", "name", "version"), _TEXT),
+            **_KEPT,
+        }
+    ),
     "pending_labels": pa.schema({"run_id": _TEXT, "event": _BYTES, **_KEPT}),
     "erased": pa.schema({"run_id": _TEXT, **_KEPT}),
 }

@@ -5,6 +5,8 @@ import threading
 
 from runreel.cli.options import Commands, Options, command, job
 
+_LAST_LOOK_SECONDS = 5.0
+
 
 def register(commands: Commands) -> None:
     """Adds the command and its options to the parser."""
@@ -17,6 +19,15 @@ def sink(options: Options) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     from runreel.sinks.consumer import Sink
+    from runreel.warehouse.analysis.return_alerts import keep_watching
 
     with job() as settings:
-        Sink(settings).run(stop)
+        running = Sink(settings)
+        watched = (settings, stop, running.leads)
+        watcher = threading.Thread(target=keep_watching, args=watched, daemon=True)
+        watcher.start()
+        try:
+            running.run(stop)
+        finally:
+            stop.set()
+            watcher.join(_LAST_LOOK_SECONDS)  # cutting it off at most repeats an alert

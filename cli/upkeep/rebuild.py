@@ -25,6 +25,8 @@ def rebuild(options: Options) -> None:
     from runreel import settings
     from runreel.sinks.iceberg.lake import Lake
     from runreel.sinks.recovery import rebuilding
+    from runreel.sinks.writer import Writer
+    from runreel.warehouse.analysis import marks
 
     configured = settings.load()
     if not configured.kafka:
@@ -47,6 +49,8 @@ def rebuild(options: Options) -> None:
             lambda: listed | (rebuilding.erased_ids(source) if options.into else set()),
             lambda so_far: progress.update(so_far.messages, f"{so_far.messages:,} messages so far"),
         )
+        if options.into:  # the topic holds no marks
+            marks.copy(source, Writer(target, configured))
     if options.json:
         terminal.json_line(vars(done))
         return

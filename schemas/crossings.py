@@ -58,6 +58,14 @@ class Crossing(NamedTuple):
         return f"{self.what}, {self.site}" if self.site else self.what
 
 
+def remedy_of(text: str) -> str | None:
+    """The remedy for a crossing as the tables hold it, in words. None if its kind is unknown."""
+    for words, remedy in _KINDS.values():
+        if (opening := words.partition("{")[0]) and text.startswith(opening):
+            return remedy
+    return None
+
+
 def written(crossings: Iterable[Crossing]) -> str:
     """Write crossings as the JSON that the attribute holds."""
     listed = [each._asdict() for each in crossings]

@@ -6,6 +6,7 @@ from typing import Any
 
 from runreel.settings import Settings
 from runreel.sinks.rows import Row
+from runreel.viewer import coverage
 from runreel.viewer.compare import questions as compare
 from runreel.viewer.filters import Query
 from runreel.viewer.fleet import questions as fleet
@@ -35,7 +36,7 @@ class Site:
         self._starting = threading.Lock()
         self.questions: Questions = {
             name: answer
-            for page in (fleet, lists, run, compare, replays)
+            for page in (fleet, coverage, lists, run, compare, replays)
             for name, answer in page.questions(sources).items()
         }
         self.writes = run.writes(sources) | fleet.writes(sources)

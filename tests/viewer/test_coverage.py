@@ -21,7 +21,10 @@ def fleet():
     runs["twice"] = run(host(1), host(2), Crossing("tool", "refund"))
     runs |= {f"large-{n}": run(lost=n) for n in (1, 2)}
     runs |= {"old": run(watched=False), "trace": run(inexact=FROM_TRACE), "open": run()[:-1]}
-    runs |= {"other": run(service="billing"), "fork": run(host(9), attributes={"forked_from": "whole-0"})}
+    runs |= {
+        "other": run(service="billing"),
+        "fork": run(host(9), attributes={"forked_from": "whole-0"}),
+    }
     same, earlier = {"changes": []}, {"replayed_at": dt.datetime(2020, 1, 1, tzinfo=dt.UTC)}
     diverged = {"verdict": "diverged", "cause": "find has other arguments"}
     store(

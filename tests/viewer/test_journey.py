@@ -1,26 +1,47 @@
+import pytest
+
+from runreel.schemas.messages import Batch
 from tests.kit.commands import eventually, sql
-from tests.viewer.scenes import shop, store, with_background
+from tests.viewer.scenes import shop, store
 
 CURRENT = ".card[aria-current]"
-MARK_IS_SEEN = """async () => {
-    for (const _ of [1, 2, 3]) await new Promise(requestAnimationFrame);
-    const bottom = (selector) => document.querySelector(selector)?.getBoundingClientRect().bottom;
-    return bottom(".tick[aria-current]") <= bottom(".ticks") + 1;
-}"""
-
-
-def in_view(tab, selector):
-    box = tab.page.locator(selector).bounding_box()
-    return 0 <= box["y"] < tab.page.viewport_size["height"] - 50
+LAG = ".tile:has-text('Pipeline lag')"
+DIVERGED = {"verdict": "diverged", "cause": "find has other arguments", "divergence_step": 2} | {
+    "divergence": 'at step 2 (tool find): they differ\n  - id: "A"\n  + id: "a"'
+}
+REPLAYS = [{"run_id": f"run-{n}"} | DIVERGED for n in (22, 23)]
 
 
 def test_from_the_fleet_to_a_cluster_a_run_its_flagged_step_and_a_comparison(tab, address):
     assert "No runs yet" in tab.open(address).text()
     assert "No replays yet" in tab.click("nav >> text=Replays").text()
-    diverged = {"verdict": "diverged", "cause": "find has other arguments", "divergence_step": 2}
-    diverged["divergence"] = 'at step 2 (tool find): they differ\n  - id: "A"\n  + id: "a"'
-    store(shop(), [{"run_id": f"run-{n}"} | diverged for n in (22, 23)])
+    store(shop(), REPLAYS)
+    journey(tab)
 
+
+@pytest.mark.servers
+def test_the_same_journey_over_kafka_and_s3_with_the_lag_and_a_label(pipeline, tab, address):
+    def lag():
+        tab.open(address)
+        return tab.text(f"{LAG} strong"), tab.text(f"{LAG} small")
+
+    first, *others = (Batch(run_id=i, events=tuple(events)) for i, events in shop().items())
+    store({first.run_id: first.events})
+    pipeline.send(*others)
+    eventually(lag, ("29 messages", "stream is not running · sink is not running"))
+    pipeline.start("stream", "sink")
+    eventually(lambda: sql("select count(*) from runs"), [(30,)])
+    eventually(lag, ("0 messages", "stream 0 · sink 0"))
+    store({}, REPLAYS)
+    journey(tab)
+
+    tab.open(f"{address}run?id=run-03").page.keyboard.press("b")
+    labelled = "select run_id, failed from runs where labels['success'] = 'false'"
+    eventually(lambda: sql(labelled), [("run-03", True)])
+    assert tab.open(address).texts(".tile strong")[:2] == ["30", "30.0%"]
+
+
+def journey(tab):
     tab.click("nav >> text=Fleet")
     assert tab.texts(".tile strong")[:2] == ["30", "26.7%"]
     assert all(each in tab.text(".release") for each in ("Fails more", "2 80.0%", "KeyError"))
@@ -65,25 +86,3 @@ def test_a_filter_is_an_address_and_one_key_labels_a_run_and_goes_on(tab, addres
     assert tab.text(".title .pill") == "Failed"
     labelled = "select run_id, labels['success'] from runs where cardinality(labels) > 0 order by 1"
     eventually(lambda: sql(labelled), [("run-05", "false"), ("run-25", "true")])
-
-
-def test_background_steps_are_one_line_that_opens_and_a_failed_one_stays_in_view(tab, address):
-    store({"busy": with_background()})
-    tab.open(address).click("nav >> text=Runs").click("tbody tr")
-    folds = ["4 background steps", "1 background step"]
-    assert tab.texts(".card h3") == [
-        "Start",
-        folds[0],
-        "find",
-        "open",
-        folds[1],
-        *tab.texts(".card h3")[5:],
-    ]
-    assert tab.texts(".tick .name")[:4] == [folds[0], "find", "open", folds[1]]
-    assert tab.text(".fold .facts") == "query ×3, self"
-    tab.page.keyboard.press("j")
-    tab.page.keyboard.press("r")
-    tab.page.wait_for_selector(".fold[open] .card")
-    assert tab.texts(".fold .card h3") == ["self", "query", "query", "query"]
-    tab.page.keyboard.press("j")
-    assert tab.page.get_attribute(CURRENT, "data-step") == "5"

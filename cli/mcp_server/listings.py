@@ -10,12 +10,13 @@ from runreel.cli.mcp_server import tools
 from runreel.cli.mcp_server.paging import PAGE_BREAK
 from runreel.cli.mcp_server.quoting import call, joined, quoted, word
 from runreel.cli.output.terminal import as_json, cell, counted
+from runreel.errors import RunreelError
 from runreel.sinks.rows import Row
 from runreel.viewer import filters
 from runreel.viewer.lists import listing
 from runreel.viewer.sources import Sources
+from runreel.warehouse.analysis import lives
 from runreel.warehouse.analysis.clusters import find
-from runreel.warehouse.sql import statements
 
 _CLUSTERS_A_PAGE, _RUNS_A_PAGE = 15, 10
 _LISTED = (
@@ -46,9 +47,12 @@ def _cluster(cluster: Row) -> Iterator[str]:
         versions = [f"{versions[0]} … {versions[-1]} ({len(versions)})"]
     yield joined(
         f"cluster {cluster['cluster']}",
+        cluster["name"] and f"named {quoted(cluster['name'], 200)}",
+        f"state {word(lives.in_words(cluster), 300)}",
         f"service {word(cluster['service'])}",
         counted(cluster["runs"], "run"),
         cluster["trend"] and f"trend {cluster['trend']}",
+        cluster["new_in"] and f"new in {word(cluster['new_in'], 40)}",
         versions and f"versions {', '.join(versions)}",
         cluster["last_seen"] and f"last {cell(cluster['last_seen'])}",
     )
@@ -102,10 +106,13 @@ def _checked(sources: Sources, given: dict[str, Any]) -> dict[str, str]:
 
 def sql(sources: Sources, asked: tools.Sql) -> Iterator[str]:
     """The rows of one SELECT. It runs once, so pages agree even if its order is not fixed."""
-    confined = sources.sql
-    statements.check_plain_select(confined.database.parse(asked.query), confined.TABLES)
+    tree = sources.sql.database.parse(asked.query)
+    if tree.get("error_type") == "parser":
+        raise RunreelError(f"the SQL cannot be read: {tree['error_message']}")
+    if tree["error"] or len(tree["statements"]) != 1:
+        raise RunreelError("give one SELECT; this tool can only read")
     limited = f"FROM (\n{_without_semicolons(asked.query)}\n) LIMIT {tools.SQL_ROWS + 1}"
-    names, found = confined.query(limited)
+    names, found = sources.sql.query(limited)
     rows = list(found)
     if len(rows) > tools.SQL_ROWS:
         yield (

@@ -12,7 +12,6 @@ from runreel.cli.mcp_server.replaying import Replayer
 from runreel.cli.mcp_server.server_options import ServerOptions
 from runreel.errors import RunreelError
 from runreel.viewer.sources import Sources
-from runreel.warehouse.sql.statements import NotPlainSelect
 
 
 class Session:
@@ -41,12 +40,9 @@ class Session:
                     yield from outlines.step(sources, asked)
                 case tools.Replay():
                     yield from self._replayer.replay(sources, asked, began, cancelled)
-        # The confined warehouse words these for the viewer.
-        except NotPlainSelect as error:
-            told = str(error).replace("is one condition", "is one SELECT or condition")
-            raise RunreelError(told.replace("a page's SQL", "SQL here")) from error
-        except RunreelError as error:
-            raise RunreelError(str(error).replace("runreel ui --", "runreel mcp --")) from error
+        except RunreelError as error:  # the confined warehouse words its own for the viewer
+            told = str(error).replace("a page's SQL", "SQL here")
+            raise RunreelError(told.replace("runreel ui --", "runreel mcp --")) from error
 
     def _current(self) -> Sources:
         """The warehouse, with what the spool holds taken in. Raises RunreelError if it is empty."""

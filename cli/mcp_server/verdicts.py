@@ -44,7 +44,11 @@ class Sample:
 
 
 def report(
-    sample: Sample, rows: Sequence[Row], replay_id: str, allow: Sequence[str], options: ServerOptions
+    sample: Sample,
+    rows: Sequence[Row],
+    replay_id: str,
+    allow: Sequence[str],
+    options: ServerOptions,
 ) -> Iterator[str]:
     """The counts, their limits, and then the runs. `rows` may end before the sample does."""
     asked, good = rows[: len(sample.run_ids)], rows[len(sample.run_ids) :]

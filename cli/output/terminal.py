@@ -33,6 +33,11 @@ def json_line(row: Mapping[str, Any]) -> None:
     print(json.dumps(_plain(row)))
 
 
+def as_json(value: Any) -> str:
+    """Any value as short JSON for a reader, with times, bytes and NaN as in `json_line`."""
+    return json.dumps(_plain(value), ensure_ascii=False, separators=(",", ":"))
+
+
 def percent(share: float) -> str:
     """A share as a percentage, with enough digits that a rare thing does not read as zero."""
     decimals = 1 - math.floor(math.log10(abs(share) * 100)) if 0 < abs(share) < 0.001 else 1

@@ -9,7 +9,7 @@ _EXTRA_OF = {
     **dict.fromkeys(("genai_prices", "jgo", "jsonschema_rs", "mode", "openai", "orjson"), "all"),
     **dict.fromkeys(("psutil", "pyarrow", "pyiceberg", "rattler", "requests", "rich"), "all"),
     **dict.fromkeys(("aiohttp", "numpy", "prometheus_client", "scipy", "sklearn"), "all"),
-    **dict.fromkeys(("google", "grpc", "opentelemetry"), "all"),
+    **dict.fromkeys(("google", "grpc", "mcp", "opentelemetry", "pydantic"), "all"),
     "aws_msk_iam_sasl_signer": "msk",
     "psycopg2": "postgres",
     "ray": "ray",

@@ -30,9 +30,11 @@ class Cohort:
     limit: int | None = None
     good: int = 0
     """How many good runs of the same agents and versions to replay beside them."""
+    title: str | None = None
+    """What stands for `where` in the stored text, if that is not fit to read."""
 
     def __str__(self) -> str:
-        chosen = ", ".join(self.run_ids) if self.where is None else self.where
+        chosen = ", ".join(self.run_ids) if self.where is None else self.title or self.where
         extras = {"limit": self.limit, "good": self.good or None}
         return chosen + "".join(f" --{k} {v}" for k, v in extras.items() if v is not None)
 

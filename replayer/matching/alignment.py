@@ -21,7 +21,7 @@ def placed(
         return divergence
     nearest = steps[divergence.step - 1].event.lane
     is_behind = any(s.number >= divergence.step and s.event.lane == nearest for s in used)
-    is_anothers = nearest != lane and any(step.event.lane == lane for step in steps)
+    is_anothers = nearest != lane and any(lane in _up_from(step.event.lane) for step in steps)
     return replace(divergence, after=last_of(used)) if is_behind or is_anothers else divergence
 
 

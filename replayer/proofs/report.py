@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from runreel.replayer.proofs.proof import Comparison, Gap, Proof, ProofVerdict, Regression
 
 _SHOWN, _LONGEST_REASON, _FEWEST_RUNS = 10, 200, 5
-_MEANINGS: dict[ProofVerdict, str] = {
+MEANINGS: dict[ProofVerdict, str] = {
     "better": "the new version fails less, beyond chance, and no regression was shown",
     "unproven": "the new version is not shown to fail less, beyond chance",
     "worse": "the new version fails more, beyond chance",
@@ -14,7 +14,7 @@ _MEANINGS: dict[ProofVerdict, str] = {
     "undecided": "the new version may be better, but that depends on what stayed undecided",
     "incomplete": "the proof stopped before its end",
 }
-_EVIDENCE = {
+EVIDENCE = {
     "exact": "on the same recorded answers",
     "alone": "beyond chance",
     "together": "beyond chance together with the others",
@@ -32,7 +32,7 @@ def as_text(proof: Proof) -> str:
         "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
         for name, *cells in rows
     ]
-    parts = [f"{proof.verdict}: {_MEANINGS[proof.verdict]}", "\n".join(table)]
+    parts = [f"{proof.verdict}: {MEANINGS[proof.verdict]}", "\n".join(table)]
     parts += ["\n  ".join([f"{title}:", *lines]) for title, lines in _lists(proof, _one_line)]
     return "\n\n".join([*parts, "\n".join(_notes(proof, _one_line))])
 
@@ -40,7 +40,7 @@ def as_text(proof: Proof) -> str:
 def as_markdown(proof: Proof) -> str:
     """Lay a proof out as a pull request's comment. Recorded text appears only as code."""
     rows = [_HEADINGS, ("---", *["---:"] * (len(_HEADINGS) - 1)), *_rows(proof)]
-    meaning = _MEANINGS[proof.verdict]
+    meaning = MEANINGS[proof.verdict]
     parts = [f"### runreel prove: {proof.verdict}", f"{meaning[0].upper()}{meaning[1:]}."]
     parts.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
     parts += ["\n- ".join([f"**{title}**\n", *lines]) for title, lines in _lists(proof, _code)]
@@ -76,7 +76,7 @@ def _lists(proof: Proof, quote: _Quote) -> Iterator[tuple[str, Sequence[str]]]:
 def _regression(found: Regression, quote: _Quote) -> str:
     failures = f"old failed {found.old_failed} of {found.times}, new {found.new_failed}"
     undecided = f", with {found.undecided} undecided" if found.undecided else ""
-    return f"{quote(found.run_id)}: {failures}{undecided}, {_EVIDENCE[found.evidence]}"
+    return f"{quote(found.run_id)}: {failures}{undecided}, {EVIDENCE[found.evidence]}"
 
 
 def _gap(gap: Gap, quote: _Quote) -> str:
@@ -86,7 +86,8 @@ def _gap(gap: Gap, quote: _Quote) -> str:
     return f"{what}: {quote(gap.reason)}"
 
 
-def _notes(proof: Proof, quote: _Quote) -> Iterator[str]:
+def warnings(proof: Proof) -> Iterator[str]:
+    """Yield the sentences that limit what the verdict shows."""
     if proof.stopped:
         yield f"It stopped because {proof.stopped}. The same command with --resume goes on."
     if proof.cohort.runs < _FEWEST_RUNS:
@@ -94,6 +95,10 @@ def _notes(proof: Proof, quote: _Quote) -> Iterator[str]:
     if not proof.good.runs:
         yield "No good run was tried, so a regression could not show."
     yield from proof.caveats
+
+
+def _notes(proof: Proof, quote: _Quote) -> Iterator[str]:
+    yield from warnings(proof)
     cost = (
         f"an unknown amount, of which ${proof.charged_usd:.3g} counted against the cap"
         if proof.cost_usd is None

@@ -4,12 +4,13 @@ import datetime as dt
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 
 from runreel.errors import RunreelError
 from runreel.producers import ids
 from runreel.replayer.cohorts.stored_cohorts import Cohort
-from runreel.replayer.proofs.proof import Proof
+from runreel.replayer.proofs import deciding
+from runreel.replayer.proofs.proof import Comparison, Proof, Regression
 from runreel.replayer.proofs.trials import Design, Trial
 from runreel.sinks.rows import Row
 from runreel.stream.trajectories.readings import shortened
@@ -40,9 +41,7 @@ class StoredProof:
         self._warehouse, self._claim, self.design, self.id = warehouse, claim, design, proof_id
         self._lock = threading.Lock()
         self.runs = {run.run_id: run for run in warehouse.packed(design.run_ids)}
-        columns = ", ".join(f'"{each.name}"' for each in fields(Trial))
-        sql = f"SELECT {columns} FROM proof_trials WHERE proof_id = ? ORDER BY stored_at"
-        self.trials = [Trial(**row) for row in warehouse.rows(sql, [proof_id])]
+        self.trials = trials_of(warehouse, proof_id)
         self._stored, self._due = len(self.trials), time.monotonic() + _SECONDS_A_COMMIT
 
     @classmethod
@@ -64,8 +63,7 @@ class StoredProof:
         sql = "FROM proofs WHERE cohort = ? AND contains(proof_id, ?) ORDER BY proved_at DESC"
         for row in warehouse.rows(sql, [claim.cohort, part]):
             if asdict(claim).items() <= row.items():
-                design = Design(row["run_ids"], row["good_run_ids"], claim.times)
-                return cls(warehouse, claim, design, row["proof_id"])
+                return cls(warehouse, claim, design_of(row), row["proof_id"])
         raise RunreelError(
             "there is no earlier proof with these runs, versions and options to resume"
         )
@@ -106,6 +104,36 @@ class StoredProof:
         if rows:
             with self._lock, self._warehouse.lake.explained():
                 self._warehouse.writer.append(table, list(rows))
+
+
+def trials_of(warehouse: Warehouse, proof_id: str) -> list[Trial]:
+    """Read a proof's stored trials, the earliest first."""
+    columns = ", ".join(f'"{each.name}"' for each in fields(Trial))
+    sql = f"SELECT {columns} FROM proof_trials WHERE proof_id = ? ORDER BY stored_at"
+    return [Trial(**row) for row in warehouse.rows(sql, [proof_id])]
+
+
+def design_of(row: Row) -> Design:
+    """Give the runs of the proof in a row of `proofs`."""
+    return Design(row["run_ids"], row["good_run_ids"], row["times"])
+
+
+def from_row(row: Row, trials: Sequence[Trial]) -> Proof:
+    """Rebuild a stored proof. The row's figures hold, and its trials give the reasons for gaps."""
+    compared = (
+        Comparison(**{each.name: row[prefix + each.name] for each in fields(Comparison)})
+        for prefix in ("", "good_")
+    )
+    counts = ("settled", "forks", "borrowing_forks", "cut_off", "cost_usd", "charged_usd")
+    return replace(
+        deciding.decide(design_of(row), trials),
+        cohort=next(compared),
+        good=next(compared),
+        regressions=tuple(Regression(**each) for each in row["regressions"]),
+        stopped=row.get("stopped"),
+        caveats=tuple(row.get("caveats") or ()),
+        **{name: row[name] for name in ("proof_id", "verdict", *counts)},
+    )
 
 
 def as_row(proof: Proof) -> Row:

@@ -28,7 +28,7 @@ def _compared(sources: Sources, query: Query) -> Row:
             return None
         return found if found.run.run_id == run_id else None
 
-    a, other, alike = sources.drawing(query.get("a", "")), query.get("b"), []
+    a, other, alike = sources.drawing(query.get("a", "")), query.get("b") or None, []
     if replay_id := query.get("replay"):
         found = [r for r in sources.replays(a.run.run_id) if r["replay_id"] == replay_id]
         if not found:
@@ -37,7 +37,7 @@ def _compared(sources: Sources, query: Query) -> Row:
         replay = next((r for r in found if r.get("fork_run_id") == other), found[0])
         fork_id = replay.get("fork_run_id")
         if fork := load(fork_id) if fork_id and other in (None, fork_id) else None:
-            return comparing.with_run(a, fork, load) | {"alike": [], "fork_of": replay}
+            return comparing.with_run(a, fork, load) | {"alike": [], "fork_replay": replay}
         if other in (None, fork_id):
             return replayed.with_replay(a, replay, load)
     if not other:

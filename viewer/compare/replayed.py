@@ -161,7 +161,7 @@ def _diverged_step(a: Drawing, replay: Replay) -> int | None:
 
 
 def _is_exact(replay: Replay) -> bool:
-    is_inexact = replay.get("assumed") or replay.get("rebuilt") or replay.get("resampled")
+    is_inexact = any(map(replay.get, ("assumed", "rebuilt", "resampled", "fork_run_id")))
     return replay["verdict"] == "reproduced" and not is_inexact
 
 

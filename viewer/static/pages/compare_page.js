@@ -1,9 +1,10 @@
 // Two runs side by side, or a run and its replay.
 
-import { card, kindOf, part } from "../run/conversation.js";
+import { card, kindOf, part, toneOf } from "../run/conversation.js";
 import { h, pill } from "../parts/dom.js";
 import { count, dollars, dotted, gist, moment, outcome, took } from "../parts/format.js";
-import { address, ask, empty, go, runLine, verdictPill } from "./site.js";
+import { address, ask, empty, go, runLine } from "./site.js";
+import { replayPill } from "./verdicts.js";
 import { diffBlock } from "../parts/text.js";
 import { windowed } from "../parts/windowed.js";
 
@@ -26,12 +27,13 @@ export async function comparePage(query) {
   const draw = (at) => {
     const row = rows[at];
     const marks = [at === first && pill("First difference", "accent"), at === parting && pill("The runs part here", "bad")];
-    const sides = row.title ? [edge(row.title, a), edge(row.title, b ?? replay, !b)] : [side(row.a, a), row.b ? side(row.b, b) : standIn(row)];
+    if (row.within) marks.unshift(h("span.facts", `In the sub-agent ${row.within.join(" › ")}`));
     return h(
       "div.pair",
-      { "data-change": row.change, "aria-current": at === current && "step" },
+      { "data-change": row.change, "data-inner": row.within && "", "aria-current": at === current && "step" },
       marks.some(Boolean) && h("div.marks", marks),
-      sides,
+      row.title ? edges(row, found) : sides(row, replay),
+      remark(row),
       differences(row, at === first),
     );
   };
@@ -45,7 +47,8 @@ export async function comparePage(query) {
   };
   const next = () => select(differing.find((at) => at > current));
   const previous = () => select(differing.findLast((at) => at < current));
-  const verdict = differing.length ? count(differing.length, "difference") : replay?.reason ? null : "No difference";
+  const isKnown = !replay?.reason && !found.unknown && rows.every((row) => row.change !== "unknown");
+  const verdict = differing.length ? count(differing.length, "difference") : isKnown && "No difference";
   const element = h(
     "div.compare",
     h(
@@ -61,16 +64,24 @@ export async function comparePage(query) {
         ),
       ),
       h("div.pair.heads", runHead(a, "old"), b ? runHead(b, "new", found.alike) : replayHead(replay)),
+      found.unknown && h("p.evidence", { "data-tone": "warn" }, found.unknown),
     ),
     scroller,
     h("footer.keys", h("span", h("kbd", "j"), h("kbd", "k"), "next or previous difference")),
   );
   function runHead(run, which, alike = []) {
+    const tried = which === "new" && found.fork_replay;
     const others = alike.slice(1).map((each) => runLine(each, address("compare", { a: a.run_id, b: each.run_id })));
     return h(
       "div.who",
       { "data-side": which },
-      h("div.title", pill(...outcome(run)), h("a", { href: address("run", { id: run.run_id }) }, h("code", run.run_id)), alike.length > 0 && pill("Most similar", "accent")),
+      h(
+        "div.title",
+        pill(...outcome(run)),
+        h("a", { href: address("run", { id: run.run_id }) }, h("code", run.run_id)),
+        alike.length > 0 && pill("Most similar", "accent"),
+        tried && h("a", { href: address("replays", { id: tried.replay_id }) }, replayPill(tried)),
+      ),
       h("span.facts", dotted(run.service, run.version, run.forked_from && "a fork", count(run.step_count, "step"), took(run), run.cost_usd != null && dollars(run.cost_usd))),
       others.length > 0 && h("details", h("summary", "Other similar runs"), others),
     );
@@ -101,31 +112,60 @@ function replayHead(replay) {
   return h(
     "div.who",
     { "data-side": "new" },
-    h("div.title", verdictPill(replay.verdict), h("a", { href: address("replays", { id: replay.replay_id }) }, `Replay of ${moment(replay.replayed_at)}`)),
-    h("span.facts", dotted(replay.agent, replay.code_version, !replay.divergence && replay.reason)),
+    h("div.title", replayPill(replay), h("a", { href: address("replays", { id: replay.replay_id }) }, `Replay of ${moment(replay.replayed_at)}`)),
+    h("span.facts", dotted(replay.agent, replay.code_version, replay.verdict !== "diverged" && replay.reason)),
     (replay.rebuilt || replay.assumed?.length > 0) && h("span.facts", dotted("Not exact", replay.rebuilt && "rebuilt from an import", ...(replay.assumed ?? []))),
   );
 }
 
-function edge(title, run, isReplay) {
-  if (title === "input") {
-    if (isReplay) return h("div.gap", "The recorded input");
-    return card({ title: "Start", kind: "edge" }, run.input != null && part("input", gist(run.input)));
-  }
-  if (run.output == null && run.error == null) return h("div.gap", "No output");
-  return card({ title: "Outcome", kind: "edge" }, [run.output != null && part("output", run.output), run.error != null && part("error", run.error)]);
+function edges(row, { a, b, replay }) {
+  if (row.title === "input") return [start(a), b ? start(b) : h("div.gap", "The recorded input")];
+  const [old, now] = row.within ? row.ends : [a, b ?? replay];
+  if (!replay || (now && (now.output != null || now.error != null))) return [end(old), end(now)];
+  const said = { same: "The same outcome", unknown: "No outcome to compare" }[row.change];
+  return [end(old), h("div.gap", said ?? "Another outcome")];
 }
 
-function side(step, run) {
-  if (!step) return h("div.gap", "No such step");
-  const open = h("a.facts", { href: address("run", { id: run.run_id, step: step.number }) }, "Open");
-  return card({ number: step.number, title: step.name, kind: kindOf(step), facts: took(step), extra: open }, [
-    step.parts.map(({ role, text, name }) => part(role, text, name)),
-    step.error != null && part("error", step.error),
+function start(run) {
+  return card({ title: "Start", kind: "edge" }, run.input != null && part("input", gist(run.input)));
+}
+
+function end({ output, error, flag_details: all = [] }) {
+  const flags = all.filter((flag) => flag.step == null && flag.evidence !== error);
+  if (output == null && error == null && !flags.length) return h("div.gap", "No output");
+  return card({ title: "Outcome", kind: "edge" }, [
+    output != null && part("output", output),
+    error != null && part("error", error),
+    flags.map(flagLine),
   ]);
 }
 
-function standIn(row) {
-  if (!row.divergence) return h("div.gap", row.note ?? "No such step");
-  return card({ title: "The code diverged", kind: "edge", tone: "bad" }, diffBlock(row.divergence.split("\n")));
+function sides(row, replay) {
+  const gap = (text) => h("div.gap", { "data-fate": row.fate }, text);
+  const left = row.a ? side(row.a) : gap(row.note ?? (replay ? "No recorded step" : "No such step"));
+  if (!row.divergence) return [left, row.b ? side(row.b) : gap(row.note ?? "No such step")];
+  const isPast = replay.verdict === "cleared";
+  const head = { title: isPast ? "The code got past the failure" : "The code diverged", kind: "edge" };
+  return [left, card({ ...head, tone: isPast ? "good" : "bad" }, diffBlock(row.divergence.split("\n")))];
+}
+
+function side(step) {
+  const flags = step.flags ?? [];
+  const open = h("a.facts", { href: address("run", { id: step.run_id, step: step.number }) }, "Open");
+  const facts = dotted(step.played ? "from the recording" : took(step), step.lane !== "0" && `lane ${step.lane}`);
+  const head = { number: step.number, title: step.name, kind: kindOf(step), tone: toneOf(flags) };
+  return card({ ...head, facts, extra: open }, [
+    step.parts.map(({ role, text, name }) => part(role, text, name)),
+    step.error != null && !flags.some((flag) => flag.evidence.includes(step.error)) && part("error", step.error),
+    flags.map(flagLine),
+  ]);
+}
+
+function flagLine(flag) {
+  return h("p.evidence", { "data-tone": toneOf([flag]) }, h("b", flag.rule), h("span", flag.evidence));
+}
+
+function remark({ remark: text, sub_agents: ids }) {
+  const alone = ids && h("a", { href: address("compare", { a: ids[0], b: ids[1] }) }, "Compare the sub-agents alone");
+  return text && h("p.facts.remark", text, " ", alone);
 }

@@ -347,8 +347,8 @@ class Replay:
                     if change := timeouts.change(step.event, call):
                         self.timeout_changed(*change, matters=True)
                     return step
-                used = self._matcher.used.values()
-                divergence = alignment.placed(self._explain(call, lane), lane, used, self.run.steps)
+                steps = self._matcher.used.values(), self._matcher.unused(), self.run.steps
+                divergence = alignment.placed(self._explain(call, lane), lane, *steps)
             except BrokenDelta as error:
                 self.stop_unreplayable(f"a recorded request cannot be rebuilt: {error}")
             if call.http and self.run.started and "http" in self.run.started.attributes:
@@ -391,9 +391,10 @@ class Replay:
         """Add where in this run it lies, unless it is a nested agent's and says so already."""
         if divergence.run_id:
             return divergence
-        last = alignment.last_of(self._matcher.used.values())
-        after = divergence.after if divergence.step else last
-        return replace(divergence, run_id=self.run.run_id, after=after)
+        if divergence.in_place_of is None and divergence.after is None:  # no call went unmatched
+            after = None if divergence.step else alignment.last_of(self._matcher.used.values())
+            divergence = replace(divergence, in_place_of=divergence.step, after=after)
+        return replace(divergence, run_id=self.run.run_id)
 
     def _hold_back(self, divergence: Divergence) -> NoReturn:
         """End a thread that the recorded run left behind. It counts if the run waits for it."""

@@ -32,8 +32,9 @@ class Divergence:
         diff: Lines starting with "-" were recorded, and those with "+" are what the code sent.
         run_id: The recorded run in which it happened, and whose step `step` is. It is a nested
             agent's own run if the call was that agent's.
-        after: For a call that takes no recorded step's place, the last step of that run which had
-            been matched by then, or 0 for none. None if the call takes the place of `step`.
+        in_place_of: The step of that run whose turn the call took. It is `step`, unless that
+            has been used already or belongs to another lane. None if it was no step's turn.
+        after: If it was none's, the last step that had been matched by then, or 0 for none.
     """
 
     step: int | None
@@ -42,6 +43,7 @@ class Divergence:
     reason: str
     diff: tuple[str, ...] = ()
     run_id: str | None = field(default=None, repr=False, compare=False)
+    in_place_of: int | None = field(default=None, repr=False, compare=False)
     after: int | None = field(default=None, repr=False, compare=False)
 
     @property

@@ -82,8 +82,8 @@ def align(run: Trajectory, playback: Playback, tolerated: Collection[int]) -> Al
     skipped = {step.number for step in unused}
     if not playback.ran_out:
         reached, stop = list(playback.used), playback.divergence
-        if stop and stop.step and stop.after is None and stop.run_id == run.run_id:
-            reached.append(run.steps[stop.step - 1])
+        if stop and stop.in_place_of and stop.run_id == run.run_id:
+            reached.append(run.steps[stop.in_place_of - 1])
         skipped = alignment.passed_over(unused, reached)
     diff = _outcome_diff(run, playback) if playback.ran_out else None
     return Alignment(

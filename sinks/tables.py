@@ -161,6 +161,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             "resampled": pa.bool_(),
             "alignment": pa.large_list(_ALIGNMENT),
             "divergence_run_id": _TEXT,
+            "divergence_in_place_of": _LONG,
             "divergence_after": _LONG,
         }
     ),

@@ -11,18 +11,25 @@ PLAYED_FROM = "played_from"
 
 
 def placed(
-    divergence: Divergence, lane: str, used: Collection[RecordedStep], steps: Sequence[RecordedStep]
+    divergence: Divergence,
+    lane: str,
+    used: Collection[RecordedStep],
+    unused: Iterable[RecordedStep],
+    steps: Sequence[RecordedStep],
 ) -> Divergence:
-    """Give a divergence an `after` if its call is one more, and takes no recorded step's place.
+    """Say whose place an unmatched call takes in its lane, or else which step it follows.
 
-    Its nearest step has then been used or passed already, or belongs to another lane.
+    That is its nearest step, unless this has been used or passed already, or is another lane's.
     """
-    if divergence.step is None:
-        return divergence
-    nearest = steps[divergence.step - 1].event.lane
-    is_behind = any(s.number >= divergence.step and s.event.lane == nearest for s in used)
-    is_anothers = nearest != lane and any(lane in _up_from(step.event.lane) for step in steps)
-    return replace(divergence, after=last_of(used)) if is_behind or is_anothers else divergence
+    if divergence.step:
+        nearest = steps[divergence.step - 1].event.lane
+        is_behind = any(s.number >= divergence.step and s.event.lane == nearest for s in used)
+        is_anothers = nearest != lane and any(lane in _up_from(s.event.lane) for s in steps)
+        if not (is_behind or is_anothers):
+            return replace(divergence, in_place_of=divergence.step)
+    last = last_of(step for step in used if step.event.lane == lane)
+    due = next((s.number for s in unused if s.event.lane == lane and s.number > last), None)
+    return replace(divergence, in_place_of=due, after=None if due else last_of(used))
 
 
 def last_of(steps: Iterable[RecordedStep]) -> int:

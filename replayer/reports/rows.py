@@ -44,6 +44,7 @@ def as_row(result: Result) -> dict[str, Any]:
         "resampled": result.live.resampled if result.live else None,
         "alignment": [*map(_as_entry, result.alignment)] if result.alignment else None,
         "divergence_run_id": divergence.run_id if divergence else None,
+        "divergence_in_place_of": divergence.in_place_of if divergence else None,
         "divergence_after": divergence.after if divergence else None,
     }
 

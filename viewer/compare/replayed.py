@@ -73,7 +73,7 @@ class _Aligned:
         fates = {number: fate for fate in STEP_LISTS for number in in_ranges(entry.get(fate))}
         is_here = replay["divergence"] and replay["divergence_run_id"] == run.run_id
         after = replay["divergence_after"] if is_here else None
-        at = replay["divergence_step"] if is_here and after is None else None
+        at = replay["divergence_in_place_of"] if is_here else None
         before = min((n for n in range((after or 0) + 1, len(run.steps) + 1) if n not in tools), default=0)
         for step in run.steps:
             number = step.number

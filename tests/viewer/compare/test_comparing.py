@@ -63,3 +63,68 @@ def test_a_replay_that_forked_is_compared_by_its_fork_which_the_fleet_leaves_out
     assert [run["run_id"] for run in site.answer("relatives", {"id": "a"})["forks"]] == ["fork"]
     assert site.answer("fleet", {})["runs"] == 1
     assert "b" not in site.answer("compare", {"a": "a"})
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "change", "lone"),
+    [
+        ({"a": {"b": {"c": 1, "d": 1}}}, {"a": {"b": {"c": 2}}}, "path", ["- output.a.b.d: 1"]),
+        ({"a": [{"b": 1}, {"b": 1}]}, {"a": [{"b": 1}, {}]}, "path", ["- output.a[1].b: 1"]),
+        ([{"b": 1}], [{"b": 1}, {"b": 2}, {"b": None}], "path", ["- output[2].b: 1"]),
+        ({"a": {"b": 1}}, {"a": {"b": "1"}}, "path", []),
+        (1, "1", "path", []),
+        ({"a": {"b": [1]}}, {"a": {"b": []}}, "path", []),
+        ({"a": {"b": [1], "c": 1}}, {"a": {"b": [2, 3], "c": 1.5}}, "text", []),
+        ({"cards": {"card_123": 1}}, {"cards": {"card_456": 1}}, "text", []),
+        ("x" * 100_001 + "a", "x" * 100_001 + "b", "text", []),
+        ({"a": 1, "b": 2}, {"b": 2, "a": 1}, "same", None),
+    ],
+    ids=range(10),
+)
+def test_a_difference_in_form_counts_at_any_depth(good, bad, change, lone):
+    row = comparing.with_run(drawn(step(1, result=good)), drawn(step(1, result=bad)))["rows"][1]
+    assert (row["change"], row.get("lone")) == (change, lone)
+
+
+def test_the_page_opens_at_a_missing_nested_field_or_invalid_json_with_its_flag(tab, address):
+    def run(arguments, address):
+        asks = reply(1, None, {"find": arguments}, {"find": {"type": "object"}})
+        return [started(), asks, step(2, "find", {}, {"order": {"to": address}}), ended(2)]
+
+    good, lacking = run('{"id": 1}', {"city": "Bath"}), run('{"id": 2}', {})
+    store({"good": good, "lacking": lacking, "invalid": run('{"id": 1', {"city": "Bath"})})
+    marked = ".pair[aria-current]:has-text('part here')"
+    assert tab.open(f"{address}compare?a=lacking&b=good").text(f"{marked} .number") == "2"
+    assert '+ output.order.to.city: "Bath"' in tab.text(f"{marked} > .diff")
+    assert tab.open(f"{address}compare?a=invalid&b=good").text(f"{marked} .number") == "1"
+    assert tab.text(f"{marked} .evidence") == "bad_argumentsfind: its arguments are not valid JSON"
+    assert "Only values differ" not in tab.text(marked)
+
+
+def test_invalid_json_is_found_in_a_run_too_long_to_read_again(site, monkeypatch):
+    monkeypatch.setattr(stored, "is_brief", lambda run: False)
+    calls = {"a": '{"id": 1}', "b": '{"id": 1'}
+    asks = {k: reply(1, "One moment.", {"look": "{}", "find": v}) for k, v in calls.items()}
+    store({name: [started(), each, ended(1)] for name, each in asks.items()})
+    row = site.answer("compare", {"a": "a", "b": "b"})["rows"][1]
+    assert (row["change"], row["diff"][0]) == ("path", '- calls[1]: {"id": 1}')
+
+
+def test_calls_that_moved_into_lanes_are_still_paired():
+    names = ["find", "price", "send"]
+    apart = drawn(*(step(n, name, {}, lane=f"0.{n}") for n, name in enumerate(names, 1)))
+    assert {row["change"] for row in comparing.with_run(calling(names), apart)["rows"]} == {"same"}
+
+
+def test_one_call_missing_from_thousands_to_the_same_tool_is_found():
+    whole = drawn(*map(step, range(1, 2001)))
+    lacking = drawn(*(step(n, arguments={"n": n + (n >= 700)}) for n in range(1, 2000)))
+    rows = comparing.with_run(whole, lacking)["rows"]
+    assert [(r["a"]["number"], r["b"]) for r in rows if r["change"] != "same"] == [(700, None)]
+
+
+def test_sub_agents_past_the_limit_are_said_not_to_be_compared(monkeypatch):
+    monkeypatch.setattr(comparing, "_SUB_AGENTS", 1)
+    parent = drawn(*(step(n, "helper", attributes={"child_run_id": f"c{n}"}) for n in (1, 2)))
+    rows = comparing.with_run(parent, parent, lambda run_id: calling("ab"))["rows"]
+    assert ["not compared" in row["remark"] for row in rows[1:-1]] == [False, True]

@@ -15,6 +15,9 @@ from tests.viewer.compare import programs
 from tests.viewer.compare.programs import IN_ANSWERS, IN_CODE, PROGRAMS, planted
 
 EXTRAS = ("extra", "extra at the end", "repeat")
+# The call that comes in a step's place may be nearest to that step, or to a later one.
+FATES = dict.fromkeys(("skip", "other tool"), ("skipped", "diverged"))
+FATES |= {"swap": ("reordered",), "system": ("tolerated",)}
 ONLY_VALUES = ("argument", "value", "system", "temperature")
 
 
@@ -58,7 +61,7 @@ def first_difference(rows, owners):
 
 
 def test_in_a_replay(site, full):
-    cases = {seed: planted(seed, IN_CODE) for seed in range(500 if full else 20)}
+    cases = {seed: planted(seed, IN_CODE) for seed in range(500 if full else len(IN_CODE))}
     ids = record({seed: case.old for seed, case in cases.items()})
     PROGRAMS.update({seed: case.new for seed, case in cases.items()})
     runreel.replay_cohort("parent_run_id is null", programs.agent, tolerate="system")
@@ -75,8 +78,7 @@ def test_in_a_replay(site, full):
             assert tags <= case.following and (tags or row["divergence"]), what
         else:
             assert (tags, owner) == ({case.tag}, case.agent_tag), what
-            fates = {"skip": ("skipped", "diverged"), "swap": ("reordered",), "system": ("tolerated",)}
-            assert row["fate"] in fates.get(case.kind, ("diverged",)), what
+            assert row["fate"] in FATES.get(case.kind, ("diverged",)), what
 
 
 def test_in_a_second_run(site, full):

@@ -1,0 +1,72 @@
+"""Real proofs on the replays page."""
+
+import pytest
+
+import runreel
+from runreel.errors import RunreelError
+from runreel.replayer.proofs.stored_proofs import StoredProof
+from tests.kit.commands import sql
+from tests.replayer.proofs.conftest import quiz  # noqa: F401
+from tests.viewer.replays.test_passes import listed
+
+CALL_USD = (11 * 0.15 + 3 * 0.6) / 1e6
+
+
+def prove(agent="careful", **options):
+    given = {"baseline": "quiz:handle", "check": "quiz:is_right", "workers": 0, "times": 1}
+    return runreel.prove("failed", f"quiz:{agent}", **given | options)
+
+
+@pytest.fixture
+def questions(quiz):  # noqa: F811
+    """Six were answered wrongly, and need care. Two were answered well."""
+    quiz.record(wrong=6, right=2)
+    quiz.reply = lambda prompt, n: "right" if "careful" in prompt or n >= 6 else "wrong"
+
+
+def test_a_proof_shows_its_rates_its_interval_against_zero_and_its_forks(questions, tab, address):
+    proof = prove()
+    assert tab.open(f"{address}replays").text(".proof .pill") == "better"
+    assert tab.click(".pass").page.url.endswith(f"replays?proof={proof.proof_id}")
+    assert "fails less, beyond chance" in tab.text(".proof h2")
+    assert tab.texts(".share b") == ["100.0%", "0.0%", "0.0%", "0.0%"]
+    assert f"interval +{100 * proof.cohort.low:.1f} to " in tab.text(".interval p")
+    zero, better, neutral = (
+        tab.page.locator(name).nth(at).bounding_box()
+        for name, at in ((".zero", 0), (".range", 0), (".range", 1))
+    )
+    assert neutral["x"] < zero["x"] < min(better["x"], neutral["x"] + neutral["width"])
+    assert f"It cost ${proof.cost_usd:.4f}. It rests on 16 forks" in tab.text(".spent").replace(
+        "<$0.0001", f"${proof.cost_usd:.4f}"
+    )
+    links = ".comparison header a", "a:text('2 runs')", ".spent a"
+    assert [len(listed(tab, each)) for each in links] == [6, 2, 16]
+    assert tab.click("a.trial[data-tone=good]").texts(".heads .pill") == ["Failed", "Good"]
+
+    regressed = prove("swapped")
+    tab.open(f"{address}replays?proof={regressed.proof_id}")
+    assert tab.texts(".pass .pill") == ["regressed", "better"]
+    assert tab.texts(".regression code") == [each.run_id[-12:] for each in regressed.regressions]
+    assert tab.click(".regression a").text(".id") == regressed.regressions[0].run_id
+
+
+def test_a_proof_that_was_stopped_or_killed_says_so(questions, site, monkeypatch):
+    capped = prove(max_cost=12 * CALL_USD, check=None, good=0, baseline="quiz:polite")
+    assert "no check" in " ".join(site.answer("proof", {"id": capped.proof_id})["warnings"])
+    capped = prove(max_cost=1e-7)
+    found = site.answer("proof", {"id": capped.proof_id})
+    assert found["verdict"] == "incomplete" and "would pass --max-cost" in found["warnings"][0]
+
+    store = StoredProof.store_verdict
+    monkeypatch.setattr(StoredProof, "store_verdict", lambda it, p: it.trials or store(it, p))
+    killed = prove(good=0)
+    assert sql(f"select forks from proofs where proof_id = '{killed.proof_id}'") == [(0,)]
+    found = site.answer("proof", {"id": killed.proof_id})
+    assert (found["verdict"], found["cost_usd"]) == ("incomplete", pytest.approx(killed.cost_usd))
+    assert "still running, or was killed" in found["warnings"][0]
+
+
+def test_with_no_table_of_proofs_there_are_none(site):
+    assert site.answer("replays", {})["proofs"] == []
+    with pytest.raises(RunreelError, match="no proof has the id 'x'"):
+        site.answer("proof", {"id": "x"})

@@ -173,6 +173,8 @@ SCHEMAS: dict[str, pa.Schema] = {
             **dict.fromkeys(("forks", "borrowing_forks", "cut_off"), _LONG),
             **dict.fromkeys(("cost_usd", "charged_usd"), pa.float64()),
             **_KEPT,
+            "stopped": _TEXT,
+            "caveats": pa.large_list(_TEXT),
         }
     ),
     "proof_trials": pa.schema(

@@ -29,9 +29,11 @@ def register(commands: Commands) -> None:
 
 def clusters(options: Options) -> None:
     """Group failed runs by cause, new causes first."""
+    from runreel.viewer.filters import agent_option
     from runreel.warehouse.analysis.clusters import find
 
-    found = listed = find(open_warehouse(), options.where)
+    warehouse = open_warehouse()
+    found = listed = find(warehouse, options.where)
     if options.state:
         found = listed = [row for row in found if row["state"] == options.state]
     if options.json:
@@ -50,9 +52,10 @@ def clusters(options: Options) -> None:
         terminal.note(line)
     if listed:
         first = listed[0]["cluster"]
+        agent = agent_option(warehouse.settings, [listed[0]["service"]])
         terminal.note(
             f"\nNext:\n  runreel runs --cluster {first}"
-            f"\n  runreel replay --cluster {first} --agent MODULE:FUNCTION"
+            f"\n  runreel replay --cluster {first}{agent}"
             f"\n  runreel cause {first} --fixed-in VERSION"
         )
 

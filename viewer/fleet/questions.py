@@ -1,6 +1,9 @@
-"""What the fleet page asks."""
+"""What the fleet page asks and writes."""
 
-from runreel.viewer.fleet import rates
+import threading
+from typing import Any
+
+from runreel.viewer.fleet import causes, rates
 from runreel.viewer.sources import Questions, Sources, Writes
 
 
@@ -8,11 +11,17 @@ def questions(sources: Sources) -> Questions:
     """The page's questions."""
     return {
         "fleet": lambda query: rates.rates(sources.sql, query),
-        "clusters": lambda query: rates.causes(sources.sql, query),
+        "clusters": lambda query: causes.shown(sources.sql, query),
         "pipeline": lambda _: rates.pipeline(sources.settings),
     }
 
 
 def writes(sources: Sources) -> Writes:
     """The page's writes."""
-    return {}
+    writing = threading.Lock()  # a writer is not thread-safe
+
+    def mark(given: Any) -> None:
+        with writing:
+            causes.mark(sources.sql, given)
+
+    return {"cause": mark}

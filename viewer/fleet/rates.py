@@ -1,4 +1,4 @@
-"""What the fleet page shows: rates over time, each service's newest version, clusters and lag."""
+"""What the fleet page shows: rates over time, each service's newest version, and lag."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,8 +10,8 @@ from runreel.settings import DeliverySettings
 from runreel.sinks.rows import Row
 from runreel.viewer import filters
 from runreel.viewer.filters import WHEN, Query
-from runreel.warehouse.analysis import clusters
-from runreel.warehouse.analysis.intervals import Rate, newcombe
+from runreel.viewer.fleet import releases
+from runreel.warehouse.analysis.intervals import Rate, wilson
 from runreel.warehouse.reader import Warehouse
 
 _MINUTE, _HOUR, _DAY = 60_000, 3_600_000, 86_400_000
@@ -21,26 +21,34 @@ _WIDTHS = (
     *(n * _HOUR for n in (1, 3, 6, 12)),
     *(n * _DAY for n in (1, 2, 7, 30, 365)),
 )
-_BARS, _SERVICES, _CLUSTERS, _NEW_CAUSES = 48, 12, 6, 3
+_BARS, _SERVICES = 48, 12
 _LAG_SECONDS = 3.0
 
 
 def rates(warehouse: Warehouse, query: Query) -> Row:
-    """Failure rates and costs over time, by service and version, with times in ms since 1970."""
-    where = filters.where(query)
+    """Failure rates and costs over time, by service and version, with times in ms since 1970.
+
+    A release compares all the runs of two versions, since the older may lie before the period.
+    """
+    where, always = filters.where(query), filters.where(at_any_time(query))
     # A version's age goes by its first run of all, which may lie before the chosen period.
     versions = warehouse.rows(f"""
-        SELECT service, version, min(moment) FILTER (chosen) AS first,
-               max(moment) FILTER (chosen) AS last
+        SELECT service, version, epoch_us(min(moment)) // 1000 AS began,
+               epoch_us(max(started_at)) AS latest,
+               epoch_us(min(moment) FILTER (chosen)) // 1000 AS first,
+               epoch_us(max(moment) FILTER (chosen)) // 1000 AS last,
+               count(*) FILTER (kept) AS runs, count(*) FILTER (kept AND failed) AS failures,
+               sum(cost_usd) FILTER (kept) AS cost, count(cost_usd) FILTER (kept) AS priced
         FROM (
-            SELECT service, version, epoch_us({WHEN}) // 1000 AS moment, {where} AS chosen
-            FROM runs WHERE forked_from IS NULL OR chosen
-        ) GROUP BY service, version HAVING first IS NOT NULL ORDER BY min(moment), version
+            SELECT service, version, started_at, failed, cost_usd, {WHEN} AS moment,
+                   {where} AS chosen, {always} AS kept
+            FROM runs WHERE forked_from IS NULL OR kept
+        ) GROUP BY service, version ORDER BY began, version
     """)
-    if not versions:
+    if not (chosen := [each for each in versions if each["first"] is not None]):
         return {"runs": 0, "services": []}
-    first = min(each["first"] for each in versions)
-    least = (max(each["last"] for each in versions) - first) // _BARS
+    first = min(each["first"] for each in chosen)
+    least = (max(each["last"] for each in chosen) - first) // _BARS
     width = next((each for each in _WIDTHS if each > least), least + 1)
     start = first // width * width
     bars = warehouse.rows(f"""
@@ -51,29 +59,27 @@ def rates(warehouse: Warehouse, query: Query) -> Row:
     """)
     ages = {(each["service"], each["version"]): age for age, each in enumerate(versions)}
     bars.sort(key=lambda bar: ages.get((bar["service"], bar["version"]), len(ages)))
-    services = [_service(name, own) for name, own in _grouped(bars, "service").items()]
+    running = _grouped(bars, "service")
+    known = _grouped((each for each in versions if each["service"] in running), "service")
+    released = releases.find(warehouse, known)
+    services = [_service(name, own, released.get(name)) for name, own in running.items()]
     services.sort(key=lambda each: (-each["failures"], -each["runs"], each["service"] or ""))
+    # A small service that a release broke must not be crowded out by the large ones.
+    services.sort(key=lambda each: not releases.is_harming(each["release"]))
     return _totals(bars) | {
         "start": start,
         "width": width,
         "slots": max((bar["slot"] for bar in bars), default=0) + 1,
         "services": services[:_SERVICES],
         "service_count": len(services),
+        "releases": [each["release"] for each in services if each["release"]],
+        "worst_left_out": _worst(services[_SERVICES:]),
     }
 
 
-def causes(warehouse: Warehouse, query: Query) -> Row:
-    """The most urgent clusters, and for each version the largest that no other one had."""
-    found = clusters.find(warehouse, filters.where(query))
-    debuts: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    for cluster in sorted(found, key=lambda each: -each["runs"]):
-        if len(cluster["versions"]) == 1:
-            debuts[cluster["service"], cluster["versions"][0]].append(cluster)
-    return {
-        "count": len(found),
-        "clusters": found if query.get("all") else found[:_CLUSTERS],
-        "debuts": [cluster for each in debuts.values() for cluster in each[:_NEW_CAUSES]],
-    }
+def at_any_time(query: Query) -> Query:
+    """The filter without its period."""
+    return {name: value for name, value in query.items() if name not in ("since", "until")}
 
 
 def pipeline(settings: DeliverySettings) -> Row:
@@ -87,19 +93,18 @@ def pipeline(settings: DeliverySettings) -> Row:
     return {"jobs": [{"job": e.job, "messages": e.messages, "workers": e.members} for e in lags]}
 
 
-def _service(name: str | None, bars: list[Row]) -> Row:
+def _service(name: str | None, bars: list[Row], release: Row | None) -> Row:
     """Its versions are in the order of their first runs."""
     by_version = _grouped(bars, "version")
     versions: list[Row] = [{"version": v} | _totals(own) for v, own in by_version.items()]
-    named = [each for each in versions if each["version"] is not None]
-    release = None
-    if len(named) > 1:
-        before, after = named[-2:]
-        old, new = (Rate(each["failures"], each["runs"]) for each in (before, after))
-        low, high = newcombe(old, new)
-        change = "worse" if low > 0 else "better" if high < 0 else "within chance"
-        release = {"before": before, "after": after, "change": change}
     return _totals(bars) | {"service": name, "versions": versions, "bars": bars, "release": release}
+
+
+def _worst(services: list[Row]) -> Row | None:
+    """The one whose failure rate is highest, beyond what its few runs may do by chance."""
+    failing = [each for each in services if each["failures"]]
+    worst = max(failing, key=lambda e: wilson(Rate(e["failures"], e["runs"]))[0], default=None)
+    return worst and {name: worst[name] for name in ("service", "runs", "failures")}
 
 
 def _grouped(bars: Iterable[Row], column: str) -> dict[str | None, list[Row]]:

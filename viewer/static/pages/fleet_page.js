@@ -1,7 +1,10 @@
 // The fleet: rates over time, what the newest versions changed, and the clusters of failures.
 
-import { h, later, pill } from "../parts/dom.js";
-import { UNKNOWN, count, dollars, dotted, duration, moment, percent } from "../parts/format.js";
+import { fill, h, later, pill } from "../parts/dom.js";
+import { count, dollars, dotted, duration, moment, percent } from "../parts/format.js";
+import { clusterList, returnedNotice } from "./fleet_causes.js";
+import { releaseList } from "./fleet_releases.js";
+import { coveragePanel } from "./coverage.js";
 import { address, ask, choicesOf, chooser, command, empty, go, panel, switcher } from "./site.js";
 
 const HOURS = new Map([["1h", 1], ["24h", 24], ["7d", 168], ["30d", 720]]);
@@ -11,8 +14,6 @@ const MEASURES = new Map([
   ["runs", { name: "Runs", of: (bar) => bar.runs, say: count }],
   ["cost", { name: "Cost", of: (bar) => bar.cost ?? 0, say: dollars }],
 ]);
-const TRENDS = { new: "bad", rising: "warn", falling: "good", gone: "faint" };
-const CHANGES = { worse: ["Fails more", "bad"], better: ["Fails less", "good"] };
 const COLOURS = 5, IN_LEGEND = 4;
 
 export async function fleetPage(query) {
@@ -26,14 +27,14 @@ export async function fleetPage(query) {
   const head = h("header.head", h("h1", "Fleet"), services, switcher(RANGES, query.range, (range) => here({ range })));
   if (!fleet.runs) return { title: "Fleet", element: h("div.page", head, nothing(hours || query.service)) };
 
-  const causes = ask("clusters", { ...filter, all: query.all });
   const runs = (more) => runsOf({ ...filter, ...more });
   const measure = MEASURES.get(query.show) ?? MEASURES.get(undefined);
   const measures = [...MEASURES].map(([value, { name }]) => [value, name]);
-  const hidden = fleet.service_count - fleet.services.length;
+  const causes = causePlaces(fleet, { ...filter, all: query.all }, here);
   const element = h(
     "div.page",
     head,
+    causes.notice,
     h(
       "div.tiles",
       tile("Runs", count(fleet.runs), count(fleet.service_count, "service"), runs()),
@@ -43,21 +44,52 @@ export async function fleetPage(query) {
     ),
     h(
       "div.split",
-      panel(
-        "Over time",
-        [h("span.facts", `${duration(fleet.width)} a bar`), switcher(measures, query.show, (show) => here({ show }))],
-        axis(fleet),
-        fleet.services.map((service) => serviceRow(service, fleet, measure, runs)),
-        hidden > 0 && h("p.foot", `${count(hidden, "more service")} with fewer failures: choose one above.`),
+      h(
+        "div",
+        panel(
+          "Over time",
+          [h("span.facts", `${duration(fleet.width)} a bar`), switcher(measures, query.show, (show) => here({ show }))],
+          axis(fleet),
+          fleet.services.map((service) => serviceRow(service, fleet, measure, runs)),
+          leftOut(fleet, runs),
+        ),
+        coveragePanel(filter),
       ),
       h(
         "div",
-        panel("Clusters", h("span.facts", "failures by cause, new ones first"), later(causes, (found) => clusters(found, since, here))),
-        panel("Since the last version", null, later(causes, (found) => releases(fleet, found.debuts, since, runs))),
+        panel("Clusters", h("span.facts", "failures by cause, new ones first"), causes.list),
+        panel("Since the last version", hours && h("span.facts", "all its runs, in any period"), causes.releases),
       ),
     ),
   );
   return { title: "Fleet", element };
+}
+
+/** The three places that show causes. A mark draws them again, and leaves the rest of the page as it is. */
+function causePlaces(fleet, question, here) {
+  const notice = h("div.returns");
+  const versionsOf = (name) => fleet.services.find(({ service }) => service === name)?.versions ?? [];
+  const drawList = (found) => {
+    fill(notice, returnedNotice(found.returned));
+    return clusterList(found, { since: question.since, showAll: here({ all: 1 }), versionsOf, refresh });
+  };
+  const drawReleases = (found) => releaseList(fleet.releases, found.debuts, runsOf);
+  async function refresh() {
+    const found = await ask("clusters", question);
+    fill(list, drawList(found));
+    fill(releases, drawReleases(found));
+  }
+  const first = ask("clusters", question);
+  const list = later(first, drawList), releases = later(first, drawReleases);
+  return { notice, list, releases };
+}
+
+function leftOut({ services, service_count: all, worst_left_out: worst }, runs) {
+  if (all === services.length) return null;
+  const rate = worst && `${worst.service ?? "No service"}, at ${percent(worst.failures, worst.runs)}`;
+  const link = worst && h("a", { href: runs({ service: worst.service, outcome: "failed" }) }, rate);
+  const more = `${count(all - services.length, "more service")}: choose one above.`;
+  return h("p.foot", more, link && [" The worst failure rate there is that of ", link, "."]);
 }
 
 /** A run with no service or version is found by SQL, since a missing filter means any. */
@@ -104,7 +136,8 @@ function serviceRow(own, fleet, measure, runs) {
     const from = fleet.start + bar.slot * fleet.width;
     const [since, until] = [from, from + fleet.width].map((time) => new Date(time).toISOString());
     const outcome = measure === MEASURES.get(undefined) && bar.failures > 0 && "failed";
-    const title = `${dotted(moment(from), bar.version)}\n${count(bar.failures)} of ${count(bar.runs, "run")} failed (${percent(bar.failures, bar.runs)})${bar.priced ? `\n${dollars(bar.cost)}` : ""}`;
+    const failed = `${count(bar.failures)} of ${count(bar.runs, "run")} failed (${percent(bar.failures, bar.runs)})`;
+    const title = `${dotted(moment(from), bar.version)}\n${failed}${bar.priced ? `\n${dollars(bar.cost)}` : ""}`;
     const style = { ...colour(bar.version), "--height": `${most ? (100 * measure.of(bar)) / most : 0}%` };
     return h("a.bar", { href: runs({ service, version: bar.version, since, until, outcome }), title, style });
   };
@@ -121,6 +154,7 @@ function serviceRow(own, fleet, measure, runs) {
       h("a.name", { href: runs({ service }) }, service ?? "No service"),
       h("a.rate", { href: runs({ service, outcome: "failed" }) }, percent(own.failures, own.runs), h("small", " failed")),
       h("span.facts", dotted(count(own.runs, "run"), own.priced && dollars(own.cost))),
+      own.release?.change === "worse" && !own.release.stopped && pill(`Worse in ${own.release.after.version}`, "bad"),
       h("span.scale", most > 0 && `highest ${measure.say(most)}`),
     ),
     h("div.bars", { style: { "--slots": fleet.slots } }, slots),
@@ -132,38 +166,4 @@ function axis({ start, width, slots }) {
   const length = width >= 86400e3 ? 10 : width >= 60e3 ? 16 : 19;
   const times = [0, 0.5, 1].map((share) => moment(start + share * width * slots, length));
   return h("div.axis", times.map((time, at) => h("span", time, at === 2 && " UTC")));
-}
-
-function clusters(found, since, here) {
-  if (!found.count) return empty("No run has failed", "Failures will gather here by cause.");
-  const row = (each) =>
-    h(
-      "a.cluster",
-      { href: address("runs", { cluster: each.cluster, since }) },
-      h("span.signature", each.signature ?? UNKNOWN),
-      h("strong", count(each.runs)),
-      h("span.facts", each.trend && pill(each.trend, TRENDS[each.trend]), dotted(each.service, each.last_seen && `last seen ${moment(each.last_seen, 16)}`)),
-    );
-  const all = h("a", { href: here({ all: 1 }) }, `Show all ${count(found.count)}`);
-  return [found.clusters.map(row), found.count > found.clusters.length && h("p.foot", all)];
-}
-
-function releases(fleet, debuts, since, runs) {
-  const released = fleet.services.filter((each) => each.release);
-  if (!released.length) {
-    return empty("One version so far", "When a service has run two, this shows whether the newer fails more, and in what new ways. Name each with runreel.init(version=…).");
-  }
-  return released.map(({ service, release: { before, after, change } }) => {
-    const side = ({ version, failures, runs: total }) =>
-      h("a", { href: runs({ service, version }) }, h("span", version), " ", h("b", percent(failures, total)));
-    const fresh = debuts.filter((each) => each.service === service && each.versions[0] === after.version);
-    const cause = (each) =>
-      h("a.debut", { href: address("runs", { cluster: each.cluster, since }) }, h("span.signature", each.signature), h("strong", count(each.runs)));
-    return h(
-      "div.release",
-      h("header", h("h3", service), pill(...(CHANGES[change] ?? ["Within chance"]))),
-      h("p.sides", side(before), " → ", side(after)),
-      fresh.length ? [h("h4", "New causes"), fresh.map(cause)] : h("p.facts", "No new cause of failure."),
-    );
-  });
 }

@@ -1,0 +1,52 @@
+"""The clusters that the fleet page shows, and the marks that it sends."""
+
+from typing import Any
+
+from runreel.errors import RunreelError
+from runreel.sinks.rows import Row
+from runreel.viewer import filters
+from runreel.viewer.filters import Query
+from runreel.viewer.fleet.rates import at_any_time
+from runreel.warehouse.analysis import clusters, marks, survey
+from runreel.warehouse.reader import Warehouse
+
+_MARK = ("name", "state", "fixed_in")
+
+
+def shown(warehouse: Warehouse, query: Query) -> Row:
+    """The period's clusters as `clusters.find` orders them, with the ignored apart.
+
+    `returned` and `debuts`, the causes that a newest version brought, are whole at any period.
+    """
+    where, always = filters.where(query), filters.where(at_any_time(query))
+    counted = clusters.counted(warehouse, where)
+    surveyed = survey.read(warehouse, marks.read(warehouse.lake))
+    found = whole = clusters.ranked(counted, surveyed)
+    if always != where and any(map(_is_news, surveyed.values())):
+        whole = clusters.ranked(clusters.counted(warehouse, always), surveyed)
+    heeded = [row for row in found if row["state"] != "ignored"]
+    debuts = [row for row in whole if row["new_in"] is not None]
+    return {
+        "count": len(found),
+        "clusters": heeded if query.get("all") else heeded[: clusters.IN_VIEW],
+        "debuts": sorted(debuts, key=lambda row: (row["state"] == "ignored", -row["runs"])),
+        "returned": [row for row in whole if row["state"] == "returned"],
+        "ignored": [row for row in found if row["state"] == "ignored"],
+        "runs": sum(row["runs"] for row in found),
+    }
+
+
+def mark(warehouse: Warehouse, given: Any) -> None:
+    """Stores the mark that a page sent. Raises RunreelError for any other JSON."""
+    match given:
+        case {"cluster": str(cluster), **rest} if all(
+            name in _MARK and isinstance(value, str | None) for name, value in rest.items()
+        ):
+            return clusters.mark(warehouse, cluster, **rest)
+    raise RunreelError(
+        'send application/json: {"cluster": ID}, with text for "name", "state" or "fixed_in"'
+    )
+
+
+def _is_news(row: Row) -> bool:
+    return row["new_in"] is not None or row["state"] == "returned"

@@ -80,9 +80,11 @@ def _notes(found: Sequence[Row], listed: Sequence[Row], shown: Sequence[Row]) ->
     if returned := sum(row["state"] == "returned" for row in found):
         yield f"{terminal.counted(returned, 'fixed cause')} came back."
     debuts = Counter((row["service"], row["new_in"]) for row in found if row["new_in"] is not None)
+    stopped = {row["service"] for row in found if row["rolled_back"]}
     for (service, version), number in debuts.items():
         release = f"{terminal.cell(service)} {terminal.cell(version)}"
-        yield f"{release} has {terminal.counted(number, 'cause')} that no older version had."
+        causes, end = terminal.counted(number, "cause"), ", and has stopped" * (service in stopped)
+        yield f"{release} has {causes} that no older version had{end}."
 
 
 def _runs(rows: Sequence[Row]) -> str:

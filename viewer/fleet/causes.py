@@ -6,7 +6,7 @@ from runreel.errors import RunreelError
 from runreel.sinks.rows import Row
 from runreel.viewer import filters
 from runreel.viewer.filters import Query
-from runreel.viewer.fleet.rates import at_any_time
+from runreel.viewer.fleet.tallies import at_any_time
 from runreel.warehouse.analysis import clusters, marks, survey
 from runreel.warehouse.reader import Warehouse
 
@@ -19,19 +19,21 @@ def shown(warehouse: Warehouse, query: Query) -> Row:
     `returned` and `debuts`, the causes that a newest version brought, are whole at any period.
     """
     where, always = filters.where(query), filters.where(at_any_time(query))
-    counted = clusters.counted(warehouse, where)
-    surveyed = survey.read(warehouse, marks.read(warehouse.lake))
-    found = whole = clusters.ranked(counted, surveyed)
-    if always != where and any(map(_is_news, surveyed.values())):
-        whole = clusters.ranked(clusters.counted(warehouse, always), surveyed)
+    wheres = list(dict.fromkeys((where, always)))
+    surveyed = survey.read(warehouse, marks.read(warehouse.lake), wheres)
+    found = clusters.ranked(surveyed[0])
     heeded = [row for row in found if row["state"] != "ignored"]
-    debuts = [row for row in whole if row["new_in"] is not None]
+    listed = heeded[: None if query.get("all") else clusters.IN_VIEW] + found[len(heeded) :]
+    listed = clusters.with_samples(warehouse, listed, where)
+    news = [row for row in surveyed[-1] if row["new_in"] is not None or row["state"] == "returned"]
+    news.sort(key=lambda row: (row["state"] == "ignored", -row["runs"], row["cluster"]))
+    news = clusters.with_samples(warehouse, news, always)
     return {
         "count": len(found),
-        "clusters": heeded if query.get("all") else heeded[: clusters.IN_VIEW],
-        "debuts": sorted(debuts, key=lambda row: (row["state"] == "ignored", -row["runs"])),
-        "returned": [row for row in whole if row["state"] == "returned"],
-        "ignored": [row for row in found if row["state"] == "ignored"],
+        "clusters": [row for row in listed if row["state"] != "ignored"],
+        "debuts": [row for row in news if row["new_in"] is not None],
+        "returned": [row for row in news if row["state"] == "returned"],
+        "ignored": [row for row in listed if row["state"] == "ignored"],
         "runs": sum(row["runs"] for row in found),
     }
 
@@ -46,7 +48,3 @@ def mark(warehouse: Warehouse, given: Any) -> None:
     raise RunreelError(
         'send application/json: {"cluster": ID}, with text for "name", "state" or "fixed_in"'
     )
-
-
-def _is_news(row: Row) -> bool:
-    return row["new_in"] is not None or row["state"] == "returned"

@@ -8,20 +8,12 @@ from runreel.infra import lag
 from runreel.producers.delivery import spool
 from runreel.settings import DeliverySettings
 from runreel.sinks.rows import Row
-from runreel.viewer import filters
-from runreel.viewer.filters import WHEN, Query
-from runreel.viewer.fleet import releases
+from runreel.viewer.filters import Query
+from runreel.viewer.fleet import releases, tallies
 from runreel.warehouse.analysis.intervals import Rate, wilson
 from runreel.warehouse.reader import Warehouse
 
-_MINUTE, _HOUR, _DAY = 60_000, 3_600_000, 86_400_000
-_WIDTHS = (
-    *(100, 250, 500, 1000, 2000, 5000, 15_000, 30_000),
-    *(n * _MINUTE for n in (1, 2, 5, 15, 30)),
-    *(n * _HOUR for n in (1, 3, 6, 12)),
-    *(n * _DAY for n in (1, 2, 7, 30, 365)),
-)
-_BARS, _SERVICES = 48, 12
+_SERVICES = 12
 _LAG_SECONDS = 3.0
 
 
@@ -30,33 +22,9 @@ def rates(warehouse: Warehouse, query: Query) -> Row:
 
     A release compares all the runs of two versions, since the older may lie before the period.
     """
-    where, always = filters.where(query), filters.where(at_any_time(query))
-    # A version's age goes by its first run of all, which may lie before the chosen period.
-    versions = warehouse.rows(f"""
-        SELECT service, version, epoch_us(min(moment)) // 1000 AS began,
-               epoch_us(max(started_at)) AS latest,
-               epoch_us(min(moment) FILTER (chosen)) // 1000 AS first,
-               epoch_us(max(moment) FILTER (chosen)) // 1000 AS last,
-               count(*) FILTER (kept) AS runs, count(*) FILTER (kept AND failed) AS failures,
-               sum(cost_usd) FILTER (kept) AS cost, count(cost_usd) FILTER (kept) AS priced
-        FROM (
-            SELECT service, version, started_at, failed, cost_usd, {WHEN} AS moment,
-                   {where} AS chosen, {always} AS kept
-            FROM runs WHERE forked_from IS NULL OR kept
-        ) GROUP BY service, version ORDER BY began, version
-    """)
-    if not (chosen := [each for each in versions if each["first"] is not None]):
+    if (tallied := tallies.read(warehouse, query)) is None:
         return {"runs": 0, "services": []}
-    first = min(each["first"] for each in chosen)
-    least = (max(each["last"] for each in chosen) - first) // _BARS
-    width = next((each for each in _WIDTHS if each > least), least + 1)
-    start = first // width * width
-    bars = warehouse.rows(f"""
-        SELECT service, version, (epoch_ms({WHEN}) - {start}) // {width} AS slot, count(*) AS runs,
-               count(*) FILTER (failed) AS failures, sum(cost_usd) AS cost,
-               count(cost_usd) AS priced
-        FROM runs WHERE {where} GROUP BY ALL ORDER BY slot
-    """)
+    versions, bars = tallied.versions, tallied.bars
     ages = {(each["service"], each["version"]): age for age, each in enumerate(versions)}
     bars.sort(key=lambda bar: ages.get((bar["service"], bar["version"]), len(ages)))
     running = _grouped(bars, "service")
@@ -65,21 +33,17 @@ def rates(warehouse: Warehouse, query: Query) -> Row:
     services = [_service(name, own, released.get(name)) for name, own in running.items()]
     services.sort(key=lambda each: (-each["failures"], -each["runs"], each["service"] or ""))
     # A small service that a release broke must not be crowded out by the large ones.
-    services.sort(key=lambda each: not releases.is_harming(each["release"]))
+    urgent = sorted(services, key=lambda each: not releases.is_harming(each["release"]))
+    charted = {each["service"] for each in urgent[:_SERVICES]}
     return _totals(bars) | {
-        "start": start,
-        "width": width,
+        "start": tallied.start,
+        "width": tallied.width,
         "slots": max((bar["slot"] for bar in bars), default=0) + 1,
-        "services": services[:_SERVICES],
+        "services": [each for each in services if each["service"] in charted],
         "service_count": len(services),
-        "releases": [each["release"] for each in services if each["release"]],
-        "worst_left_out": _worst(services[_SERVICES:]),
+        "releases": [each["release"] for each in urgent if each["release"]],
+        "worst_left_out": _worst(urgent[_SERVICES:]),
     }
-
-
-def at_any_time(query: Query) -> Query:
-    """The filter without its period."""
-    return {name: value for name, value in query.items() if name not in ("since", "until")}
 
 
 def pipeline(settings: DeliverySettings) -> Row:

@@ -8,7 +8,6 @@ from runreel.warehouse.analysis.intervals import Rate, newcombe
 from runreel.warehouse.reader import Warehouse
 
 _TOTALS = ("version", "runs", "failures", "priced", "cost")
-_LOOK_BACK = 10  # times a version's pause: the stretch that tells its share of the traffic
 _AROUND_PAUSES = """
     WITH paused AS (
         SELECT unnest(?::VARCHAR[]) AS service, unnest(?::VARCHAR[]) AS newest,
@@ -33,7 +32,7 @@ def find(warehouse: Warehouse, services: Mapping[str | None, list[Row]]) -> dict
             `latest` in µs. `latest` is None if no run has a time of its own.
     """
     named = {
-        service: [each for each in own if each["version"] is not None and each["runs"]]
+        service: [each for each in own if each["version"] is not None]
         for service, own in services.items()
     }
     named = {service: own for service, own in named.items() if len(own) > 1}
@@ -68,8 +67,8 @@ def _stopped(
         if (latest := newest["latest"]) is None:
             continue
         running[service] = max(timed, key=lambda each: each["latest"])
-        if pause := running[service]["latest"] - latest:
-            begins = max(newest["began"] * 1000, latest - _LOOK_BACK * pause)
+        if (now := running[service]["latest"]) > latest:
+            begins = versions.stretch_begins(newest["began"] * 1000, latest, now)
             paused[service] = (service, newest["version"], begins, latest)
     if not paused:
         return {}

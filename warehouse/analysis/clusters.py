@@ -13,6 +13,7 @@ from runreel.warehouse.analysis.trends import Trend
 
 IN_VIEW = 6
 """The largest cluster is always among this many first ones."""
+_LISTED_TIMES = 500
 _STATES = get_args(State)
 _URGENCY = (*get_args(Trend), None)
 
@@ -33,8 +34,8 @@ def find(warehouse: reader.Warehouse, where: str | None = None) -> list[Row]:
     The largest that is not ignored is never later than sixth. `where` chooses the runs that are
     counted. A trend, a state and `new_in` are judged without it.
     """
-    found = counted(warehouse, where)
-    return ranked(found, survey.read(warehouse, marks.read(warehouse.lake))) if found else []
+    (found,) = survey.read(warehouse, marks.read(warehouse.lake), [where])
+    return with_samples(warehouse, ranked(found), where)
 
 
 def one(warehouse: reader.Warehouse, cluster_id: str) -> Row:
@@ -71,25 +72,30 @@ def mark(
     marks.add(warehouse.writer, cluster_id.lower(), name, state, fixed_in)
 
 
-def counted(warehouse: reader.Warehouse, where: str | None) -> list[Row]:
-    """The clusters of the runs that meet `where`, with only what those runs say of them."""
-    found = warehouse.rows(f"""
-        SELECT {CLUSTER_ID} AS cluster, service, signature, count(*) AS runs,
-               min(started_at) AS first_seen, max(started_at) AS last_seen,
-               list(version ORDER BY started_at, version) AS versions,
+def with_samples(warehouse: reader.Warehouse, found: list[Row], where: str | None) -> list[Row]:
+    """A survey's rows for `where`, each with its newest run, a replayable one if there is any."""
+    if not found:
+        return []
+    # Ids are most of the bytes that there are to read, and times let most files be skipped.
+    times, then = {row["sample_at"] for row in found}, "true"
+    if None not in times and len(times) <= _LISTED_TIMES:
+        listed = ", ".join(f"TIMESTAMPTZ '{time.isoformat()}'" for time in times)
+        then = f"started_at IN ({listed})"
+    samples = warehouse.rows(f"""
+        SELECT {CLUSTER_ID} AS cluster,
                first(run_id ORDER BY unreplayable IS NOT NULL, started_at DESC, run_id) AS sample
-        FROM (FROM runs WHERE failed AND forked_from IS NULL AND {reader.condition(where)})
-        GROUP BY service, signature
+        FROM (
+            FROM runs WHERE failed AND forked_from IS NULL AND {then} AND {reader.condition(where)}
+        ) GROUP BY service, signature
     """)
-    for row in found:
-        row["versions"] = [each for each in dict.fromkeys(row["versions"]) if each is not None]
-    return found
+    ids = {each["cluster"]: each["sample"] for each in samples}
+    rests = ({name: row[name] for name in row if name != "sample_at"} for row in found)
+    return [row | {"sample": ids.get(row["cluster"])} for row in rests]
 
 
-def ranked(found: list[Row], surveyed: dict[str, Row]) -> list[Row]:
-    """The rows of `counted`, completed by a survey and put in the order of `find`."""
-    rows = [row | surveyed.get(row["cluster"], survey.UNSEEN) for row in found]
-    rows.sort(key=_urgency)
+def ranked(found: list[Row]) -> list[Row]:
+    """A survey's rows in the order of `find`."""
+    rows = sorted(found, key=_urgency)
     # A large cause that is fixed must not take the place of the largest that is not.
     largest = [_largest(rows, _STATES[:2]), _largest(rows, _STATES[:3])]
     kept = {row["cluster"] for row in largest if row}

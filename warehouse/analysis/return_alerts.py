@@ -73,11 +73,12 @@ class ReturnWatch:
             runs = lake.table("runs")
         if runs is None or (now := (fixes, runs.metadata.current_snapshot_id)) == self._seen:
             return
-        for cluster, row in survey.read(self._warehouse, fixes, trends=False).items():
-            if row["state"] == "returned" and (alert := self._alert(cluster, row)):
+        (found,) = survey.read(self._warehouse, fixes, [None], times=False)
+        for row in found:
+            if row["state"] == "returned" and (alert := self._alert(row["cluster"], row)):
                 if not leads():
                     return
-                self._send(cluster, fixes[cluster], alert)
+                self._send(row["cluster"], fixes[row["cluster"]], alert)
         self._seen = now
 
     def _alert(self, cluster: str, row: Row) -> Alert | None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 WHEN = "coalesce(started_at, stored_at)"
 """A run's time, as SQL. An imported run has none of its own."""
 _CHANCE = 0.01
+_LOOK_BACK = 10  # times the version's pause
 _FEWEST_SINCE = 3  # the last straggler of a rollout is no rollback
 
 
@@ -13,6 +14,14 @@ def in_order(began: Mapping[str | None, int]) -> list[str]:
     """The versions that have a name, oldest first, given the time of each one's first run in ms."""
     named = (version for version in began if version is not None)
     return sorted(named, key=lambda version: (began[version], version))
+
+
+def stretch_begins(began: int, latest: int, now: int) -> int:
+    """From when to count runs for `has_stopped`, since a version's share of them changes.
+
+    The times are in µs: the version's first and last run, and the last of any version.
+    """
+    return max(began, latest - _LOOK_BACK * (now - latest))
 
 
 def has_stopped(own: int, others: int, since: int) -> bool:

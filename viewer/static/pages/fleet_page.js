@@ -20,7 +20,10 @@ export async function fleetPage(query) {
   const hours = HOURS.get(query.range);
   const since = hours && `${moment(Date.now() - hours * 3600e3, 16)}Z`.replace(" ", "T");
   const filter = { service: query.service, since };
-  const fleet = await ask("fleet", filter);
+  const askCauses = () => ask("clusters", { ...filter, all: query.all });
+  const asked = ask("fleet", filter), firstCauses = askCauses();
+  firstCauses.catch(() => {}); // its places say what went wrong, if the page has them
+  const fleet = await asked;
   const here = (change) => address("", { ...query, ...change });
   const services = chooser("service", "All services", query.service, choicesOf("service"));
   services.addEventListener("change", () => go(here({ service: services.value || null })));
@@ -30,7 +33,8 @@ export async function fleetPage(query) {
   const runs = (more) => runsOf({ ...filter, ...more });
   const measure = MEASURES.get(query.show) ?? MEASURES.get(undefined);
   const measures = [...MEASURES].map(([value, { name }]) => [value, name]);
-  const causes = causePlaces(fleet, { ...filter, all: query.all }, here);
+  const failed = count(fleet.failures, "failed run");
+  const causes = causePlaces(fleet, firstCauses, askCauses, { since, showAll: here({ all: 1 }) });
   const element = h(
     "div.page",
     head,
@@ -38,7 +42,7 @@ export async function fleetPage(query) {
     h(
       "div.tiles",
       tile("Runs", count(fleet.runs), count(fleet.service_count, "service"), runs()),
-      tile("Failure rate", percent(fleet.failures, fleet.runs), count(fleet.failures, "failed run"), runs({ outcome: "failed" })),
+      tile("Failure rate", percent(fleet.failures, fleet.runs), failed, runs({ outcome: "failed" })),
       tile("Cost", dollars(fleet.cost), costNote(fleet), runs({ where: fleet.priced ? "cost_usd IS NOT NULL" : null })),
       later(ask("pipeline"), lagTile, "div.slot"),
     ),
@@ -66,20 +70,19 @@ export async function fleetPage(query) {
 }
 
 /** The three places that show causes. A mark draws them again, and leaves the rest of the page as it is. */
-function causePlaces(fleet, question, here) {
+function causePlaces(fleet, first, askAgain, links) {
   const notice = h("div.returns");
   const versionsOf = (name) => fleet.services.find(({ service }) => service === name)?.versions ?? [];
   const drawList = (found) => {
     fill(notice, returnedNotice(found.returned));
-    return clusterList(found, { since: question.since, showAll: here({ all: 1 }), versionsOf, refresh });
+    return clusterList(found, { ...links, versionsOf, refresh });
   };
   const drawReleases = (found) => releaseList(fleet.releases, found.debuts, runsOf);
   async function refresh() {
-    const found = await ask("clusters", question);
+    const found = await askAgain();
     fill(list, drawList(found));
     fill(releases, drawReleases(found));
   }
-  const first = ask("clusters", question);
   const list = later(first, drawList), releases = later(first, drawReleases);
   return { notice, list, releases };
 }

@@ -4,6 +4,7 @@ from runreel.sinks.rows import Row
 from runreel.viewer.filters import Query
 from runreel.viewer.lists import listing
 from runreel.viewer.sources import Questions, Sources
+from runreel.warehouse.analysis import marks
 
 
 def questions(sources: Sources) -> Questions:
@@ -15,6 +16,9 @@ def questions(sources: Sources) -> Questions:
             found = listing.page(sources.sql, query)
         if own and not found["count"] and (meant := sources.sql.likelier(own)):
             found["likelier"] = {"where": meant.condition, "slips": meant.slips}
+        if cluster := query.get("cluster"):
+            mark = marks.read(sources.sql.lake).get(cluster.lower())
+            found["cause_name"] = mark and mark.name
         return found | {"runs": sources.listed(found.pop("run_ids"))}
 
     def neighbours(query: Query) -> Row:

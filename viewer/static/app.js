@@ -6,15 +6,19 @@ import { fleetPage } from "./pages/fleet_page.js";
 import { replaysPage } from "./pages/replays_page.js";
 import { runPage } from "./pages/run_page.js";
 import { runsPage } from "./pages/runs_page.js";
+import { arrive, leave } from "./pages/places.js";
 import { address, empty, go } from "./pages/site.js";
 
 // A page promises its title and element, and perhaps its keys and what to do once it is shown.
 const PAGES = { "": fleetPage, runs: runsPage, run: runPage, compare: comparePage, replays: replaysPage };
 const main = document.querySelector("main");
+main.tabIndex = -1; // it is what scrolls, so PageDown needs it to have the focus
+main.style.outline = "none";
 let shown, turn = 0;
 
 async function draw() {
   const name = location.pathname.split("/").pop(), mine = ++turn;
+  leave(main);
   shown = null; // a key must not act on the run that is leaving
   main.setAttribute("aria-busy", "true");
   const page = await PAGES[name](Object.fromEntries(new URLSearchParams(location.search))).catch(failed);
@@ -24,8 +28,10 @@ async function draw() {
   for (const link of document.querySelectorAll(".top nav a")) {
     link.classList.toggle("here", link.pathname.split("/").pop() === (name === "run" ? "runs" : name));
   }
-  fill(main, page.element).scrollTop = 0;
-  page.shown?.();
+  arrive(main, () => {
+    fill(main, page.element).scrollTop = 0;
+    page.shown?.();
+  });
   main.removeAttribute("aria-busy");
 }
 
@@ -36,10 +42,12 @@ function failed(error) {
 }
 
 addEventListener("popstate", draw);
+addEventListener("pagehide", () => leave(main));
 addEventListener("click", (event) => {
   const link = event.target.closest("a[href]");
   if (!link || event.button || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
+  link.focus({ preventScroll: true }); // Safari does not, and Back returns to what had the focus
   go(link.href);
 });
 document.getElementById("find").addEventListener("submit", (event) => {

@@ -11,7 +11,7 @@ from runreel.warehouse.confined import ConfinedWarehouse
 from runreel.warehouse.reader import Warehouse
 from runreel.warehouse.sql.advice import BadCondition
 from runreel.warehouse.sql.repairs import repaired
-from tests.kit.commands import cli
+from tests.kit.commands import cli, unused_address
 from tests.viewer.scenes import order, store
 
 MEANT = {
@@ -115,9 +115,21 @@ def test_every_command_with_where_says_what_to_type(stored):
     agent = ["--agent", "json:loads"]
     needed = {
         "replay": agent,
+        "erase": ["--dry-run"],
         "prove": [*agent, "--baseline", "json:dumps"],
         "export": ["--to", "out"],
-        "judge": ["Good?", "--label", "x", "--judge-model", "m", "--dry-run"],
+        "judge": [
+            "Good?",
+            "--label",
+            "x",
+            "--judge-model",
+            "m",
+            "--max-calls",
+            "1",
+            "--dry-run",
+            "--judge-url",
+            f"http://{unused_address()}",
+        ],
     }
     having = [name for name, each in commands.items() if "--where" in each._option_string_actions]
     assert len(having) > 10

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from runreel.cli.mcp_server import tools
 from runreel.cli.mcp_server.paging import PAGE_BREAK
-from runreel.cli.mcp_server.quoting import block, call, joined, quoted, word
+from runreel.cli.mcp_server.quoting import block, call, joined, own_frames, quoted, word
 from runreel.cli.output.terminal import as_json, cell, counted
 from runreel.errors import RunreelError
 from runreel.schemas import values
@@ -25,7 +25,7 @@ _STEP_COLUMNS = (
 )
 _BODY_OF = {"input": "request", "output": "response", "error": "response"}
 _STEPS_A_PAGE, _SHOWN, _FOLDED_FROM = 40, 8, 4
-_PREVIEW, _RUN_PREVIEW, _STEP_PREVIEW, _TRACEBACK = 130, 500, 2000, 1000
+_PREVIEW, _RUN_PREVIEW, _STEP_PREVIEW, _TRACEBACK = 130, 500, 2000, 1500
 Pointer = Callable[..., str]
 """Writes the call that gives a `part` from an `offset`."""
 
@@ -46,16 +46,16 @@ def step(sources: Sources, asked: tools.Step) -> Iterator[str]:
     recorded, rows = _read(sources, asked.run_id, with_steps=True)
     chosen = _step_numbered(recorded, asked.number)
     row = rows[asked.number - 1]
-    texts = {part: row.get(part) for part in _BODY_OF}
+    texts = {part: _uncut(chosen, part, row.get(part)) for part in _BODY_OF}
     texts["traceback"] = chosen.error.traceback if chosen.error else None
     pointer = partial(call, "step", run_id=recorded.run_id, number=asked.number)
+    for part, body in _BODY_OF.items():
+        if asked.part in (None, part) and texts[part] == row.get(part) and _is_cut(texts[part]):
+            kept = f"Only {MAX_TEXT:,} characters of the {part} are kept as text"
+            yield f"{kept}. All of it is in {pointer(part=body)}."
     if asked.part:
         text = texts[asked.part] if asked.part in texts else _body(chosen, asked.part)
         title = f"{asked.part} of step {asked.number} of run {word(recorded.run_id)}"
-        if asked.part == "error" and chosen.error:
-            text = str(chosen.error)
-        elif asked.part in _BODY_OF and len(text or "") > MAX_TEXT:
-            yield _where_the_rest_is(asked.part, pointer)
         yield from _whole(title, text, asked.offset)
         return
     yield f"run {word(recorded.run_id)}, of {counted(len(recorded.steps), 'step')}"
@@ -216,20 +216,29 @@ def _excerpt(part: str, text: str | None, limit: int, pointer: Pointer) -> Itera
     if text is None:
         return
     yield f"{part}:"
-    if len(text) <= limit:
-        yield from block(text.rstrip("\n"))
-    elif part == "traceback":
-        yield f"(its last lines; all {len(text):,} characters: {pointer(part=part)})"
-        last = text[-limit:].rstrip("\n")
-        yield from block(last.partition("\n")[2] or last)
+    if part == "traceback":
+        short = own_frames(text[-MAX_TEXT:]).rstrip("\n")
+        yield from block(short if len(short) <= limit else f"…{short[-limit:]}")
+        if short[-limit:] != text.rstrip("\n"):
+            yield f"(shortened; all {len(text):,} characters: {pointer(part=part)})"
+    elif len(text) <= limit:
+        yield from block(text)
     else:
         yield from block(text[:limit])
         yield f"(cut; {len(text) - limit:,} more characters: {pointer(part=part, offset=limit)})"
 
 
-def _where_the_rest_is(part: str, pointer: Pointer) -> str:
-    whole = pointer(part=_BODY_OF[part])
-    return f"Only the first {MAX_TEXT:,} characters are kept as text. All of it is in {whole}."
+def _is_cut(column: str | None) -> bool:
+    return len(column or "") > MAX_TEXT
+
+
+def _uncut(each: RecordedStep, part: str, column: str | None) -> str | None:
+    """A column's text, or if that was cut, the whole of it where the event has it as one value."""
+    if _is_cut(column) and part == "error" and each.error:
+        return str(each.error)
+    if _is_cut(column) and part != "error" and each.event.format == "value":
+        return values.text(_bytes(each, _BODY_OF[part]))
+    return column
 
 
 def _whole(title: str, text: str | None, offset: int) -> Iterator[str]:
@@ -242,8 +251,12 @@ def _whole(title: str, text: str | None, offset: int) -> Iterator[str]:
 
 
 def _body(each: RecordedStep, part: str) -> str | None:
+    body = _bytes(each, part)
+    return None if body is None else body.decode(errors="backslashreplace")
+
+
+def _bytes(each: RecordedStep, part: str) -> bytes | None:
     try:
-        body = each.request if part == "request" else each.response
+        return each.request if part == "request" else each.response
     except BrokenDelta as error:
         raise RunreelError(f"the request cannot be rebuilt: {error}") from error
-    return None if body is None else body.decode(errors="backslashreplace")

@@ -5,13 +5,19 @@ import re
 from collections.abc import Iterator
 
 _WORD = re.compile(r"\w[\w.:/@+-]{0,79}", re.ASCII)
+_CARETS = re.compile(r"^ +[~^]+\n", re.MULTILINE)
+_LIBRARY_FRAMES = re.compile(
+    r'^(?:  File "(?=[^"\n]*/(?:site-packages|dist-packages|lib/python3[.\d]*)/).*\n'
+    r"(?:    .*\n)*+(?=  File ))+",
+    re.MULTILINE,
+)
 
 
 def quoted(text: str, limit: int, tail: int = 0) -> str:
     """One line in quotes: the text's first `limit` and last `tail` characters, and what is cut."""
     left_out = len(text) - limit - tail
     if left_out <= 0:
-        return json.dumps(text, ensure_ascii=False)
+        return repr(text)  # which, unlike JSON, seldom has to escape the quotes of recorded JSON
     ending = " " + quoted(text[-tail:], tail) if tail else ""
     return f"{quoted(text[:limit], limit)}…(+{left_out:,}){ending}"
 
@@ -26,6 +32,15 @@ def word(text: str | None, limit: int = 200) -> str:
 def block(text: str) -> Iterator[str]:
     """All of a text, with `| ` before each of its lines."""
     return (f"| {line}" for line in text.split("\n"))
+
+
+def own_frames(traceback: str) -> str:
+    """A traceback without its carets, and without libraries' frames other than the innermost."""
+
+    def fold(frames: re.Match[str]) -> str:
+        return f"  ({frames[0].count('  File ')} in libraries)\n"
+
+    return _LIBRARY_FRAMES.sub(fold, _CARETS.sub("", traceback))
 
 
 def call(tool: str, **arguments: str | int | None) -> str:

@@ -46,13 +46,13 @@ class Replayer:
         self._options, self._turn = options, threading.Lock()
 
     def replay(
-        self, sources: Sources, asked: tools.Replay, began: float, cancelled: threading.Event
+        self, sources: Sources, asked: tools.Replay, cancelled: threading.Event
     ) -> Iterator[str]:
         """Replay the runs, store their verdicts, and give the report. Raises RunreelError.
 
-        The worker is ended when `replay_seconds` have passed since `began`, or once `cancelled`.
+        The worker is ended when `replay_seconds` have passed, or once `cancelled`.
         """
-        options = self._options
+        options, began = self._options, time.monotonic()
         sample = _choose(sources, asked)
         plan = plan_for(sources.settings, sample.service, options.agent, options.timeout)
         if plan is None:
@@ -80,8 +80,9 @@ class Replayer:
             cancelled.wait(began + _LEAST_SECONDS - time.monotonic())
         if not rows:
             raise RunreelError(
-                f"no verdict within {options.replay_seconds:g} s, so the worker was ended; the "
-                f"import of {plan.agent} hangs or is slow. `runreel mcp --timeout` gives more time"
+                f"no verdict within {options.replay_seconds:g} s, so the worker was ended. Unless "
+                f"another replay held this one up, the import of {plan.agent} hangs or is slow; "
+                "`runreel mcp --timeout` gives more time"
             )
         return verdicts.report(sample, rows, replay_id, sources.settings.allow, options)
 
@@ -135,10 +136,10 @@ def _choose(sources: Sources, asked: tools.Replay) -> Sample:
         raise RunreelError("give either run_id or cluster")
     if asked.run_id:
         run = sources.row(asked.run_id)
-        return Sample(run["service"], [run["run_id"]])
+        return Sample(run["service"], [run["agent"]], [run["run_id"]])
     # The order is that in which a cluster's sample is chosen.
     found = sources.sql.rows(f"""
-        SELECT run_id, service, count(*) OVER () AS size
+        SELECT run_id, service, agent, count(*) OVER () AS size
         FROM runs WHERE {clusters.condition(asked.cluster or "")}
         ORDER BY unreplayable IS NOT NULL, started_at DESC, run_id
         LIMIT {asked.limit} OFFSET {asked.skip}
@@ -149,9 +150,9 @@ def _choose(sources: Sources, asked: tools.Replay) -> Sample:
     run_ids = [row["run_id"] for row in found]
     with_good = Cohort(run_ids=run_ids, good=asked.good).ids(sources.sql) if asked.good else []
     good_ids = [run_id for run_id in with_good if run_id not in run_ids]
-    return Sample(
-        found[0]["service"], run_ids, good_ids, asked.cluster, found[0]["size"], asked.skip
-    )
+    agents = list(dict.fromkeys(row["agent"] for row in found))
+    service, size = found[0]["service"], found[0]["size"]
+    return Sample(service, agents, run_ids, good_ids, asked.cluster, size, asked.skip)
 
 
 def _row(result: Result) -> Row:

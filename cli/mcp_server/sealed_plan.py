@@ -5,13 +5,14 @@ user's check, around which the seal is opened, and which may well ask a model. H
 allowed, and the check stays sealed. A worker imports this module when it is sent the plan.
 """
 
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from runreel.errors import RunreelError
-from runreel.producers.origins import code
+from runreel.producers.origins import code, stack
 from runreel.replayer import runner
 from runreel.replayer.agents import Function
 from runreel.replayer.plans import Fetch, Item, Plan
@@ -43,6 +44,8 @@ class SealedPlan(Plan):
         """Replay one item in this worker. If the check gave no answer, the result says why."""
         self._obstacles.clear()
         result = super().replay(item, fetch, on_stop)
+        if result.reason and (site := _raised_at(result.exception)):
+            result = replace(result, reason=f"{result.reason} (raised at {site})")
         if not self._obstacles:
             return result
         why = f"{CHECK_STOPPED} ({self._obstacles[0]})"
@@ -68,6 +71,16 @@ class SealedPlan(Plan):
             raise error.__cause__ or error from None  # the caller words it again
         finally:
             seal.judge = None
+
+
+def _raised_at(error: BaseException | None) -> str | None:
+    """The innermost line of the user's own, since a traceback does not leave the worker."""
+    sites = [
+        f"{stack.shown(frame.f_code.co_filename)}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__ if error else None)
+        if stack.is_project(str(frame.f_globals.get("__name__")), frame.f_code.co_filename, "")
+    ]
+    return sites[-1] if sites else None
 
 
 def plan_for(

@@ -86,8 +86,8 @@ async def _serve(answers: Answers, threads: ThreadPoolExecutor) -> None:
     )
     server.middleware.clear()  # by default it makes an OpenTelemetry span of each message
     # Meanwhile the SDK points descriptor 0 at the null device and 1 at standard error.
-    async with stdio_server() as streams:
-        await server.run(*streams, server.create_initialization_options())
+    async with stdio_server() as (reading, writing):
+        await server.run(reading, writing, server.create_initialization_options())
 
 
 def _described(name: str, tool: type[tools.Arguments]) -> types.Tool:

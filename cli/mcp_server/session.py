@@ -1,7 +1,6 @@
 """Opens the warehouse as the settings have it now, and hands each call to its tool."""
 
 import threading
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +23,6 @@ class Session:
 
     def answer(self, asked: tools.Arguments, cancelled: threading.Event) -> Iterator[str]:
         """The lines, which are worked out as they are read, and may then raise RunreelError."""
-        began = time.monotonic()
         sources = self._current()
         try:
             match asked:
@@ -39,9 +37,10 @@ class Session:
                 case tools.Step():
                     yield from outlines.step(sources, asked)
                 case tools.Replay():
-                    yield from self._replayer.replay(sources, asked, began, cancelled)
+                    yield from self._replayer.replay(sources, asked, cancelled)
         except RunreelError as error:  # the confined warehouse words its own for the viewer
-            told = str(error).replace("a page's SQL", "SQL here")
+            advised = sources.sql.advised(getattr(asked, "where", None), error)
+            told = str(advised).replace("a page's SQL", "SQL here")
             raise RunreelError(told.replace("runreel ui --", "runreel mcp --")) from error
 
     def _current(self) -> Sources:

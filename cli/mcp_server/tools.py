@@ -82,13 +82,14 @@ class Step(Arguments):
 
 
 class Sql(Arguments):
-    """Runs one DuckDB SELECT, and gives up to 1,000 rows as JSON. It can read only these tables.
+    """Runs one DuckDB SELECT, and gives up to 1,000 rows as JSON. It reads only runreel's tables.
 
     runs: run_id, service, version, agent, started_at, status, failed, flags (list), signature,
     step_count, cost_usd, tags (map), labels (map), input, output, error, models, tools (lists).
     steps: run_id, number, kind (model, tool, http, value, span), name, duration_ms, input, output,
     error, input_tokens, output_tokens.
     replays: run_id, replay_id, replayed_at, verdict, reason, output, error, divergence.
+    Also proofs, proof_trials, explanations.
     `FROM runs LIMIT 0` names all the columns. Texts are long, so use left(output, 200).
     """
 

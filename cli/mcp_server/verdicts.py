@@ -36,6 +36,8 @@ class Sample:
     """The runs of one service that a call is to replay, and the cluster that they come from."""
 
     service: str | None
+    agents: Sequence[str | None]
+    """The names under which they were recorded."""
     run_ids: Sequence[str]
     good_ids: Sequence[str] = ()
     cluster: str | None = None
@@ -75,12 +77,23 @@ def report(
     for row in rows:
         counts.add(row)
     yield from (f"Caveat: {caveat}." for caveat in counts.caveats())
+    for recorded in filter(None, sample.agents):
+        if agent and _last_name(recorded) != _last_name(agent):
+            yield (
+                f"Caveat: recorded by the agent {word(recorded)}. A verdict means little unless "
+                f"{agent} is a version of it."
+            )
     told = [*_groups(asked, "run"), *_groups([r for r in good if not _is_as_before(r)], "good run")]
     yield from told
     yield from (f"{verdict} means: {_MEANINGS[verdict]}." for verdict in _explained(asked, good))
     if any(option in line for line in told for option in _OPTIONS):
         yield "Options such as --baseline belong to the command `runreel replay`, not to this tool."
-    yield f"Every verdict, uncut: sql, FROM replays WHERE replay_id = '{replay_id}'"
+    query = f"SELECT run_id, verdict, reason, output FROM replays WHERE replay_id = '{replay_id}'"
+    yield f"Each run's row: {call('sql', query=query)}"
+
+
+def _last_name(agent: str) -> str:
+    return agent.replace(":", ".").rpartition(".")[2]
 
 
 def _explained(asked: Sequence[Row], good: Sequence[Row]) -> list[str]:
@@ -133,4 +146,6 @@ def _evidence(row: Row) -> Iterator[str]:
         yield f"  differs from the recorded code in {quoted(', '.join(row['changes']), _TEXT)}"
     if row["checked"] and row["verdict"] == "fixed":
         yield "  the project's check accepts it"
+    elif row["checked"] and row["failed"] and not row["was_failed"] and not reason:
+        yield "  the project's check rejects it, as it was recorded too"
     yield from (f"  note {quoted(remark, _TEXT)}" for remark in remarks(row))

@@ -1,4 +1,4 @@
-"""Calls the MCP server's tools: through the SDK's client and the real command, or in this process."""
+"""Calls the MCP server's tools: with the SDK's client and the real command, or in this process."""
 
 import os
 import re

@@ -46,15 +46,14 @@ def test_a_plain_check_judges_the_new_output(shop):
     assert "the project's check accepts it" in tools.page("replay", run_id=run_id)
     shop.edit("a few", "never")  # the same size, and at once
     assert "Verdict: changed (still fails)." in tools.page("replay", run_id=run_id)
-    with_check_that_raises = Path("checks.py").read_text().replace("'few' in output", "1 / 0")
-    Path("checks.py").write_text(with_check_that_raises)
+    Path("checks.py").write_text("def is_good(output): return 1 / 0")
     assert "Error: the check raised ZeroDivisionError" in tools.error("replay", run_id=run_id)
 
 
 @pytest.mark.long
 def test_only_a_check_lifts_a_label(shop):
     ((run_id,),) = sql("select run_id from runs where not failed")
-    runreel.label(run_id, success=False)
+    runreel.label(run_id, "success", False)
     assert runreel.flush()
     shop.edit("In {", "Within {")
     assert "Verdict: changed (still fails)." in in_process().page("replay", run_id=run_id)

@@ -8,7 +8,7 @@ import pytest
 
 import runreel
 from runreel import settings
-from runreel.cli.main import main
+from runreel.cli.main import main, new_parser
 from runreel.errors import RunreelError
 from tests.kit.commands import cli, runreel_process, script, spawn, sql, unused_address
 from tests.kit.runs import record
@@ -158,6 +158,7 @@ def test_every_command_has_help(capsys):
             main([*command, "--help"])
         return capsys.readouterr().out
 
-    commands = re.findall(r"^    (\w+)  ", help_of(), re.MULTILINE)
-    assert {"replay", "erase", "failures"} <= set(commands)
+    commands = re.findall(r"^  (\w+)  ", help_of(), re.MULTILINE)
+    assert commands == list(new_parser()._subparsers._group_actions[0].choices)
+    assert re.search(r"^Replay, and check a fix:\n  verify .*\n(  .*\n)*  prove ", help_of(), re.M)
     assert all(f"usage: runreel {name}" in help_of(name) for name in commands)

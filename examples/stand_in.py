@@ -35,7 +35,7 @@ def sample(request: Message) -> Message:
     )
     if tool == "find_order" and _sampler.random() < 0.025:
         arguments = arguments[:-1]
-    return _calling(tool, arguments)
+    return calling(tool, arguments)
 
 
 def returns_model(seed: int) -> Callable[[Message], Message]:
@@ -46,26 +46,26 @@ def returns_model(seed: int) -> Callable[[Message], Message]:
         role, ticket, *rest = (message.get("content") for message in request["messages"])
         if not rest:
             order_id = re.findall(r"C-\d+", ticket)[0]
-            return _calling("find_delivery", json.dumps({"order_id": order_id}))
+            return calling("find_delivery", json.dumps({"order_id": order_id}))
         found = json.loads(rest[-1])
         if "days" in found:
             return {"role": "assistant", "content": f"You have {found['days']} days to return it."}
         assumes = "country" not in role and chance.random() < 0.6
         country = "US" if assumes else found["country"]
-        return _calling("return_policy", json.dumps({"country": country}))
+        return calling("return_policy", json.dumps({"country": country}))
 
     return model
 
 
-def _calling(tool: str, arguments: str) -> Message:
+def calling(tool: str, arguments: str) -> Message:
+    """A reply that calls one tool, with arguments as JSON text."""
     function = {"name": tool, "arguments": arguments}
     call = {"id": f"call_{_sampler.getrandbits(40):x}", "type": "function", "function": function}
     return {"role": "assistant", "content": None, "tool_calls": [call]}
 
 
-@contextmanager
-def serving(model: Callable[[Message], Message] = sample) -> Iterator[None]:
-    """For the length of the block, the example agents talk to `model`."""
+def model_server(model: Callable[[Message], Message], port: int = 0) -> ThreadingHTTPServer:
+    """A server on loopback that answers with `model`. It is bound, and not yet serving."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
@@ -80,7 +80,13 @@ def serving(model: Callable[[Message], Message] = sample) -> Iterator[None]:
         def log_message(self, format: str, *args: object) -> None:
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    return ThreadingHTTPServer(("127.0.0.1", port), Handler)
+
+
+@contextmanager
+def serving(model: Callable[[Message], Message] = sample) -> Iterator[None]:
+    """For the length of the block, the example agents talk to `model`."""
+    with model_server(model) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         before, chat.model_url = chat.model_url, f"http://127.0.0.1:{server.server_port}/v1"
         os.environ["EXAMPLE_MODEL_URL"] = chat.model_url  # for child processes

@@ -9,7 +9,14 @@ from runreel.schemas.events import Event, RunStarted
 
 @dataclass(frozen=True)
 class Flag:
-    """What one rule found in a run, and at which step if it was at one."""
+    """What one rule found in a run.
+
+    Attributes:
+        rule: The rule's name.
+        severity: A `failure` makes the run a failed one, and a `warning` does not.
+        evidence: What was found, for a person to read.
+        step: The number of the step at which it was found, if it was at one.
+    """
 
     rule: str
     severity: Literal["failure", "warning"]

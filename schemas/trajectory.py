@@ -145,9 +145,11 @@ class Trajectory:
     """One run: its events, the steps that they make, and the flags that rules gave it."""
 
     run_id: str
+    """The run's id."""
     events: Sequence[Event]
     """Each event once, in a fixed order."""
     steps: Sequence[RecordedStep]
+    """Its steps, in order."""
     flags: Mapping[str, Flag]
     """By the name of their rule."""
     score: float | None = None

@@ -1,5 +1,6 @@
 """Runs the manual's code, on the README's agent."""
 
+import ast
 import re
 import shlex
 import sys
@@ -13,11 +14,13 @@ import runreel
 from runreel import settings
 from runreel.cli.main import new_parser
 from runreel.producers.sdk import process
+from runreel.references import load
 from runreel.sinks.tables import SCHEMAS
 from tests.kit.commands import cli, runreel_process, spawn
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+PAGES = ["README.md", "CONTRIBUTING.md"]
+PAGES += sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))
 # Other tests give these the servers, models, files and labels that they need.
 ONLY_PARSED = {"demo", "gateway", "ui", "dead", "gaps", "rebuild", "import", "learn", "doctor"}
 ONLY_PARSED |= {"judge"}
@@ -36,7 +39,8 @@ def commands(page):
 
 
 def pages_with(find):
-    return pytest.mark.parametrize("page", [page for page in PAGES[1:] if find(page)])
+    pages = [page for page in PAGES[1:] if page != "docs/tutorial.md"]  # see test_tutorial.py
+    return pytest.mark.parametrize("page", [page for page in pages if find(page)])
 
 
 @pytest.fixture
@@ -135,3 +139,39 @@ def test_every_setting_command_and_column_is_in_the_manual():
     assert [name for name in names if not re.search(rf"`{name}[` ]", listed)] == []
     columns = [name for schema in SCHEMAS.values() for name in schema.names]
     assert [name for name in columns if f"`{name}`" not in tables] == []
+
+
+def test_every_public_name_is_in_the_api_reference_with_a_docstring():
+    listed = re.findall(r"^::: runreel\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(runreel.__all__)
+    assert [name for name in listed if not getattr(runreel, name).__doc__] == []
+
+
+def test_the_usual_fixes_make_runs_replay():
+    source = "\n".join(blocks("docs/troubleshooting.md", "python"))
+    Path("mended.py").write_text(f"import runreel\nrunreel.init()\n{source}")
+    mended = load("mended:open_case"), load("mended:count_words_in_replay")
+    for agent in mended:
+        agent("Where is it?")
+    for agent, name in zip(mended, ["open_case", "count_words"], strict=True):
+        (result,) = runreel.replay_cohort(f"agent = '{name}'", agent)
+        assert result.verdict == "reproduced"
+
+
+def test_each_message_that_troubleshooting_explains_is_one_that_the_code_gives():
+    tables = re.findall(
+        r"^\| Message .*\n((?:\|.*\n)+)", (ROOT / "docs/troubleshooting.md").read_text(), re.M
+    )
+    cells = [row.split("|")[1] for table in tables for row in table.splitlines()]
+    quoted = [each for cell in cells for each in re.findall(r"`(.+?)`", cell)]
+    folders = ["cli", "producers", "replayer", "schemas", "sinks", "warehouse"]
+    files = [path for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    strings = "\n".join(
+        node.value
+        for path in [*files, *ROOT.glob("src/runreel/*.py")]
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Constant) and isinstance(node.value, str)
+    )
+    assert len(quoted) > 30
+    parts = [part.strip() for each in quoted for part in each.split("…")]
+    assert [part for part in parts if part not in strings] == []

@@ -31,8 +31,13 @@ def open_warehouse() -> Warehouse:
 def reproduce(run_id: str) -> Trajectory:
     """Read a recorded run from the tables. Nothing is run.
 
-    `run_id` is the run's id, or any part of it that no other has. Raises UnknownRun otherwise. A
-    run that began in the last 30 seconds may still be in Kafka, and is waited for.
+    A run that began in the last 30 seconds may still be in Kafka, and is waited for.
+
+    Args:
+        run_id: The run's id, or any part of it that no other has.
+
+    Raises:
+        UnknownRun: No stored run has this id, or more than one does.
     """
     with unrecorded():
         warehouse = open_warehouse()

@@ -22,10 +22,15 @@ def to_arrow(
 ) -> pa.Table:
     """A cohort's rows, or the result of a query, as an Arrow table in memory.
 
-    `where` is a SQL condition on `runs`, by default all of them; forks are left out unless it
-    mentions `forked_from`. `table` is `runs` or `steps`, whose rows of those runs are returned.
-    `sql` is a whole query, in place of those two. `parameters` fill the `?` marks of `where` or
-    `sql`. Raises RunreelError.
+    Args:
+        where: A SQL condition on `runs`, by default all of them. Forks are left out unless it
+            mentions `forked_from`.
+        table: "runs" or "steps", whose rows of those runs are returned.
+        sql: A whole query, in place of `where` and `table`.
+        parameters: Values for the `?` marks of `where` or `sql`.
+
+    Raises:
+        RunreelError: The query is bad, or the tables cannot be read.
     """
     if sql is not None and (where is not None or table != "runs"):
         raise RunreelError("give `sql`, or `where` and `table`, but not both")

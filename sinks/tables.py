@@ -173,6 +173,8 @@ SCHEMAS: dict[str, pa.Schema] = {
             **dict.fromkeys(("forks", "borrowing_forks", "cut_off"), _LONG),
             **dict.fromkeys(("cost_usd", "charged_usd"), pa.float64()),
             **_KEPT,
+            "stopped": _TEXT,
+            "caveats": pa.large_list(_TEXT),
         }
     ),
     "proof_trials": pa.schema(
@@ -198,6 +200,14 @@ SCHEMAS: dict[str, pa.Schema] = {
             **dict.fromkeys(("forks", "borrowing_forks", "cut_off"), _LONG),
             "cost_usd": pa.float64(),
             "seal": _TEXT,
+            **_KEPT,
+        }
+    ),
+    "causes": pa.schema(
+        {
+            **dict.fromkeys(("run_id", "cluster"), _TEXT),
+            "marked_at": _TIME,
+            **dict.fromkeys(("kind", "name", "version"), _TEXT),
             **_KEPT,
         }
     ),

@@ -4,13 +4,21 @@ from runreel.sinks.rows import Row
 from runreel.viewer.filters import Query
 from runreel.viewer.lists import listing
 from runreel.viewer.sources import Questions, Sources
+from runreel.warehouse.analysis import marks
 
 
 def questions(sources: Sources) -> Questions:
     """The page's questions."""
 
     def runs(query: Query) -> Row:
-        found = listing.page(sources.sql, query)
+        own = query.get("where", "").strip() or None
+        with sources.sql.advising(own):
+            found = listing.page(sources.sql, query)
+        if own and not found["count"] and (meant := sources.sql.likelier(own)):
+            found["likelier"] = {"where": meant.condition, "slips": meant.slips}
+        if cluster := query.get("cluster"):
+            mark = marks.read(sources.sql.lake).get(cluster.lower())
+            found["cause_name"] = mark and mark.name
         return found | {"runs": sources.listed(found.pop("run_ids"))}
 
     def neighbours(query: Query) -> Row:

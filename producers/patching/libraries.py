@@ -30,6 +30,7 @@ _CALLS = {
     "mcp.client.session": "frameworks.mcp",
     "mcp.client.stdio": "frameworks.mcp",
     "mcp.client.streamable_http": "frameworks.mcp",
+    "pydantic_ai._display": "frameworks.pydantic_ai:patch_banner",
     "pydantic_ai.toolsets.function": "frameworks.pydantic_ai",
     "pyfakefs.fake_filesystem_unittest": "runtime.fake_files",
 }

@@ -4,6 +4,8 @@ import functools
 from types import ModuleType
 from typing import Any
 
+from runreel.producers.context import unrecorded
+from runreel.producers.sdk.scope import active
 from runreel.producers.sdk.tools import framework_call
 
 
@@ -20,3 +22,22 @@ def patch(module: ModuleType) -> None:
         )
 
     module.FunctionToolset.call_tool = call_tool
+
+
+def patch_banner(module: ModuleType) -> None:
+    """Keep the banner of a process's first run out of that run, and do not show it in replay.
+
+    It writes a cache file and may look for updates, which the seal would stop.
+    """
+    original = getattr(module, "display_agent_banner", None)
+    if original is None:  # a version with no banner still has tools to capture
+        return
+
+    @functools.wraps(original)
+    def display_agent_banner(*args: Any, **kwargs: Any) -> None:
+        scope = active()
+        if scope is None or scope.player is None:
+            with unrecorded():
+                original(*args, **kwargs)
+
+    vars(module)["display_agent_banner"] = display_agent_banner

@@ -1,7 +1,8 @@
 """One run as plain data for the page that draws it. Pure."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,13 +13,16 @@ from runreel.schemas.events import Error, RunStarted, clean
 from runreel.schemas.readings import ChatMessage, Reading
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.stream.spans.steps import SpanStep
-from runreel.stream.trajectories.readings import MAX_TEXT, total
-from runreel.viewer import images
+from runreel.stream.trajectories.readings import MAX_TEXT, plain_texts, total
+from runreel.viewer import background, images
 
 Data = dict[str, Any]
 _USAGE = ("input_tokens", "output_tokens", "cache_read_tokens", "reasoning_tokens", "cost_usd")
 _TEXT_A_RUN, _LEAST_TEXT, _RAW_BYTES = 3_000_000, 240, 2 << 20
 _BRIEF_STEPS, _BRIEF_BYTES, _NEW_IMAGE_BYTES = 1000, 48 << 20, 1024
+_WHOLE_TEXT = 2_000_000
+_SAYS_CUT = re.compile(r"… \[[\d,]+ more [\w, ]+\]$|^\[[\d,]+ earlier characters\] …")
+_CUT = re.compile(r"… \[(?:(?P<characters>[\d,]{1,20}) more characters|(?P<rows>[\d,]+ more rows?))\]$")
 
 
 def is_brief(run: Trajectory) -> bool:
@@ -37,11 +41,14 @@ class Drawing:
     known: Mapping[str, Any] = field(default_factory=dict)
     """What only the warehouse knows. It overrides what the events say."""
     inner: Mapping[str, list[Data]] = field(default_factory=dict)
-    """The steps of sub-agents, by their run's id."""
+    """The first steps of sub-agents, by their run's id."""
+    inner_counts: Mapping[str, int] = field(default_factory=dict)
+    """How many steps each stored sub-agent has, by its run's id."""
 
     def summary(self) -> Data:
         """The run without its steps. Times are microseconds since 1970."""
         run, ended = self.run, self.run.ended
+        crossings = run.uncaptured or ()
         started = run.started or RunStarted(source="", service="")
         return {
             "run_id": run.run_id,
@@ -61,13 +68,21 @@ class Drawing:
             "labels": run.labels,
             "step_count": len(run.steps),
             "unreplayable": run.unreplayable,
-            "uncaptured": [str(crossing) for crossing in run.uncaptured or ()],
-            "input": clipped(values.text(started.input), MAX_TEXT),
-            "output": clipped(values.text(ended.output if ended else None), MAX_TEXT),
-            "error": clipped(str(run.error), MAX_TEXT) if run.error else None,
-            "traceback": _traceback(run.error),
+            "uncaptured": [str(crossing) for crossing in crossings],
+            "remedies": [crossing.remedy for crossing in crossings],
+            **self.ends(MAX_TEXT),
             **{name: total(self.readings, name) for name in _USAGE},
             **self.known,
+        }
+
+    def ends(self, limit: int = _WHOLE_TEXT) -> Data:
+        """What the run was given and what came of it, with each text cut at `limit`."""
+        started, ended, error = self.run.started, self.run.ended, self.run.error
+        return {
+            "input": clipped(values.text(started.input if started else None), limit),
+            "output": clipped(values.text(ended.output if ended else None), limit),
+            "error": clipped(str(error), limit) if error else None,
+            "traceback": _traceback(error, limit),
         }
 
     def whole(self) -> Data:
@@ -83,11 +98,11 @@ class Drawing:
     def step(self, number: int, limit: int) -> Data:
         """One step, with its texts cut at `limit`. What is unknown or usual is left out."""
         step, reading = self.run.steps[number - 1], self.readings[number - 1]
-        event = step.event
-        parts = [
-            {"role": clipped(role, 40), "name": clipped(name, 200), "text": clipped(text, limit)}
-            for role, name, text in _parts(step, reading)
-        ]
+        event, in_background = step.event, is_background(step.event)
+        if limit > MAX_TEXT:  # where a reading is cut
+            reading = _uncut(step, reading)
+        told = background.described(step, self._commands.get(number), limit) if in_background else None
+        said = [(role, None, text) for role, text in told.parts] if told else _parts(step, reading)
         child = event.attributes.get("child_run_id")
         # SDKs hang up on a stream as soon as they see its last event.
         finished = event.ending == "finished" or (
@@ -97,7 +112,9 @@ class Drawing:
             "number": number,
             "kind": step.kind,
             "name": clipped(reading.model or step.name, 200),
-            "background": is_background(event) or None,
+            "background": in_background or None,
+            "title": told and told.title and clean(told.title),
+            "trouble": told and clipped(told.trouble, 200),
             "lane": event.lane,
             "parent": self._numbers.get((event.parent_source or event.source, event.parent_seq)),
             "started": event.started_us,
@@ -106,27 +123,29 @@ class Drawing:
             "finish_reason": clipped(reading.finish_reason, 40),
             "error": clipped(reading.error, limit),
             "inexact": clipped(event.inexact, 400),
-            "parts": [{k: v for k, v in part.items() if v is not None} for part in parts],
+            "parts": [_part(role, name, text, limit) for role, name, text in said],
             "images": self._new_images.get(number),
-            "child": child,
-            "inner": self.inner.get(child or ""),
-            **{name: getattr(reading.usage, name, None) for name in _USAGE},
         }
+        if child:
+            inner, count = self.inner.get(child), self.inner_counts.get(child)
+            data |= {"child": child, "inner": inner, "inner_count": count}
+        if reading.usage:
+            data |= {name: getattr(reading.usage, name) for name in _USAGE}
         return {key: value for key, value in data.items() if value is not None}
 
     def detail(self, number: int) -> Data:
-        """The step with all its text, its images, and its request and response as they were."""
+        """The step with far more of its text, its images, and its request and response as they were."""
         step = self.run.steps[number - 1]
         http, request = step.event.http, _request(step)
         attributes = step.attributes if isinstance(step, SpanStep) else step.event.attributes
         return {
-            "step": self.step(number, 2 * MAX_TEXT),
+            "step": self.step(number, _WHOLE_TEXT),
             "request": _raw(request),
             "response": _raw(step.response),
             "http": http and f"{http.method} {http.url} → {http.status or 'no answer'}",
             "headers": http.header_pairs if http else [],
             "attributes": [[clean(k), clipped(str(v), MAX_TEXT)] for k, v in attributes.items()],
-            "traceback": _traceback(step.error),
+            "traceback": _traceback(step.error, _WHOLE_TEXT),
             "images": self.images(number),
         }
 
@@ -135,6 +154,10 @@ class Drawing:
         step, keys = self.run.steps[number - 1], self._new_images.get(number, ())
         found = images.find(_request(step)) | images.find(step.response) if keys else {}
         return [found[key] for key in keys]
+
+    @cached_property
+    def _commands(self) -> dict[int, str]:
+        return background.commands_of(self.run.steps)
 
     @cached_property
     def _numbers(self) -> dict[tuple[str, int | None], int]:
@@ -164,8 +187,41 @@ def clipped(text: str | None, limit: int) -> str | None:
     if text is None:
         return None
     text = images.named(text)
-    more = len(text) - limit
-    return clean(f"{text[:limit]}… [{more:,} more characters]" if more > 0 else text)
+    if len(text) <= limit:
+        return clean(text)
+    more, rows = len(text) - limit, ""
+    if earlier := _earlier_cut(text):
+        more = earlier.start() - limit
+        if more <= 0:
+            return clean(text)
+        more += int((earlier["characters"] or "0").replace(",", "") or 0)
+        rows = f", and {earlier['rows']}" if earlier["rows"] else ""
+    return clean(f"{text[:limit]}… [{more:,} more characters{rows}]")
+
+
+def is_cut(text: str | None) -> bool:
+    """Whether a text of a drawing says that some of it was left out."""
+    return bool(text and (_SAYS_CUT.search(text[-80:]) or _SAYS_CUT.match(text)))
+
+
+def _earlier_cut(text: str | None) -> re.Match[str] | None:
+    """What ends a text that a reading or a table has cut already."""
+    return _CUT.search(text, max(len(text) - 50, 0)) if text and text[-1] == "]" else None
+
+
+def _uncut(step: RecordedStep, reading: Reading) -> Reading:
+    """The reading with what it cut off, as far as the step holds that as plain text."""
+    if step.error and _earlier_cut(reading.error):
+        reading = replace(reading, error=str(step.error))
+    if step.kind == "model" or not (_earlier_cut(reading.input) or _earlier_cut(reading.output)):
+        return reading
+    given, answered = plain_texts(step.event, _request(step))
+    return replace(reading, input=given, output=answered)
+
+
+def _part(role: str, name: str | None, text: str, limit: int) -> Data:
+    part = {"role": clipped(role, 40), "text": clipped(text, limit)}
+    return part if name is None else part | {"name": clipped(name, 200)}
 
 
 def _parts(step: RecordedStep, reading: Reading) -> list[tuple[str, str | None, str]]:
@@ -202,5 +258,9 @@ def _raw(body: bytes | None) -> Data | None:
     return {"text": text, "bytes": len(body), "cut": len(body) > _RAW_BYTES}
 
 
-def _traceback(error: Error | None) -> str | None:
-    return error.traceback[-MAX_TEXT:] if error and error.traceback else None
+def _traceback(error: Error | None, limit: int) -> str | None:
+    """Its end says the most, so its beginning is what is cut."""
+    if not (error and error.traceback):
+        return None
+    more = len(error.traceback) - limit
+    return (f"[{more:,} earlier characters] …" if more > 0 else "") + error.traceback[-limit:]

@@ -1,7 +1,9 @@
-"""The viewer's only write. A label shows at once, though the tables get it a little later."""
+"""The viewer's labels. One shows at once, though the tables get it a little later."""
 
 import threading
 import time
+from collections.abc import Callable
+from typing import NamedTuple
 
 from cachetools import TTLCache
 
@@ -15,12 +17,18 @@ _REMEMBERED_SECONDS, _BUSY_SECONDS, _FLUSH_SECONDS = 3600, 5.0, 0.5
 _LAST_US = 2**63 - 1
 
 
+class _Sent(NamedTuple):
+    value: str
+    at_us: int
+    read: Callable[[], Row]
+
+
 class Labels:
-    """Sends labels, and remembers each until the tables show it. Thread-safe."""
+    """Sends labels, and remembers each until the tables hold it or a later one. Thread-safe."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._given: TTLCache[str, str] = TTLCache(100_000, _REMEMBERED_SECONDS)
+        self._sent: TTLCache[str, _Sent] = TTLCache(100_000, _REMEMBERED_SECONDS)
         self._stamps: TTLCache[str, int] = TTLCache(100_000, _REMEMBERED_SECONDS)
         self._busy_until = 0.0
 
@@ -29,17 +37,17 @@ class Labels:
         """Whether someone is going through runs, and should not wait for each to be stored."""
         return time.monotonic() < self._busy_until
 
-    def give(self, run: Row, success: bool) -> None:
+    def give(self, read: Callable[[], Row], success: bool) -> None:
         """Sends a `success` label, which waits in the spool while Kafka is away.
 
-        It is stamped later than those in the `events` of the run's row, and than the last one that
-        was given here, so it wins whatever their clocks said. Raises RunreelError if it could not
-        be kept.
+        `read` gives the run's row as it is stored, with its `events`; `applied` calls it again. The
+        label is stamped later than the stored ones, and than the last one that was given here, so it
+        wins whatever their clocks said. Raises RunreelError if it could not be kept.
         """
-        run_id, labels = run["run_id"], (e for e in events_of(run, ()) if isinstance(e, Label))
-        stored = [label.at_us or 0 for label in labels if label.name == "success"]
+        run = read()
+        run_id, stored = run["run_id"], _latest_stamp(run)
         with self._lock:
-            at_us = max(ids.now_us(), 1 + max([*stored, self._stamps.get(run_id, 0)]))
+            at_us = max(ids.now_us(), 1 + max(stored, self._stamps.get(run_id, 0)))
             if at_us > _LAST_US:
                 raise RunreelError("the run has a label with the latest time that there can be")
             dropped = api.faults().dropped_events
@@ -47,16 +55,30 @@ class Labels:
             api.flush(_FLUSH_SECONDS)
             if (faults := api.faults()).dropped_events > dropped:
                 raise RunreelError(f"the label was not kept: {list(faults.causes)[-1]}")
-            self._given[run_id], self._stamps[run_id] = as_text(success), at_us
+            self._sent[run_id], self._stamps[run_id] = _Sent(as_text(success), at_us, read), at_us
             self._busy_until = time.monotonic() + _BUSY_SECONDS
 
     def applied(self, run: Row) -> Row:
-        """The run as it will be stored."""
-        labels = dict(run["labels"] or {})
+        """The run as it will be stored. It reads the tables while the run's label is on its way."""
+        run_id = run["run_id"]
         with self._lock:
-            given = self._given.get(run["run_id"])
-            if given is None or given == labels.get("success"):
-                self._given.pop(run["run_id"], None)
-                return run
+            sent = self._sent.get(run_id)
+        if sent is None:
+            return run
+        # Only the stamp tells a label that has yet to arrive from one that another has replaced.
+        stored = sent.read()
+        labels = dict(stored["labels"] or {})
+        if _latest_stamp(stored) >= sent.at_us:
+            with self._lock:
+                if self._sent.get(run_id) is sent:
+                    del self._sent[run_id]
+            return run | {"labels": labels, "failed": stored["failed"]}
+        labels.pop("success.judged_by", None)
         flagged = any(flag["severity"] == "failure" for flag in run["flag_details"] or ())
-        return run | {"labels": labels | {"success": given}, "failed": flagged or given == "false"}
+        failed = flagged or sent.value == "false"
+        return run | {"labels": labels | {"success": sent.value}, "failed": failed}
+
+
+def _latest_stamp(run: Row) -> int:
+    labels = (event for event in events_of(run, ()) if isinstance(event, Label))
+    return max((label.at_us or 0 for label in labels if label.name == "success"), default=0)

@@ -37,7 +37,9 @@ def drawing(warehouse: Warehouse, part: str) -> Drawing:
         child: [_outline(row) for row in sorted(rows, key=lambda r: r["number"])[:_INNER_STEPS]]
         for child, rows in warehouse.stored("steps", children[:_SUB_AGENTS], _OUTLINE).items()
     }
-    return Drawing(run, readings, known, inner)
+    counted = warehouse.stored("runs", children, ["run_id", "step_count"])
+    counts = {child: rows[0]["step_count"] for child, rows in counted.items()}
+    return Drawing(run, readings, known, inner, counts)
 
 
 def _reading(row: Row) -> Reading:

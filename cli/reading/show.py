@@ -21,9 +21,9 @@ def show(options: Options) -> None:
     if options.html:
         if options.json:
             raise RunreelError("give --html or --json, not both")
-        from runreel.viewer import document, stored
+        from runreel.viewer.run.html_file import html_file
 
-        print(document.page(stored.drawing(open_warehouse(), options.run_id)))
+        print(html_file(open_warehouse(), options.run_id))
         return
     run, steps = reports.one_run(open_warehouse(), options.run_id)
     if options.json:

@@ -116,7 +116,7 @@ def _read(event: Step, requests: Requests, conversation: Conversation, polls: _P
         provider = providers.provider_of(event, lambda: requests.of(event) or b"")
         fields = (provider and _model_call(provider, event, conversation, polls)) or {}
         if not fields:
-            fields["input"], fields["output"] = _plain(event, requests.of(event))
+            fields["input"], fields["output"] = plain_texts(event, requests.of(event))
         if event.format == "value" and fields["output"] is not None:
             conversation.shown(fields["output"])
     except BrokenDelta as error:
@@ -169,7 +169,8 @@ def _error(event: Step, in_reply: str | None) -> str | None:
     return error or None
 
 
-def _plain(event: Step, request: bytes | None) -> tuple[str | None, str | None]:
+def plain_texts(event: Step, request: bytes | None) -> tuple[str | None, str | None]:
+    """The request and the response as text, uncut, and not read as any provider's messages."""
     if event.format == "values":
         return values.text(request), values.text(b"[%b]" % b",".join(event.response_pieces()))
     if event.format == "value":

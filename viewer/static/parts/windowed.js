@@ -30,7 +30,8 @@ export function windowed(scroller, length, draw, height, size) {
     return low;
   };
   const follow = () => {
-    const { top, bottom } = scroller.getBoundingClientRect();
+    if (!scroller.isConnected) return;
+    const { top, bottom } = paneOf(scroller).getBoundingClientRect();
     const near = chunks.slice(firstBelow(top - AHEAD), firstBelow(bottom + AHEAD) + 1);
     const far = [...mounted].filter((chunk) => !near.includes(chunk) && !chunk.touched);
     for (const [chunk, box] of far.map((each) => [each, each.getBoundingClientRect()])) {
@@ -43,23 +44,44 @@ export function windowed(scroller, length, draw, height, size) {
   };
   if (length <= WHOLE_UP_TO) chunks.forEach(mount);
   else {
+    mount(chunks[0]);
+    // On a phone it is the page that scrolls, and that outlives the list.
+    const onScroll = ({ target }) => {
+      if (!scroller.isConnected) removeEventListener("scroll", onScroll, true);
+      else if (target !== scroller && target.contains(scroller)) follow();
+    };
     scroller.addEventListener("scroll", follow);
-    new ResizeObserver(follow).observe(scroller);
+    new ResizeObserver(() => {
+      if (scroller.isConnected) addEventListener("scroll", onScroll, true);
+      requestAnimationFrame(follow); // later, since mounting may change this very size
+    }).observe(scroller);
     // What was opened stays open.
     for (const chunk of chunks) chunk.addEventListener("click", () => (chunk.touched = true));
   }
   scroller.append(...chunks);
 
   const item = (index) => chunks[Math.floor(index / size)]?.children[index % size];
-  /** Not by scrollIntoView, which would also scroll the notebook around the page. */
   const reveal = (index) => {
     for (const near of [-1, 0, 1]) mount(chunks[Math.floor(index / size) + near]);
-    const box = item(index).getBoundingClientRect(), frame = scroller.getBoundingClientRect();
-    const bottom = Math.min(frame.bottom, innerHeight); // on a narrow screen it runs off the page
-    if (box.top < frame.top || box.bottom > bottom) {
-      const margin = Math.max((bottom - frame.top - box.height) / 2, 8);
-      scroller.scrollTop += box.top - frame.top - margin;
-    }
+    bringIntoView(item(index));
   };
   return { item, reveal };
+}
+
+/**
+ * Centres an element that is not wholly in view. A tall one begins `gap` pixels from the top.
+ * Not by scrollIntoView, which would also scroll the notebook around the page.
+ */
+export function bringIntoView(element, gap = 8) {
+  const pane = paneOf(element.parentElement);
+  const box = element.getBoundingClientRect(), frame = pane.getBoundingClientRect();
+  if (box.top < frame.top || box.bottom > frame.bottom) {
+    pane.scrollTop += box.top - frame.top - Math.max((frame.height - box.height) / 2, gap);
+  }
+}
+
+/** The element, or the nearest around it, that scrolls. */
+function paneOf(element) {
+  const scrolls = getComputedStyle(element).overflowY === "auto";
+  return scrolls || !element.parentElement ? element : paneOf(element.parentElement);
 }

@@ -1,6 +1,7 @@
 // One run. The site, the HTML file and the notebook all draw it with this.
 
-import { foldCard, inputCard, outcomeCard, stepCard, toneOf } from "./conversation.js";
+import { foldCard, inputCard, outcomeCard, part, stepCard, toneOf } from "./conversation.js";
+import { labelFindings, plainLabels, whyFindings } from "./findings.js";
 import { foldedSteps } from "./folds.js";
 import { h, pill } from "../parts/dom.js";
 import { count, dollars, moment, outcome, tokens, took } from "../parts/format.js";
@@ -9,12 +10,18 @@ import { windowed } from "../parts/windowed.js";
 
 const CARD_HEIGHT = 130;
 
-/** Place 0 is the input, then come the steps by number, and last the outcome. A fold is one card. */
+/**
+ * Place 0 is the input, then come the steps by number, and last the outcome. A fold is one card.
+ * `source` has the run's `id`, and promises what the run lacks: `detail(number)`, `ends()` and `successfulAnswer()`.
+ * Its `link(id, step)` and `compare(id)` give an address, where there is one.
+ */
 export function runView(run, source, { actions, aside, hints = [], onSelect } = {}) {
   const last = run.steps.length + 1;
   const placeOf = (flag) => (flag.step >= 1 && flag.step < last ? flag.step : last);
   const weight = (flag) => (flag.severity === "failure") * 2 + (placeOf(flag) < last);
-  const flags = run.flag_details.toSorted((a, b) => weight(b) - weight(a));
+  const found = [...whyFindings(run, source, part), ...run.flag_details].sort((a, b) => weight(b) - weight(a));
+  const flags = [...found, ...labelFindings(run)].sort((a, b) => weight(b) - weight(a));
+  const tried = new Map(run.why?.tried.map((each) => [each.step, each]));
   const byPlace = Map.groupBy(flags, placeOf);
   const flagsAt = (place) => byPlace.get(place) ?? [];
   const shown = foldedSteps(run, flagsAt);
@@ -25,8 +32,8 @@ export function runView(run, source, { actions, aside, hints = [], onSelect } = 
   const draw = (index) => {
     const place = places[index], step = shown[index - 1];
     const made = step?.folded ? foldCard(step, source)
-      : step ? stepCard(step, flagsAt(place), source)
-      : place ? outcomeCard(run, flagsAt(place)) : inputCard(run);
+      : step ? stepCard(step, flagsAt(place), source, tried.get(place))
+      : place ? outcomeCard(run, flagsAt(place), source) : inputCard(run, source);
     if (place === current) made.setAttribute("aria-current", "step");
     made.addEventListener("click", () => select(place, false));
     return made;
@@ -43,7 +50,9 @@ export function runView(run, source, { actions, aside, hints = [], onSelect } = 
     ticks.mark(current);
     onSelect?.(current);
   };
-  const ticks = timeline(run, shown, flagsAt, select, source);
+  const focus = () => scroller.focus({ preventScroll: true });
+  const pick = (place) => (select(place), focus());
+  const ticks = timeline(run, shown, { flagsAt, tried }, pick, source);
   const move = (by) => select(places[cardAt(current) + by] ?? current);
 
   const flagged = [...byPlace.keys()].sort((a, b) => a - b);
@@ -51,14 +60,17 @@ export function runView(run, source, { actions, aside, hints = [], onSelect } = 
     ["j", () => move(1)],
     ["k", () => move(-1)],
     ["f", () => select(flagged.find((place) => place > current) ?? flagged[0] ?? current)],
-    ["r", () => (select(current), cards.item(cardAt(current)).querySelector("summary, .show-raw")?.click())],
+    ["r", () => {
+      select(current);
+      cards.item(cardAt(current)).querySelector("summary, .show-raw")?.click();
+    }],
     ["Home", () => select(0)],
     ["End", () => select(last)],
   ]);
   const banner = (flag) =>
     h(
       "button.flag",
-      { "data-tone": toneOf([flag]), onclick: () => select(placeOf(flag)) },
+      { "data-tone": toneOf([flag]) ?? "plain", onclick: () => pick(placeOf(flag)) },
       h("b", flag.rule),
       h("span", flag.evidence),
       h("em", placeOf(flag) < last ? `step ${flag.step} →` : "outcome →"),
@@ -70,9 +82,13 @@ export function runView(run, source, { actions, aside, hints = [], onSelect } = 
     h("div.panes", h("aside", ticks.element, aside), scroller),
     h("footer.keys", legend.map(([each, use]) => h("span", each.split(" ").map((key) => h("kbd", key)), use))),
   );
-  const opening = flags.length && weight(flags[0]) ? placeOf(flags[0]) : 0;
-  const open = (place) => select(Number.isInteger(place) ? place : opening);
-  return { element, keys, open };
+  // A label says nothing of where to look, so such a run is read from its start.
+  const opening = found.length && weight(found[0]) ? placeOf(found[0]) : 0;
+  const open = (wanted) => {
+    const place = Number.isInteger(wanted) ? wanted : opening;
+    select(place, place > 0); // on a phone, the run's head would scroll away
+  };
+  return { element, keys, open, focus };
 }
 
 function title(run, actions) {
@@ -94,10 +110,11 @@ function facts(run, source) {
     ["Parent", other(run.parent_run_id)],
     ["Fork of", other(run.forked_from)],
     ...Object.entries(run.tags),
-    ...Object.entries(run.labels).map(([name, value]) => [`Label ${name}`, value]),
-    ["No exact replay", run.unreplayable],
-    ...run.uncaptured.map((crossing) => ["Not captured", crossing]),
+    ...plainLabels(run.labels).map(([name, value]) => [`Label ${name}`, value]),
+    run.replay?.rebuilt ? ["Replay", "rebuilt from an import"] : ["No exact replay", run.unreplayable, "warn"],
+    ...run.uncaptured.map((crossing) => ["Not captured", crossing, "warn"]),
   ];
   const known = listed.filter(([, value]) => value);
-  return h("dl.about", known.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  const fact = ([name, value, tone]) => h("div", { "data-tone": tone }, h("dt", name), h("dd", value));
+  return h("dl.about", known.map(fact));
 }

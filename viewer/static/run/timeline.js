@@ -1,6 +1,7 @@
 // When each step ran: one row a step, under a map of the lanes that ran side by side.
 
 import { kindOf, toneOf } from "./conversation.js";
+import { forkScore } from "./findings.js";
 import { h } from "../parts/dom.js";
 import { count, dotted, took } from "../parts/format.js";
 import { windowed } from "../parts/windowed.js";
@@ -9,8 +10,8 @@ const ROW_HEIGHT = 26, MAPPED_LANES = 6, DEEPEST = 5;
 const BY_NUMBER = new Intl.Collator("en", { numeric: true });
 const SVG = "http://www.w3.org/2000/svg";
 
-/** `shown` are the run's steps with their folds. */
-export function timeline(run, shown, flagsAt, select, source) {
+/** `shown` are the run's steps with their folds, and `tried` has the outcomes of forks by their step. */
+export function timeline(run, shown, { flagsAt, tried }, select, source) {
   const axis = axisOf(run);
   const rows = [], rowOf = new Map(), depths = new Map();
   for (const step of shown) {
@@ -18,6 +19,11 @@ export function timeline(run, shown, flagsAt, select, source) {
     depths.set(step.number, depth);
     rowOf.set(step.number, rows.push({ step, depth }) - 1);
     for (const inner of step.inner ?? []) rows.push({ step: inner, depth: depth + 1, outer: step });
+    const unlisted = (step.inner_count ?? 0) - (step.inner?.length ?? 0);
+    if (unlisted > 0) {
+      const name = `${count(unlisted, step.inner ? "more step" : "step")}, in the sub-agent's run`;
+      rows.push({ step: { name, kind: "edge" }, depth: depth + 1, outer: step });
+    }
   }
   const last = run.steps.length + 1;
   rowOf.set(last, rows.length);
@@ -27,11 +33,13 @@ export function timeline(run, shown, flagsAt, select, source) {
     const { step, depth, outer } = rows[index];
     const span = axis.timed || !outer ? axis.span(step) : null;
     const href = outer && source.link?.(outer.child, step.number);
-    const tone = (!outer && toneOf(flagsAt(step.number))) || (step.error != null && "warn");
+    const isTroubled = step.error != null || step.troubles?.length > 0;
+    const tone = (!outer && toneOf(flagsAt(step.number))) || (isTroubled && "warn");
+    const forks = !outer && tried.get(step.number);
     const marks = {
       href,
       onclick: href ? null : () => select((outer ?? step).number),
-      title: dotted(step.name, step.lane && `lane ${step.lane}`),
+      title: dotted(step.name, step.lane && `lane ${step.lane}`, forks && forkScore(forks)),
       style: { "--depth": Math.min(depth, DEEPEST) },
       "data-kind": kindOf(step),
       "data-tone": tone,
@@ -42,9 +50,9 @@ export function timeline(run, shown, flagsAt, select, source) {
       "a.tick",
       marks,
       h("span.number", outer ? "↳" : step.number),
-      h("span.name", h("i.dot"), step.name),
-      h("span.track", bar),
-      h("span.took", took(step)),
+      h("span.name", h("i.dot"), step.title ?? step.name),
+      step.kind !== "edge" && [h("span.track", bar), h("span.took", took(step))],
+      forks && h("span.fork-rate", rateBar(forks), `${forks.succeeded}/${forks.succeeded + forks.failed}`),
     );
   };
   const scroller = h("div.ticks", !rows.length && h("p.absent", "This run has no steps."));
@@ -55,6 +63,8 @@ export function timeline(run, shown, flagsAt, select, source) {
     : rows.length > 0 && "in order; no times were recorded";
   const element = h(
     "section.timeline",
+    { "data-forked": tried.size > 0 && "true" },
+    tried.size > 0 && rateChart([...tried.values()], flagsAt, select),
     h("h2", "Timeline", h("span.facts", note)),
     lanes.size > 1 && laneMap([...lanes], axis, flagsAt, select),
     scroller,
@@ -70,11 +80,34 @@ export function timeline(run, shown, flagsAt, select, source) {
   return { element, mark };
 }
 
+function rateBar({ success_rate: rate }) {
+  return h("span.fork-share", rate != null && h("i", { style: { "--rate": rate } }));
+}
+
+/** A column for each step that forks were made from. The fault is where they stop succeeding. */
+function rateChart(tried, flagsAt, select) {
+  const column = (forks) => {
+    const { step, success_rate: rate } = forks, fault = flagsAt(step).find((flag) => flag.footnote);
+    const title = `Step ${step}: ${forkScore(forks)}`;
+    return h(
+      "button",
+      { title, "aria-label": title, "data-tone": fault && toneOf([fault]), onclick: () => select(step) },
+      h("b", rate == null ? "?" : `${Math.round(100 * rate)}%`),
+      rateBar(forks),
+      h("span", step),
+    );
+  };
+  const head = h("h2", "Forks that succeed", h("span.facts", "by the step they start from"));
+  return [head, h("div.fork-rates", tried.map(column))];
+}
+
 function outcomeTick(run, flags, isCurrent, onclick) {
   const tone = run.failed ? "bad" : run.status === "incomplete" ? "warn" : toneOf(flags);
-  const text = run.error ?? flags[0]?.evidence ?? (run.status === "incomplete" ? "Not ended" : "Outcome");
+  const flag = flags.find((each) => each.severity !== "note");
+  const text = run.error ?? flag?.evidence ?? (run.status === "incomplete" ? "Not ended" : "Outcome");
   const marks = { onclick, "data-kind": "edge", "data-tone": tone, "aria-current": isCurrent && "step" };
-  return h("a.tick", marks, h("span.number"), h("span.name", h("i.dot"), text.slice(0, 200)));
+  const name = text.length > 200 ? `${text.slice(0, 200)}…` : text;
+  return h("a.tick", marks, h("span.number"), h("span.name", h("i.dot"), name));
 }
 
 /** `span` gives a step's two ends in percent, or null if only the others have times. */
@@ -124,6 +157,7 @@ function laneMap(lanes, axis, flagsAt, select) {
 
 /** Spans too small to tell apart are drawn once. */
 function boxes(spans) {
-  const box = ([from, to]) => `M${from.toFixed(1)} 0h${Math.max(to - from - 0.2, 0.4).toFixed(1)}v1H${from.toFixed(1)}z`;
+  const box = ([from, to]) =>
+    `M${from.toFixed(1)} 0h${Math.max(to - from - 0.2, 0.4).toFixed(1)}v1H${from.toFixed(1)}z`;
   return [...new Set(spans.map(box))].join("");
 }

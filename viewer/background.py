@@ -3,7 +3,6 @@
 What only replay needs, such as a cursor's state or a file's inode, is left to the raw step.
 """
 
-import base64
 import json
 import os
 import shlex
@@ -27,6 +26,7 @@ _PLUMBING = ("process", "pipe", "all", "text", "shell", "stdin", "stdout", "stde
 _MODES = {"w": "writing", "a": "appending", "x": "creating"}
 _KINDS_OF_FILE = {"-": "a file", "d": "a folder", "l": "a link"}
 _PIPES = {1: "stdout", 2: "stderr"}
+_WRAPPERS = ("$bytes", "$byte_keys", "$record", "$set", "$adapted", "$asyncpg_uuid")
 _TITLE, _COLUMN = 80, 40
 _UNEXPECTED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 _written = json.JSONEncoder(ensure_ascii=False).encode
@@ -106,6 +106,9 @@ def _answered(pieces: list[_Fields], limit: int) -> Iterator[Part]:
     state = state if isinstance(state, dict) else {}
     if isinstance(result, dict) and list(result) == ["value"]:
         result = result["value"]
+    elif isinstance(held := state.get("result"), dict):  # PyMySQL reads all rows with the query
+        state = {"rowcount": state["affected_rows"]}
+        pieces = [{"rows": held["rows"] or [], "ends": True}] if held["fields"] else []
     if read := [piece for piece in pieces if "rows" in piece]:
         rows = [row for piece in read for row in piece["rows"]]
         yield "rows", _table(rows, limit) if rows else "none"
@@ -133,6 +136,8 @@ def _table(rows: list[Any], limit: int) -> str:
     widths = [min(max(map(len, column)), _COLUMN) for column in zip(*cells, strict=True)]
     lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
     more = len(rows) + bool(names) - len(lines)
+    if names:
+        lines.insert(1, "  ".join("─" * width for width in widths))
     return "\n".join(lines) + (f"\n… [{_counted(more, 'more row')}]" if more else "")
 
 
@@ -243,25 +248,23 @@ def _pieces(event: Step) -> list[_Fields]:
 
 
 def _value(data: bytes | None) -> Any:
-    """A typed value without its types. Bytes that are text, as Redis's are, become that text."""
+    """A typed value without its types."""
     if data is None:
         return None
-    if b'"$"' not in data:
-        try:
-            return orjson.loads(data)
-        except ValueError:  # a lone surrogate stands for a byte
-            return values.plain(data)
-    if b'"bytes"' in data:
-        readable = json.loads(data.decode(errors="surrogatepass"), object_hook=_decoded)
-        data = json.dumps(readable).encode()
-    return values.plain(data)
-
-
-def _decoded(node: _Fields) -> Any:
-    if node.get("$") != "bytes":
-        return node
-    raw = base64.b64decode(node["v"])
+    if b'"$' in data:
+        return _unwrapped(values.plain(data))
     try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        return f"[{_counted(len(raw), 'byte')} of binary data]"
+        return orjson.loads(data)
+    except ValueError:  # a lone surrogate stands for a byte
+        return values.plain(data)
+
+
+def _unwrapped(value: Any) -> Any:
+    """Without what marks a driver's own values, such as Redis's bytes and asyncpg's records."""
+    if isinstance(value, list):
+        return [_unwrapped(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if len(value) == 1 and (key := next(iter(value))) in _WRAPPERS:
+        return _unwrapped(value[key])
+    return {key: _unwrapped(each) for key, each in value.items()}

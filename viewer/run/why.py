@@ -9,7 +9,7 @@ LEAST_CERTAINTY = 0.8
 """How likely the search must find a step before it names it. It does not store the exact figure."""
 _SHOWN = (
     *("explained_at", "agent", "checked_by", "finding", "step", "likeliest_step", "reason"),
-    *("tried", "successful_fork_id", "forks", "borrowing_forks", "cut_off"),
+    *("tried", "fork_runs", "successful_fork_id", "forks", "borrowing_forks", "cut_off"),
 )
 
 

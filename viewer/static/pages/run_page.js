@@ -9,6 +9,7 @@ import { address, ask, command, go, runLine, toast, verdictPill } from "./site.j
 const HINTS = [
   ["g b", "label good or bad, then next"], ["n p", "next or previous run"], ["[ ]", "turn"], ["c", "compare"],
 ];
+const FORK_OUTCOMES = { true: ["succeeded", "good"], false: ["failed", "bad"], null: ["undecided", "warn"] };
 
 /** `query.in` is the list's filter, and `query.from` the run at which the list was left for this relative of it. */
 export async function runPage(query) {
@@ -123,7 +124,14 @@ function related(run, { turns, children, forks, replays, replay_count: replayCou
   const open = (other) => runLine(other, link(other.run_id), other.run_id === id);
   const section = (title, lines, filter, told = [count(lines.length), more && " and more"]) =>
     lines.length > 0 && [h("h2", title, h("a.facts", { href: filter && address("runs", filter) }, told)), lines];
-  const fork = (each) => runLine(each, address("compare", { a: id, b: each.run_id }));
+  const searched = new Map(run.why?.fork_runs.map((each) => [each.fork_run_id, each]));
+  const fork = (each) => {
+    const href = address("compare", { a: id, b: each.run_id }), tried = searched.get(each.run_id);
+    if (!tried) return runLine(each, href);
+    // Its own row does not know what the search's check said of it.
+    const [word, tone] = FORK_OUTCOMES[tried.succeeded], text = `From step ${tried.from_step}: ${word}`;
+    return h("a.line", { href }, h("i.dot", { "data-tone": tone }), h("span", text), h("code", short(each.run_id)));
+  };
   const replay = (each) => h(
     "a.line",
     { href: address("compare", { a: id, replay: each.replay_id, b: each.fork_run_id }) },

@@ -106,8 +106,9 @@ export function foldCard(fold, source) {
     for (const step of next) inner.append(stepCard(step, [], source));
     more.hidden = inner.childElementCount === fold.folded.length;
   };
+  const numbers = fold.folded[1] ? `${fold.number}–${fold.folded.at(-1).number}` : fold.number;
   const troubles = fold.troubles.length > 0 && pill(fold.troubles.join(", "), "warn");
-  const head = [h("span.number", fold.number), h("h3", fold.name), h("span.facts", namesIn(fold)), troubles];
+  const head = [h("span.number", numbers), h("h3", fold.name), h("span.facts", namesIn(fold)), troubles];
   const toggled = () => {
     if (!inner.childElementCount) add(UNFOLDED);
     requestAnimationFrame(() => made.isConnected && bringIntoView(made));

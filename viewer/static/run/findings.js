@@ -1,5 +1,6 @@
 // What is known of a run beside its flags: labels, a judge's reasons, and the step that `runreel why` found.
-// Each is given in the shape of a flag, so that it gets a banner and a place in the conversation.
+// Each is given in the shape of a flag, so that it gets a banner and a place in the conversation. It may
+// also have a `footnote`, a `brief` for the timeline, and `after()`, which draws more below it.
 
 import { h, later } from "../parts/dom.js";
 import { count, dotted, moment, percent } from "../parts/format.js";
@@ -24,6 +25,7 @@ export function labelFindings({ labels }) {
     const overruled = !counts && labels[name] != null && FALSE_LABEL.test(labels[name]) !== isNo;
     return {
       rule: "model's judgement",
+      brief: "Judged bad by a model",
       severity: name === "success" && counts && isBad ? "failure" : "note",
       evidence: `${name}: ${isNo ? "no" : "yes"}${overruled ? " (overruled)" : ""}. ${of(".reason") ?? ""}`,
       footnote: dotted(
@@ -36,7 +38,7 @@ export function labelFindings({ labels }) {
   if (!isBad || labels["success.judged_by"]) return found;
   const reward = labels.reward != null ? `, and its reward is ${labels.reward}` : "";
   const evidence = `It counts as failed because its label success is ${labels.success}${reward}.`;
-  return [{ rule: "labelled bad", severity: "failure", evidence }, ...found];
+  return [{ rule: "labelled bad", brief: "Labelled bad", severity: "failure", evidence }, ...found];
 }
 
 /** `draw(role, text)` makes a part of a card. */
@@ -60,6 +62,7 @@ export function whyFindings({ why }, source, draw) {
   return [{
     rule: isSure ? "at fault" : step != null ? "perhaps at fault" : "no step at fault",
     severity: isSure ? "failure" : "warning",
+    brief: "Outcome",
     step,
     evidence: why.reason,
     footnote,

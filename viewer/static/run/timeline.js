@@ -52,7 +52,7 @@ export function timeline(run, shown, { flagsAt, tried }, select, source) {
       h("span.number", outer ? "↳" : step.number),
       h("span.name", h("i.dot"), step.title ?? step.name),
       step.kind !== "edge" && [h("span.track", bar), h("span.took", took(step))],
-      forks && h("span.fork-rate", rateBar(forks), `${forks.succeeded}/${forks.succeeded + forks.failed}`),
+      forks && h("span.fork-rate", rateBar(forks), tally(forks)),
     );
   };
   const scroller = h("div.ticks", !rows.length && h("p.absent", "This run has no steps."));
@@ -80,6 +80,11 @@ export function timeline(run, shown, { flagsAt, tried }, select, source) {
   return { element, mark };
 }
 
+/** Counts, since the rate of one or two forks says little. */
+function tally({ succeeded, failed }) {
+  return succeeded + failed ? `${succeeded}/${succeeded + failed}` : "?";
+}
+
 function rateBar({ success_rate: rate }) {
   return h("span.fork-share", rate != null && h("i", { style: { "--rate": rate } }));
 }
@@ -87,12 +92,12 @@ function rateBar({ success_rate: rate }) {
 /** A column for each step that forks were made from. The fault is where they stop succeeding. */
 function rateChart(tried, flagsAt, select) {
   const column = (forks) => {
-    const { step, success_rate: rate } = forks, fault = flagsAt(step).find((flag) => flag.footnote);
+    const { step } = forks, fault = flagsAt(step).find((flag) => flag.footnote);
     const title = `Step ${step}: ${forkScore(forks)}`;
     return h(
       "button",
       { title, "aria-label": title, "data-tone": fault && toneOf([fault]), onclick: () => select(step) },
-      h("b", rate == null ? "?" : `${Math.round(100 * rate)}%`),
+      h("b", tally(forks)),
       rateBar(forks),
       h("span", step),
     );
@@ -104,7 +109,8 @@ function rateChart(tried, flagsAt, select) {
 function outcomeTick(run, flags, isCurrent, onclick) {
   const tone = run.failed ? "bad" : run.status === "incomplete" ? "warn" : toneOf(flags);
   const flag = flags.find((each) => each.severity !== "note");
-  const text = run.error ?? flag?.evidence ?? (run.status === "incomplete" ? "Not ended" : "Outcome");
+  const usual = run.status === "incomplete" ? "Not ended" : "Outcome";
+  const text = run.error ?? flag?.brief ?? flag?.evidence ?? usual;
   const marks = { onclick, "data-kind": "edge", "data-tone": tone, "aria-current": isCurrent && "step" };
   const name = text.length > 200 ? `${text.slice(0, 200)}…` : text;
   return h("a.tick", marks, h("span.number"), h("span.name", h("i.dot"), name));

@@ -29,9 +29,11 @@ def register(commands: Commands) -> None:
 
 def clusters(options: Options) -> None:
     """Group failed runs by cause, new causes first."""
+    from runreel.viewer.filters import agent_option
     from runreel.warehouse.analysis.clusters import find
 
-    found = listed = find(open_warehouse(), options.where)
+    warehouse = open_warehouse()
+    found = listed = find(warehouse, options.where)
     if options.state:
         found = listed = [row for row in found if row["state"] == options.state]
     if options.json:
@@ -50,9 +52,10 @@ def clusters(options: Options) -> None:
         terminal.note(line)
     if listed:
         first = listed[0]["cluster"]
+        agent = agent_option(warehouse.settings, [listed[0]["service"]])
         terminal.note(
             f"\nNext:\n  runreel runs --cluster {first}"
-            f"\n  runreel replay --cluster {first} --agent MODULE:FUNCTION"
+            f"\n  runreel replay --cluster {first}{agent}"
             f"\n  runreel cause {first} --fixed-in VERSION"
         )
 
@@ -77,9 +80,11 @@ def _notes(found: Sequence[Row], listed: Sequence[Row], shown: Sequence[Row]) ->
     if returned := sum(row["state"] == "returned" for row in found):
         yield f"{terminal.counted(returned, 'fixed cause')} came back."
     debuts = Counter((row["service"], row["new_in"]) for row in found if row["new_in"] is not None)
+    stopped = {row["service"] for row in found if row["rolled_back"]}
     for (service, version), number in debuts.items():
         release = f"{terminal.cell(service)} {terminal.cell(version)}"
-        yield f"{release} has {terminal.counted(number, 'cause')} that no older version had."
+        causes, end = terminal.counted(number, "cause"), ", and has stopped" * (service in stopped)
+        yield f"{release} has {causes} that no older version had{end}."
 
 
 def _runs(rows: Sequence[Row]) -> str:

@@ -1,6 +1,7 @@
 """Compare with real replays and forks, and with rows that do not say what was matched."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pytest
@@ -25,7 +26,8 @@ def recording(server):
 
 def recorded(calls):
     PROGRAMS["case"] = calls
-    asyncio.run(programs.agent("case"))
+    with ThreadPoolExecutor(1) as pool:  # Playwright's event loop has this thread
+        pool.submit(asyncio.run, programs.agent("case")).result()
     return latest().run_id
 
 

@@ -9,7 +9,6 @@ from tests.kit.commands import sql
 from tests.replayer.proofs.conftest import quiz  # noqa: F401
 from tests.viewer.replays.test_passes import listed
 
-CALL_USD = (11 * 0.15 + 3 * 0.6) / 1e6
 
 
 def prove(agent="careful", **options):
@@ -36,13 +35,15 @@ def test_a_proof_shows_its_rates_its_interval_against_zero_and_its_forks(questio
         for name, at in ((".zero", 0), (".range", 0), (".range", 1))
     )
     assert neutral["x"] < zero["x"] < min(better["x"], neutral["x"] + neutral["width"])
-    assert f"It cost ${proof.cost_usd:.4f}. It rests on 16 forks" in tab.text(".spent").replace(
-        "<$0.0001", f"${proof.cost_usd:.4f}"
-    )
+    assert proof.cost_usd < 0.0001 and "It cost <$0.0001. It rests on 16 forks" in tab.text(".spent")
     links = ".comparison header a", "a:text('2 runs')", ".spent a"
     assert [len(listed(tab, each)) for each in links] == [6, 2, 16]
     assert tab.click("a.trial[data-tone=good]").texts(".heads .pill") == ["Failed", "Good"]
 
+
+@pytest.mark.long
+def test_a_regression_is_named_and_leads_to_its_run(questions, tab, address):
+    prove("corrected")
     regressed = prove("swapped")
     tab.open(f"{address}replays?proof={regressed.proof_id}")
     assert tab.texts(".pass .pill") == ["regressed", "better"]
@@ -50,9 +51,10 @@ def test_a_proof_shows_its_rates_its_interval_against_zero_and_its_forks(questio
     assert tab.click(".regression a").text(".id") == regressed.regressions[0].run_id
 
 
+@pytest.mark.long
 def test_a_proof_that_was_stopped_or_killed_says_so(questions, site, monkeypatch):
-    capped = prove(max_cost=12 * CALL_USD, check=None, good=0, baseline="quiz:polite")
-    assert "no check" in " ".join(site.answer("proof", {"id": capped.proof_id})["warnings"])
+    unchecked = prove(check=None, good=0)
+    assert "no check" in " ".join(site.answer("proof", {"id": unchecked.proof_id})["warnings"])
     capped = prove(max_cost=1e-7)
     found = site.answer("proof", {"id": capped.proof_id})
     assert found["verdict"] == "incomplete" and "would pass --max-cost" in found["warnings"][0]

@@ -222,7 +222,9 @@ def _outcome_diff(run: Trajectory, playback: Playback) -> tuple[str, ...] | None
     if is_same_error(old.error, new.error) and not _has_other_output(old, playback):
         return None
     sides = (
-        {"error": str(each.error)} if each.error else {"output": values.plain(each.output or b"null")}
+        {"error": str(each.error)}
+        if each.error
+        else {"output": values.plain(each.output or b"null")}
         for each in (old, new)
     )
     return diffs.lines(*sides)

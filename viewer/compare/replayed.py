@@ -74,7 +74,9 @@ class _Aligned:
         is_here = replay["divergence"] and replay["divergence_run_id"] == run.run_id
         after = replay["divergence_after"] if is_here else None
         at = replay["divergence_in_place_of"] if is_here else None
-        before = min((n for n in range((after or 0) + 1, len(run.steps) + 1) if n not in tools), default=0)
+        before = min(
+            (n for n in range((after or 0) + 1, len(run.steps) + 1) if n not in tools), default=0
+        )
         for step in run.steps:
             number = step.number
             if after is not None and number == before:
@@ -85,7 +87,9 @@ class _Aligned:
                 note = f"Inside step {tools[number]}, which does not run in a replay"
                 yield _row(drawing, number, "spare") | {"note": note}
             else:
-                yield from self._with_sub_agent(_row(drawing, number, fates.get(number, "spare")), step)
+                yield from self._with_sub_agent(
+                    _row(drawing, number, fates.get(number, "spare")), step
+                )
         if after is not None and not before:
             yield self._divergence()
 

@@ -77,7 +77,11 @@ def _groups(warehouse: Warehouse, own: str) -> list[Row]:
         LIMIT {_GROUPS}
     """)
     for group in groups:
-        same = [own, _outcome(group["verdict"], group["still_fails"]), equals("cause", group["cause"])]
+        same = [
+            own,
+            _outcome(group["verdict"], group["still_fails"]),
+            equals("cause", group["cause"]),
+        ]
         group |= {"passed": passes(group["verdict"], group["failed"]), "where": _tries(*same)}
     return groups
 

@@ -79,7 +79,9 @@ def _gaps(proof: Proof, name: str) -> list[Row]:
     """The commonest reasons, and the rest as one."""
     gaps = [asdict(gap) | {"reason": clipped(gap.reason, _REASON)} for gap in getattr(proof, name)]
     rest = sum(gap["count"] for gap in gaps[_REASONS:])
-    return gaps[:_REASONS] + [{"version": None, "reason": "other reasons", "count": rest}] * (rest > 0)
+    return gaps[:_REASONS] + [{"version": None, "reason": "other reasons", "count": rest}] * (
+        rest > 0
+    )
 
 
 def _wheres(own: str) -> Row:

@@ -110,7 +110,9 @@ async def agent(case):
 
 
 def order():
-    return {"order": {"customer": {"name": "Ada", "address": {"city": "Bath"}}, "lines": [{"n": 1}]}}
+    return {
+        "order": {"customer": {"name": "Ada", "address": {"city": "Bath"}}, "lines": [{"n": 1}]}
+    }
 
 
 def tool(tag, kind="find"):

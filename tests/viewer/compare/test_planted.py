@@ -92,7 +92,9 @@ def test_in_a_second_run(site, full):
 
     for seed, case in cases.items():
         a, b = ids[seed]
-        row, tags, owner = first_difference(site.answer("compare", {"a": a, "b": b})["rows"], owners)
+        row, tags, owner = first_difference(
+            site.answer("compare", {"a": a, "b": b})["rows"], owners
+        )
         what = seed, case.kind
         if case.kind == "sub-agent's output":
             assert (row.get("title"), owner) == ("outcome", case.tag), what
@@ -103,4 +105,6 @@ def test_in_a_second_run(site, full):
             continue
         assert tags == {case.tag}, what
         assert row["change"] == ("text" if case.kind in ONLY_VALUES else "path"), what
-        assert (bool(row["a"]), bool(row["b"])) == (case.kind not in EXTRAS, case.kind != "skip"), what
+        assert (bool(row["a"]), bool(row["b"])) == (case.kind not in EXTRAS, case.kind != "skip"), (
+            what
+        )

@@ -51,7 +51,9 @@ def test_the_first_step_that_a_replay_skipped_is_the_first_difference(tab, addre
     opened(tab, address, replayed(recorded(calls), calls[:2]))
     assert tab.text(f"{FIRST}[aria-current] .number") == "3"
     assert tab.texts(".pairs .gap")[1:] == ["The same call"] * 2 + ["Not called"] * 8
-    assert sql("select alignment[1].matched, alignment[1].skipped from replays") == [("1-2", "3-10")]
+    assert sql("select alignment[1].matched, alignment[1].skipped from replays") == [
+        ("1-2", "3-10")
+    ]
 
 
 def test_a_divergence_in_a_sub_agent_is_at_the_sub_agents_step(tab, address):
@@ -144,7 +146,9 @@ def test_an_older_table_gets_the_columns_and_its_rows_say_what_is_not_known(
         columns = [*tables.SCHEMAS["replays"]]
         cut = tables.SCHEMAS["replays"].names.index("alignment")
         older.setitem(tables.SCHEMAS, "replays", pa.schema(columns[:cut]))
-        store({"x": order(0, "Hi")}, [{"run_id": run_id, "replay_id": k} | v for k, v in rows.items()])
+        store(
+            {"x": order(0, "Hi")}, [{"run_id": run_id, "replay_id": k} | v for k, v in rows.items()]
+        )
 
     def old():
         return {name: fates(site, {"a": run_id, "replay": name}) for name in rows}

@@ -10,7 +10,6 @@ from tests.replayer.proofs.conftest import quiz  # noqa: F401
 from tests.viewer.replays.test_passes import listed
 
 
-
 def prove(agent="careful", **options):
     given = {"baseline": "quiz:handle", "check": "quiz:is_right", "workers": 0, "times": 1}
     return runreel.prove("failed", f"quiz:{agent}", **given | options)
@@ -35,7 +34,9 @@ def test_a_proof_shows_its_rates_its_interval_against_zero_and_its_forks(questio
         for name, at in ((".zero", 0), (".range", 0), (".range", 1))
     )
     assert neutral["x"] < zero["x"] < min(better["x"], neutral["x"] + neutral["width"])
-    assert proof.cost_usd < 0.0001 and "It cost <$0.0001. It rests on 16 forks" in tab.text(".spent")
+    assert proof.cost_usd < 0.0001 and "It cost <$0.0001. It rests on 16 forks" in tab.text(
+        ".spent"
+    )
     links = ".comparison header a", "a:text('2 runs')", ".spent a"
     assert [len(listed(tab, each)) for each in links] == [6, 2, 16]
     assert tab.click("a.trial[data-tone=good]").texts(".heads .pill") == ["Failed", "Good"]

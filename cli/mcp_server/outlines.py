@@ -221,7 +221,7 @@ def _excerpt(part: str, text: str | None, limit: int, pointer: Pointer) -> Itera
         yield from block(short if len(short) <= limit else f"…{short[-limit:]}")
         if short[-limit:] != text.rstrip("\n"):
             yield f"(shortened; all {len(text):,} characters: {pointer(part=part)})"
-    elif len(text) <= limit:
+    elif len(text) <= limit + _PREVIEW:  # a pointer to so little would be longer than it
         yield from block(text)
     else:
         yield from block(text[:limit])

@@ -33,6 +33,7 @@ def test_a_cluster_has_its_name_and_state(tools):
     assert "No failed run meets" in tools.page("clusters", service="other")
 
 
+@pytest.mark.long
 def test_a_search_gives_each_run_once_though_more_arrive(tools):
     store({f"r{n}": order(n, f"Where is {'it' if n else 'Zoë'}?") for n in range(57)})
     assert re.findall(r"\nrun (\S+)", tools.page("search", text="zoë where")) == ["r0"]
@@ -115,6 +116,7 @@ def test_bad_calls_are_refused_with_their_cause():
         assert told in tools.error(tool, **arguments)
 
 
+@pytest.mark.long
 def test_taking_in_new_runs_applies_no_retention(shop, tools, monkeypatch):
     monkeypatch.setenv("RUNREEL_KEEP_STEPS_DAYS", "0.00000001")
     monkeypatch.setenv("RUNREEL_MAINTAIN_SECONDS", "0.001")

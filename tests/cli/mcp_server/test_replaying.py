@@ -1,10 +1,13 @@
 """The tool that replays. Each call starts a worker, so most of these are long."""
 
+import sys
 from pathlib import Path
 
 import pytest
 
 import runreel
+from runreel import settings
+from runreel.cli.mcp_server.sealed_plan import plan_for
 from tests.kit.commands import cli, sql
 from tests.kit.mcp_clients import in_process
 
@@ -36,6 +39,16 @@ def test_neither_an_allowance_nor_a_check_reaches_a_model(shop, server, monkeypa
     assert "it would be fixed, but the check could not run inside the seal (a conn" in answer
     assert "Seal: kernel · the setting `allow` does not apply here" in answer
     assert sql("select checked from replays where was_failed") == [(False,)]
+
+
+def test_without_the_kernels_seal_the_check_does_not_run(shop):
+    with_check("raise SystemExit")
+    shop.fix()
+    del sys.modules["shop"]
+    plan = plan_for(settings.load(), "shop", None, 10)
+    result = plan.replay(runreel.reproduce(failed_run()), fetch=None)
+    assert (result.verdict, result.seal, result.checked) == ("unreplayable", "python", False)
+    assert "only the kernel's seal can hold a check" in result.reason
 
 
 @pytest.mark.long

@@ -29,6 +29,7 @@ def test_a_client_goes_from_the_clusters_to_a_step_and_a_fix(shop, tmp_path):
         clusters = tools.page("clusters")
         assert "1 cluster of 3 failed runs" in clusters
         cluster, run_id = re.search(r"\ncluster (\w+).*sample (\S+)", clusters, re.DOTALL).groups()
+        assert "1 run, 1 failed" in tools.page("search", text="b-4", cluster=cluster)
         outline = tools.page("run", run_id=run_id)
         assert "KeyError: 'days'" in outline and "found['days']" in outline
         number = int(re.search(r"\n(\d+) tool find", outline)[1])
@@ -90,7 +91,7 @@ def test_the_skills_commands_lead_from_the_clusters_to_a_fix(shop):
     for line in "".join(re.findall(r"```sh\n(.*?)```", body, re.DOTALL)).splitlines():
         line = line.replace("CLUSTER", cluster["cluster"]).replace("RUN_ID", cluster["sample"])
         program, *arguments = shlex.split(line.partition(" | ")[0])
-        done = cli(*arguments)
+        done = cli(*arguments, *["--workers", 1] * (arguments[0] == "replay"))
         assert program == "runreel" and done.out.count("\n") > (arguments[0] != "sql"), done.err
         if arguments[0] == "replay":
             replays.append((done.status, done.err.splitlines()[-1]))

@@ -16,22 +16,23 @@ def page(warehouse: Warehouse, query: Query) -> Row:
     One scan both counts and picks, since a search has to read every text.
     """
     number = filters.whole_number(query, "page", 1, _MAX_PAGES)
+    # Unless a service has settings of its own, one stands for all.
+    services = "list(DISTINCT service)" if warehouse.settings.services else "[any_value(service)]"
     (found,) = warehouse.rows(f"""
         SELECT count(*) AS count, count(*) FILTER (failed) AS failures,
-               list(DISTINCT service) AS services,
+               {services} AS services,
                max({_PLACE}, {number * PAGE})[{(number - 1) * PAGE + 1}:] AS places
         FROM runs WHERE {filters.where(query)}
     """)
-    services = found["services"] or ()
+    lacking = filters.without_agent(warehouse.settings, seen := found["services"] or ())
     return {
         "count": found["count"],
         "failures": found["failures"],
         "page": number,
         "page_size": PAGE,
         "run_ids": [place["id"] for place in found["places"] or ()],
-        "command": filters.replay_command(query, warehouse.settings, services),
-        "services": len(services),
-        "without_agent": sorted(filters.without_agent(warehouse.settings, services), key=str),
+        "command": filters.replay_command(query, warehouse.settings, seen),
+        "left_out": sorted(lacking, key=str) if len(lacking) < len(seen) else [],
     }
 
 

@@ -6,6 +6,7 @@ they saw, so the SQL here makes the same changes before it looks. That is slow b
 so a row is first sieved for letters and digits of the search, which no such change alters.
 """
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -24,12 +25,13 @@ _SPACE = r"[\s\pZ\x0b\x1c-\x1e\x85]"
 _ALIKE = ("'‘’", '"“”')
 _BETWEEN_TEXTS = "chr(31)"  # no space, so that a phrase lies within one text
 
-_NAMES = (
-    *("run_id", "service", "version", "agent", "conversation_id", "parent_run_id"),
-    *("error", "signature", "unreplayable"),
-)
+_NAMES = ("run_id", "service", "version", "agent", "conversation_id", "error", "signature")
+_OF_A_STEP = ("name", "error", "input", "output")
+_SIEVES, _SIEVE_LENGTH = 4, 16
 _JSON_STRING = r'"(?:[^"\\]|\\.)*"'
 _ONE_ARGUMENT = rf"\{{\s*{_JSON_STRING}\s*:\s*{_JSON_STRING}\s*\}}\s*"
+# After this a word is in no first key, escape or base64, so it is shown as it is stored.
+_BEFORE_PLAIN = rf"^(?:(?:\{{\s*{_JSON_STRING}|[^{{])(?s:.*)[^\w\\+/-])?\w{{0,9}}"
 _JSON_LINE = r'^(?:\w+: )?(?:→ [^(]*\(|\s*)[{\["]'
 _IMAGE = (
     r"(?:data:image/\w+;base64,|(^|[^\w+/-]))(?:iVBORw0KGgo|\\?/9j\\?/|_9j_|R0lGOD|UklGR)"
@@ -57,23 +59,78 @@ def condition(text: str, in_steps: bool = False) -> str:
     sought = terms(text)
     if not sought:
         return "true"
+    sought.sort(key=len, reverse=True)
     as_stored = any("\\" in term for term in sought)
-    found = [f"regexp_matches(shown, {literal(_pattern(term))}, 'i')" for term in sought]
-    run = _shown_run(as_stored)
-    if not in_steps:
-        return f"[{' AND '.join(found)} FOR shown IN [{run}]][1]"
+    return (_in_runs_or_steps if in_steps else _in_runs)(sought, as_stored)
+
+
+def _in_runs(sought: Sequence[str], as_stored: bool) -> str:
+    """A CASE, cheapest first, since DuckDB may swap the sides of AND and OR."""
+    stored = _stored_run()
+    cases = [f"WHEN NOT {_matches(stored, _sieve(term))} THEN false" for term in sought[:_SIEVES]]
+    if len(sought) <= _SIEVES and all(re.fullmatch(r"[\w ]+", term) for term in sought):
+        # A common word passes the sieve in most rows, and most of those need no more than this.
+        for text in ("input", "output", stored):
+            plain = (_matches(text, f"{_BEFORE_PLAIN}(?:{_pattern(term)})") for term in sought)
+            cases.append(f"WHEN {' AND '.join(plain)} THEN true")
+    found = " AND ".join(_matches("shown", _pattern(term)) for term in sought)
+    return f"CASE {' '.join(cases)} ELSE [{found} FOR shown IN [{_shown_run(as_stored)}]][1] END"
+
+
+def _in_runs_or_steps(sought: Sequence[str], as_stored: bool) -> str:
+    """One scan of each table, whatever the number of terms."""
+    some = "|".join(map(_sieve, sought))
+    evidence = "[concat(f.rule, ': ', f.evidence) FOR f IN flag_details]"
+    notes = _listed(evidence, "uncaptured", "[unreplayable]")
+    found = " AND ".join(f"bool_or({_matches('shown', _pattern(term))})" for term in sought)
     return f"""run_id IN (
         SELECT run_id FROM (
-            SELECT run_id, {run} AS shown FROM runs
+            SELECT run_id, {_shown_run(as_stored)} AS shown FROM runs
+            WHERE {_matches(_stored_run(), some)}
+            UNION ALL SELECT run_id, {notes} FROM runs
+            WHERE len(flag_details) > 0 OR len(uncaptured) > 0 OR unreplayable IS NOT NULL
             UNION ALL SELECT run_id, {_shown_step(as_stored)} FROM steps
-        ) GROUP BY run_id HAVING {" AND ".join(f"bool_or({each})" for each in found)}
+            WHERE {_matches(_concatenated(_OF_A_STEP), some)}
+        ) GROUP BY run_id HAVING {found}
     )"""
 
 
-def _pattern(term: str) -> str:
-    """A regular expression for the term, with its accents composed or not."""
+def _matches(text: str, pattern: str) -> str:
+    return f"regexp_matches({text}, {literal(pattern)}, 'i')"
+
+
+def _forms(term: str) -> list[list[str]]:
+    """The term's units, with its accents as typed, composed and apart."""
     forms = dict.fromkeys([term, *(unicodedata.normalize(f, term) for f in ("NFC", "NFD"))])
-    return "|".join("".join(_pieces(_UNIT.findall(form))) for form in forms)
+    return [_UNIT.findall(form) for form in forms]
+
+
+def _sieve(term: str) -> str:
+    """A regular expression that the stored text matches wherever the shown text has the term."""
+
+    def is_stable(unit: str) -> bool:
+        return len(unit) == 1 and (
+            unit.isalnum() or not (unit.isascii() or unit in "".join(_ALIKE))
+        )
+
+    def maybe_escaped(unit: str) -> str:
+        if unit.isascii():
+            return unit
+        halves = unit.encode("utf-16-be").hex(" ", 2).split()
+        codes = halves if unit.lower() == unit.upper() else ["...."] * len(halves)
+        escape = "".join(rf"\\+u{code}" for code in codes)
+        return rf"(?:\x{{{ord(unit):x}}}|{escape})"
+
+    def longest(units: list[str]) -> Sequence[str]:
+        runs = (list(run) for stable, run in itertools.groupby(units, is_stable) if stable)
+        return max(runs, key=len, default=[])[:_SIEVE_LENGTH]
+
+    return "|".join("".join(map(maybe_escaped, longest(form))) for form in _forms(term))
+
+
+def _pattern(term: str) -> str:
+    """A regular expression for the term in the shown text."""
+    return "|".join("".join(_pieces(form)) for form in _forms(term))
 
 
 def _pieces(units: Sequence[str]) -> Iterator[str]:
@@ -93,18 +150,25 @@ def _pieces(units: Sequence[str]) -> Iterator[str]:
             yield unit if unit.isalnum() else rf"\x{{{ord(unit):x}}}"
 
 
+def _stored_run() -> str:
+    """SQL for all that is searched of a run, as it is stored. Most runs have only tags."""
+    lists = (
+        "tags::VARCHAR",
+        "CASE WHEN cardinality(labels) > 0 THEN labels::VARCHAR END",
+        "CASE WHEN len(flags) > 0 THEN flags::VARCHAR END",
+    )
+    return _concatenated(["input", "output", *_NAMES, *lists])
+
+
 def _shown_run(as_stored: bool) -> str:
     one_argument = f"regexp_full_match(input, {literal(_ONE_ARGUMENT)})"
     gist = (
         f"CASE WHEN {one_argument} THEN coalesce(try((input ->> '$.*')[1]), input) ELSE input END"
     )
-    lists = (
-        "[concat(e.key, ': ', e.value) FOR e IN map_entries(tags)]",
-        "[concat(e.key, ': ', e.value) FOR e IN map_entries(labels)]",
-        "[concat(f.rule, ': ', f.evidence) FOR f IN flag_details]",
-        "uncaptured",
+    pairs = (
+        f"[concat(e.key, ': ', e.value) FOR e IN map_entries({m})]" for m in ("tags", "labels")
     )
-    listed = f"array_to_string(list_concat({', '.join(lists)}), {_BETWEEN_TEXTS})"
+    listed = _listed(*pairs, "flags")
     return _joined([*_NAMES, listed, _readable(gist, as_stored), _readable("output", as_stored)])
 
 
@@ -124,7 +188,7 @@ def _shown_step(as_stored: bool) -> str:
 def _readable(text: str, as_stored: bool) -> str:
     """SQL for the text with JSON's escapes undone, and with `as_stored` also as it was."""
     is_json = f"regexp_matches({text}, '^\\s*[{{\\[]') AND json_valid({text})"
-    read = _joined([_unescaped(text), text]) if as_stored else _unescaped(text)
+    read = _concatenated([_unescaped(text), text]) if as_stored else _unescaped(text)
     return f"CASE WHEN contains({text}, '\\') AND {is_json} THEN {read} ELSE {text} END"
 
 
@@ -136,5 +200,13 @@ def _unescaped(text: str) -> str:
 
 
 def _joined(texts: Sequence[str]) -> str:
-    joined = f"concat_ws({_BETWEEN_TEXTS}, {', '.join(texts)})"
-    return f"regexp_replace({joined}, {literal(_IMAGE)}, '\\1[image]', 'g')"
+    """SQL for the texts as one, without their images."""
+    return f"regexp_replace({_concatenated(texts)}, {literal(_IMAGE)}, '\\1 ', 'g')"
+
+
+def _listed(*lists: str) -> str:
+    return f"array_to_string(list_concat({', '.join(lists)}), {_BETWEEN_TEXTS})"
+
+
+def _concatenated(texts: Sequence[str]) -> str:
+    return f"concat_ws({_BETWEEN_TEXTS}, {', '.join(texts)})"

@@ -139,13 +139,13 @@ function nothing(filter, { likelier }) {
 }
 
 /** The command, and which of the runs it cannot replay as it stands. */
-function replayIt({ command: text, services, without_agent: lacking }) {
+function replayIt({ command: text, left_out: lacking }) {
   const names = lacking.slice(0, 5).map((name) => name ?? "runs with no service").join(", ");
   const more = lacking.length > 5 ? ` and ${count(lacking.length - 5)} more` : "";
-  const note = lacking.length < services
+  const note = lacking.length
     ? `It leaves out what has no agent in the settings: ${names}${more}.`
-    : "Put your agent in place of MODULE:FUNCTION, or set agent in runreel.toml.";
-  return h("div.replay-it", h("span", "Replay these"), command(text), lacking.length > 0 && h("p.facts", note));
+    : text.endsWith("MODULE:FUNCTION") && "Put your agent in place of MODULE:FUNCTION, or set agent in runreel.toml.";
+  return h("div.replay-it", h("span", "Replay these"), command(text), note && h("p.facts", note));
 }
 
 function results(found, filter) {

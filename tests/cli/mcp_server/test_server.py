@@ -83,6 +83,7 @@ def test_a_replay_holds_up_no_other_call_and_ends_when_it_is_cancelled(shop, mod
         assert "1 cluster" in tools.page("clusters")
 
 
+@pytest.mark.long
 def test_the_skills_commands_lead_from_the_clusters_to_a_fix(shop):
     _, front, body = cli("mcp", "--skill").out.split("---\n", 2)
     assert yaml.safe_load(front).keys() == {"name", "description"}

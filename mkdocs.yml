@@ -54,6 +54,7 @@ plugins:
             members_order: source
             separate_signature: true
             show_bases: false
+            show_labels: false
             show_root_heading: true
             show_signature_annotations: true
             show_source: false

@@ -65,8 +65,8 @@ def test_a_cause_is_named_fixed_seen_to_return_ignored_and_reopened(tab, address
         tab.page.click(".markable:has-text('KeyError') > button")
         for label, text in fields.items():
             tab.page.fill(f"input[aria-label^={label}]", text)
-        tab.page.click(f".marks button:text-is('{button}')")
-        tab.page.wait_for_selector(".marks input", state="detached")
+        tab.page.click(f".marking button:text-is('{button}')")
+        tab.page.wait_for_selector(".marking input", state="detached")
 
     name, version = "<b id=injected>No price", "2'\u00a0b"
     add(ran("1", 9, 10, {"KeyError": 5, "other": 1}))
@@ -79,7 +79,7 @@ def test_a_cause_is_named_fixed_seen_to_return_ignored_and_reopened(tab, address
 
     add(ran(version, 5, 10, {"KeyError": 2}), ran("1", 0.5, 1, {"KeyError": 1}))
     notice = tab.open(f"{address}?range=1h").text(".returns")
-    assert "1 fixed cause came back" in notice and f"then 2 runs of {version}" in notice
+    assert "1 fixed cause came back" in notice and f"seen again in 2 runs of {version}" in notice
     assert len(tab.click(".comeback").texts("tbody tr")) == 2
 
     tab.open(address)
@@ -97,8 +97,8 @@ def test_a_mark_that_is_refused_says_why_and_keeps_what_was_typed(tab, address):
     tab.open(address).page.click(".markable > button")
     tab.page.fill("input[aria-label^=Version]", " ")
     tab.page.keyboard.press("Enter")
-    assert "needs the version that fixes it" in tab.text(".marks .problem")
+    assert "needs the version that fixes it" in tab.text(".marking .problem")
     assert tab.page.input_value("input[aria-label^=Version]") == " "
     assert "400" in tab.faults.pop()
     tab.page.keyboard.press("Escape")
-    assert tab.page.is_hidden(".marks")
+    assert tab.page.is_hidden(".marking")

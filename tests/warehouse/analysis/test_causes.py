@@ -127,7 +127,7 @@ def test_a_warehouse_of_the_last_release_takes_marks_and_that_release_still_main
     program = """if True:
         import runreel
         runreel.init(service="shop", version="1")
-        with runreel.run():
+        with runreel.run("order"):
             raise KeyError("price")
     """
     assert "KeyError" in old.python("-c", program).err

@@ -39,7 +39,7 @@ export function returnedNotice(returned) {
 
 /** `page` has the period's `since`, the address `showAll`, `versionsOf(service)` and `refresh()`. */
 export function clusterList({ count: all, runs, clusters, ignored }, page) {
-  if (!all) return empty(page.since ? "No run failed in this period" : "No run has failed", "Failures gather here by cause.");
+  if (!all) return empty(`No run has failed${page.since ? " in this period" : ""}`, "Failures gather here by cause.");
   const row = (each) => clusterRow(each, page);
   const heeded = all - ignored.length, unshown = runs - runsIn(clusters) - runsIn(ignored);
   const showAll = h("a", { href: page.showAll }, `Show all ${count(heeded)}`);
@@ -59,7 +59,7 @@ function story({ state, fixed_in: fix, fix_has_run: hasRun, returned_in: version
   if (state === "fixed") return `in ${fix}${hasRun ? "" : ", which has not run yet"}`;
   if (state !== "returned") return null;
   const place = versions.length > 1 ? `${versions.length} versions from ${versions[0]} on` : versions[0];
-  return `marked as fixed in ${fix}, then ${count(runs, "run")} of ${place}`;
+  return `marked as fixed in ${fix}, seen again in ${count(runs, "run")} of ${place}`;
 }
 
 /** SQL for the runs of a return. A list refuses control characters, so those are spelled out. */
@@ -70,7 +70,7 @@ function sinceFix({ returned_in: versions }) {
 }
 
 function clusterRow(each, page) {
-  const form = h("div.marks", { hidden: true });
+  const form = h("div.marking", { hidden: true });
   const toggle = () => {
     form.hidden = !form.hidden;
     button.setAttribute("aria-expanded", !form.hidden);
@@ -80,13 +80,15 @@ function clusterRow(each, page) {
   const button = h("button.quiet", { onclick: toggle, "aria-expanded": "false", "aria-label": label }, "Mark");
   form.addEventListener("keydown", ({ key }) => key === "Escape" && (toggle(), button.focus()));
   const seen = each.last_seen && `last seen ${moment(each.last_seen, 16)}`;
+  // Beside the runs from before its fix, a cause that came back would be called falling.
+  const trend = each.trend && each.state !== "returned" && pill(each.trend, TRENDS[each.trend]);
   const link = h(
     "a.cluster",
     { href: address("runs", { cluster: each.cluster, since: page.since }) },
     called(each),
     each.name && h("span.signature", each.signature),
     h("strong", count(each.runs)),
-    h("span.facts", each.trend && pill(each.trend, TRENDS[each.trend]), dotted(each.service, seen)),
+    h("span.facts", trend, dotted(each.service, seen)),
     story(each) && h("span.facts", statePill(each), story(each)),
   );
   return h("div.markable", { "data-cluster": each.cluster }, link, button, form);

@@ -22,17 +22,21 @@ export async function fleetPage(query) {
   const filter = { service: query.service, since };
   const askCauses = () => ask("clusters", { ...filter, all: query.all });
   const asked = ask("fleet", filter), firstCauses = askCauses();
-  firstCauses.catch(() => {}); // its places say what went wrong, if the page has them
+  firstCauses.catch(() => {}); // its places will say what went wrong
   const fleet = await asked;
   const here = (change) => address("", { ...query, ...change });
   const services = chooser("service", "All services", query.service, choicesOf("service"));
   services.addEventListener("change", () => go(here({ service: services.value || null })));
   const head = h("header.head", h("h1", "Fleet"), services, switcher(RANGES, query.range, (range) => here({ range })));
-  if (!fleet.runs) return { title: "Fleet", element: h("div.page", head, nothing(hours || query.service)) };
+  if (!fleet.runs) {
+    const notice = later(firstCauses, ({ returned }) => returnedNotice(returned), "div.returns");
+    return { title: "Fleet", element: h("div.page", head, notice, nothing(hours || query.service)) };
+  }
 
   const runs = (more) => runsOf({ ...filter, ...more });
   const measure = MEASURES.get(query.show) ?? MEASURES.get(undefined);
   const measures = [...MEASURES].map(([value, { name }]) => [value, name]);
+  const measured = switcher(measures, query.show, (show) => here({ show }));
   const failed = count(fleet.failures, "failed run");
   const causes = causePlaces(fleet, firstCauses, askCauses, { since, showAll: here({ all: 1 }) });
   const element = h(
@@ -52,7 +56,7 @@ export async function fleetPage(query) {
         "div",
         panel(
           "Over time",
-          [h("span.facts", `${duration(fleet.width)} a bar`), switcher(measures, query.show, (show) => here({ show }))],
+          [h("span.facts", `${duration(fleet.width)} a bar`), measured],
           axis(fleet),
           fleet.services.map((service) => serviceRow(service, fleet, measure, runs)),
           leftOut(fleet, runs),
@@ -103,10 +107,12 @@ function runsOf(filter) {
 }
 
 function nothing(filtered) {
-  if (filtered) return empty("No runs here", "No run of this service began in this period.", h("a.button", { href: address("") }, "Show everything"));
+  const everything = h("a.button", { href: address("") }, "Show everything");
+  if (filtered) return empty("No runs here", "No run of this service began in this period.", everything);
   return empty(
     "No runs yet",
-    "Call runreel.init(), put @runreel.agent on your agent's function, and run it. Or fill the warehouse with an example fleet, and load this page again:",
+    "Call runreel.init(), put @runreel.agent on your agent's function, and run it. "
+      + "Or fill the warehouse with an example fleet, and load this page again:",
     command("runreel demo --embedded"),
   );
 }
@@ -147,9 +153,10 @@ function serviceRow(own, fleet, measure, runs) {
   const slots = [...Map.groupBy(own.bars, (bar) => bar.slot)].sort(([a], [b]) => a - b).map(([slot, bars]) =>
     h("div", { style: { "grid-column": slot + 1 } }, bars.map(draw)),
   );
-  const legend = newest.slice(0, IN_LEGEND).map(({ version, failures, runs: total }) =>
-    h("a", { href: runs({ service, version }), style: colour(version) }, h("i"), h("span", version ?? "no version"), h("b", percent(failures, total))),
-  );
+  const legend = newest.slice(0, IN_LEGEND).map(({ version, failures, runs: total }) => {
+    const link = { href: runs({ service, version }), style: colour(version) };
+    return h("a", link, h("i"), h("span", version ?? "no version"), h("b", percent(failures, total)));
+  });
   return h(
     "div.service",
     h(

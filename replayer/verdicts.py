@@ -211,7 +211,7 @@ def _differences(run: Trajectory, playback: Playback) -> list[str]:
 
 
 def _has_other_output(old: RunEnded, playback: Playback) -> bool:
-    versions = [playback.ended and playback.ended.output, playback.raw_output]
+    versions = [playback.ended.output if playback.ended else None, playback.raw_output]
     return not (old.output is None or old.output in versions or is_among(old.output, versions))
 
 

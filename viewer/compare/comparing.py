@@ -20,11 +20,10 @@ def with_run(a: Drawing, b: Drawing, load: Load = lambda run_id: None) -> Data:
 
     A sub-agent's rows follow the step that called it, if any of them differs.
     """
-    left, right = a.summary(), b.summary()
-    inputs = (differences.of_texts({"input": each["input"]}) for each in (left, right))
+    inputs = differences.of_input(a.run), differences.of_input(b.run)
     found = [{"title": "input"} | differences.between(*inputs)]
     found += _Comparison(a, b, load, Counter()).rows()
-    return {"a": left, "b": right, "rows": rows.drawn(found)}
+    return {"a": a.summary(), "b": b.summary(), "rows": rows.drawn(found)}
 
 
 class _Comparison:
@@ -55,9 +54,8 @@ class _Comparison:
                 found.append(row | {"change": "same", "note": note})
             else:
                 found.append(row)
-        ends = [rows.outcome_of(a), rows.outcome_of(b)]
-        compared = differences.between(*map(differences.of_texts, ends))
-        return [*found, {"title": "outcome", "ends": ends} | compared]
+        outcomes = differences.of_outcome(a.run), differences.of_outcome(b.run)
+        return [*found, {"title": "outcome"} | differences.between(*outcomes)]
 
     def _of_one_call(self, row: Data, i: int, j: int) -> Iterator[Data]:
         steps = self._a.run.steps[i - 1], self._b.run.steps[j - 1]
@@ -91,6 +89,7 @@ class _Comparison:
         if not (a and b):
             return [], "Their steps were not compared, since a sub-agent's run is not stored."
         found = _Comparison(a, b, self._load, self._read).rows()
+        found[-1]["ends"] = [rows.outcome_of(a), rows.outcome_of(b)]
         if any(map(rows.differs, found)):
             return found, "Their steps differ, and follow below."
         unread = next((r["remark"] for r in found if "not compared" in r.get("remark", "")), None)

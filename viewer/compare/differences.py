@@ -11,7 +11,7 @@ from runreel.schemas import deltas, values
 from runreel.schemas.events import clean
 from runreel.schemas.providers.fast_json import parse
 from runreel.schemas.readings import Reading
-from runreel.schemas.trajectory import RecordedStep
+from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.viewer.drawing import Data
 
 _UNREADABLE = (ValueError, TypeError, LookupError, RecursionError, deltas.BrokenDelta)
@@ -27,7 +27,7 @@ class Content(NamedTuple):
 
 
 def of_step(step: RecordedStep, reading: Reading, asked: bool, settings: bool) -> Content:
-    """A step's answer, with `asked` its request, and with `settings` a model's tools and options."""
+    """A step's answer; with `asked` its request, and with `settings` a model's options too."""
     event, worded = step.event, dict[str, Any]()
     formed: Data = {"error": reading.error}
     if step.kind == "model":
@@ -46,8 +46,19 @@ def of_step(step: RecordedStep, reading: Reading, asked: bool, settings: bool) -
     return Content(_present(formed), _present(worded))
 
 
+def of_input(run: Trajectory) -> Content:
+    """All of what a run was given."""
+    return Content(_present({"input": _typed(run.started.input if run.started else None)}), {})
+
+
+def of_outcome(run: Trajectory) -> Content:
+    """All of what a run returned or raised."""
+    output = _typed(run.ended.output if run.ended else None)
+    return Content(_present({"output": output, "error": run.error and str(run.error)}), {})
+
+
 def of_texts(texts: Mapping[str, str | None]) -> Content:
-    """A run's input or outcome, from its texts by name."""
+    """An outcome of which only the texts are kept, by name."""
     return Content(_present({name: _parsed(text) for name, text in texts.items()}), {})
 
 
@@ -92,7 +103,7 @@ def _unlike(path: str, old: Any, new: Any) -> Iterator[tuple[str, Any, Any]]:
 
 
 def _lacking(path: str, whole: list[Any], other: list[Any]) -> Iterator[tuple[str, Any, Any]]:
-    """In lists of different lengths, the fields that all of one's records have, and another's lacks."""
+    """The fields that all records in one list have, and a record in the other lacks."""
     if all(isinstance(each, dict) for each in (*whole, *other)):
         usual = [key for key in whole[0] if all(each.get(key) is not None for each in whole)]
         for index, each in enumerate(other):
@@ -123,12 +134,18 @@ def _parsed(text: Any) -> Any:
     return text if parsed is None else parsed
 
 
+def _typed(data: bytes | None) -> Any:
+    with suppress(*_UNREADABLE):
+        return data and _parsed(values.plain(data))
+    return values.text(data)
+
+
 def _whole(step: RecordedStep, text: str | None, is_request: bool) -> Any:
     """From the bytes, since the text is cut when it is long, and shows 1 and "1" alike."""
     with suppress(*_UNREADABLE):
         data = step.request if is_request else step.response
         if data and step.event.format == "value":
-            return _parsed(values.plain(data))
+            return _typed(data)
         if data and step.event.http:
             return _parsed(data.decode(errors="backslashreplace"))
     return _parsed(text)

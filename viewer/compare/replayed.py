@@ -150,7 +150,7 @@ def _without_alignment(a: Drawing, replay: Replay) -> Iterator[Data]:
 
 
 def _diverged_step(a: Drawing, replay: Replay) -> int | None:
-    """The number of a nested agent's step is none of this run's, so the step that called it stands in."""
+    """For a divergence in a sub-agent, the step that called it, if only one step may have."""
     headline = (replay["divergence"] or "").partition("\n")[0]
     if _NESTED in headline:
         name = headline.rpartition(_NESTED)[2]

@@ -2,7 +2,7 @@
 
 A row has a `change`: `same`, `text` if only values differ, `path` if the course does, or `unknown`.
 It has a step for each side, `a` and `b`, or else a `title`. One inside a sub-agent has `within`,
-the names of the sub-agents that lead there.
+the names of the sub-agents that lead there, and that agent's outcome has its texts in `ends`.
 """
 
 from collections.abc import Callable, Iterable, Iterator

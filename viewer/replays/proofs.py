@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 
 from runreel.errors import RunreelError
 from runreel.replayer.proofs import deciding, report, stored_proofs
-from runreel.replayer.proofs.proof import Proof
+from runreel.replayer.proofs.proof import Gap, Proof
 from runreel.replayer.proofs.trials import EXACT, Design, Trial
 from runreel.sinks.rows import Row
 from runreel.viewer.drawing import clipped
@@ -44,7 +44,6 @@ def one(warehouse: Warehouse, proof_id: str) -> Row:
     if row["is_behind"]:  # the row is from its start, and would say that nothing was spent
         so_far = deciding.decide(design, trials)
         proof = replace(so_far, proof_id=proof_id, verdict=proof.verdict, caveats=proof.caveats)
-    forks = [t for t in trials if t.fork_run_id and t.outcome != "cut off"]
     return {
         **asdict(proof),
         **{name: row[name] for name in _ASKED},
@@ -54,8 +53,9 @@ def one(warehouse: Warehouse, proof_id: str) -> Row:
         "regressions": [
             asdict(each) | {"meaning": report.EVIDENCE[each.evidence]} for each in proof.regressions
         ],
-        **{name: _gaps(proof, name) for name in ("undecided", "left_out")},
-        "stored_forks": len(forks),
+        "undecided": _gaps(proof.undecided),
+        "left_out": _gaps(proof.left_out),
+        "stored_forks": sum(bool(t.fork_run_id) and t.outcome != "cut off" for t in trials),
         "wheres": _wheres(own),
         "tried": _tried(design, proof, trials),
         "tried_count": len(design.run_ids),
@@ -75,13 +75,12 @@ def _warnings(proof: Proof) -> Iterator[str]:
         yield f"Forks cut off by a rate limit, the cap or an interruption: {proof.cut_off:,}."
 
 
-def _gaps(proof: Proof, name: str) -> list[Row]:
+def _gaps(gaps: Sequence[Gap]) -> list[Row]:
     """The commonest reasons, and the rest as one."""
-    gaps = [asdict(gap) | {"reason": clipped(gap.reason, _REASON)} for gap in getattr(proof, name)]
-    rest = sum(gap["count"] for gap in gaps[_REASONS:])
-    return gaps[:_REASONS] + [{"version": None, "reason": "other reasons", "count": rest}] * (
-        rest > 0
-    )
+    shown = [*gaps[:_REASONS]]
+    if rest := sum(gap.count for gap in gaps[_REASONS:]):
+        shown.append(Gap(None, "other reasons", rest))
+    return [asdict(gap) | {"reason": clipped(gap.reason, _REASON)} for gap in shown]
 
 
 def _wheres(own: str) -> Row:

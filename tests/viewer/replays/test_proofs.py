@@ -27,7 +27,7 @@ def test_a_proof_shows_its_rates_its_interval_against_zero_and_its_forks(questio
     assert tab.open(f"{address}replays").text(".proof .pill") == "better"
     assert tab.click(".pass").page.url.endswith(f"replays?proof={proof.proof_id}")
     assert "fails less, beyond chance" in tab.text(".proof h2")
-    assert tab.texts(".share b") == ["100.0%", "0.0%", "0.0%", "0.0%"]
+    assert tab.texts(".fails b") == ["100.0%", "0.0%", "0.0%", "0.0%"]
     assert f"interval +{100 * proof.cohort.low:.1f} to " in tab.text(".interval p")
     zero, better, neutral = (
         tab.page.locator(name).nth(at).bounding_box()

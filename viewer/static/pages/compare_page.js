@@ -12,22 +12,29 @@ const ROW_HEIGHT = 150;
 
 export async function comparePage(query) {
   if (!query.a) {
-    const advice = "Give two run ids, or any unique part of each. With only the first, the most similar good run is chosen.";
+    const advice =
+      "Give two run ids, or any unique part of each. With only the first, the most similar good run is chosen.";
     return { title: "Compare", element: h("div.page", empty("Compare two runs", advice, picker(query))) };
   }
   const found = await ask("compare", query);
   const { a, b, replay, rows } = found;
   if (!rows) {
     const advice = "No run of this service and agent has ended well yet. You can name any other run:";
-    return { title: "Compare", element: h("div.page", empty("No good run to compare with", advice, picker({ a: a.run_id }))) };
+    const element = h("div.page", empty("No good run to compare with", advice, picker({ a: a.run_id })));
+    return { title: "Compare", element };
   }
   const differing = rows.flatMap((row, at) => (["text", "path"].includes(row.change) ? [at] : []));
   const first = differing[0], parting = rows.findIndex((row) => row.change === "path");
   let current;
   const draw = (at) => {
     const row = rows[at];
-    const marks = [at === first && pill("First difference", "accent"), at === parting && pill("The runs part here", "bad")];
-    if (row.within) marks.unshift(h("span.facts", `In the sub-agent ${row.within.join(" › ")}`));
+    const place = row.within?.join(" › ");
+    const isNamed = place != null && (at === first || at === parting || place !== rows[at - 1].within?.join(" › "));
+    const marks = [
+      at === first && pill("First difference", "accent"),
+      at === parting && pill("The runs part here", "bad"),
+      isNamed && h("span.facts", `In the sub-agent ${place}`),
+    ];
     return h(
       "div.pair",
       { "data-change": row.change, "data-inner": row.within && "", "aria-current": at === current && "step" },
@@ -60,7 +67,12 @@ export async function comparePage(query) {
         h(
           "div.actions",
           b && picker({ a: a.run_id, b: b.run_id }),
-          differing.length > 0 && h("div.joined", h("button", { onclick: () => select(first) }, "First"), h("button", { onclick: next }, "Next difference")),
+          differing.length > 0 &&
+            h(
+              "div.joined",
+              h("button", { onclick: () => select(first) }, "First"),
+              h("button", { onclick: next }, "Next difference"),
+            ),
         ),
       ),
       h("div.pair.heads", runHead(a, "old"), b ? runHead(b, "new", found.alike) : replayHead(replay)),
@@ -71,6 +83,7 @@ export async function comparePage(query) {
   );
   function runHead(run, which, alike = []) {
     const tried = which === "new" && found.fork_replay;
+    const size = [count(run.step_count, "step"), took(run), run.cost_usd != null && dollars(run.cost_usd)];
     const others = alike.slice(1).map((each) => runLine(each, address("compare", { a: a.run_id, b: each.run_id })));
     return h(
       "div.who",
@@ -82,7 +95,7 @@ export async function comparePage(query) {
         alike.length > 0 && pill("Most similar", "accent"),
         tried && h("a", { href: address("replays", { id: tried.replay_id }) }, replayPill(tried)),
       ),
-      h("span.facts", dotted(run.service, run.version, run.forked_from && "a fork", count(run.step_count, "step"), took(run), run.cost_usd != null && dollars(run.cost_usd))),
+      h("span.facts", dotted(run.service, run.version, run.forked_from && "a fork", ...size)),
       others.length > 0 && h("details", h("summary", "Other similar runs"), others),
     );
   }
@@ -104,17 +117,21 @@ function picker({ a, b }) {
     const [first, second] = [...new FormData(event.target).values()].map((id) => id.trim());
     go(address("compare", { a: first, b: second || null }));
   };
-  const field = (name, value, placeholder) => h("input", { name, value, placeholder, "aria-label": placeholder, required: name === "a" });
-  return h("form.picker", { onsubmit: submit }, field("a", a, "A run"), field("b", b, "Another run"), h("button", "Compare"));
+  const field = (name, value, placeholder) =>
+    h("input", { name, value, placeholder, "aria-label": placeholder, required: name === "a" });
+  const fields = [field("a", a, "A run"), field("b", b, "Another run")];
+  return h("form.picker", { onsubmit: submit }, fields, h("button", "Compare"));
 }
 
 function replayHead(replay) {
+  const inexact = dotted(replay.rebuilt && "rebuilt from an import", ...(replay.assumed ?? []));
+  const href = address("replays", { id: replay.replay_id });
   return h(
     "div.who",
     { "data-side": "new" },
-    h("div.title", replayPill(replay), h("a", { href: address("replays", { id: replay.replay_id }) }, `Replay of ${moment(replay.replayed_at)}`)),
+    h("div.title", replayPill(replay), h("a", { href }, `Replay of ${moment(replay.replayed_at)}`)),
     h("span.facts", dotted(replay.agent, replay.code_version, replay.verdict !== "diverged" && replay.reason)),
-    (replay.rebuilt || replay.assumed?.length > 0) && h("span.facts", dotted("Not exact", replay.rebuilt && "rebuilt from an import", ...(replay.assumed ?? []))),
+    inexact !== "" && h("span.facts", dotted("Not exact", inexact)),
   );
 }
 

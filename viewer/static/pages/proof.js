@@ -50,7 +50,7 @@ function proofPill({ verdict }) {
 function comparison(title, compared, href, reach, condition) {
   const rate = (name, share) =>
     h(
-      "div.share",
+      "div.fails",
       h("span", name),
       h("span.track", h("i", { style: { width: `${100 * share}%` } })),
       h("b", percent(share)),
@@ -63,7 +63,7 @@ function comparison(title, compared, href, reach, condition) {
       ? h("p.absent", "No run has a decided outcome from both versions.")
       : h(
           "div.measures",
-          h("div.shares", rate("Old fails", compared.old_rate), rate("New fails", compared.new_rate)),
+          h("div.both-rates", rate("Old fails", compared.old_rate), rate("New fails", compared.new_rate)),
           interval(compared, reach),
         ),
   );
@@ -102,7 +102,8 @@ function spent(proof, href) {
       : ["It cost ", h("b", dollars(proof.cost_usd)), ". "];
   const kept = stored < forks && stored > 0 && [", of which ", h("a", { href }, `${count(stored)} went live`)];
   const made = stored === forks && forks > 0 ? h("a", { href }, count(forks, "fork")) : count(forks, "fork");
-  return [cost, "It rests on ", made, kept, `, and on ${count(proof.settled, "run")} that exact replay settled.`];
+  const settled = proof.settled > 0 && `, and on ${count(proof.settled, "run")} that exact replay settled`;
+  return [cost, "It rests on ", made, kept, settled, "."];
 }
 
 function regression({ run_id: id, old_failed: old, new_failed: now, times, undecided, meaning }) {

@@ -15,7 +15,7 @@ def questions(sources: Sources) -> Questions:
         with sources.sql.advising(own):
             found = listing.page(sources.sql, query)
         if own and not found["count"] and (meant := sources.sql.likelier(own)):
-            found["likelier"] = {"where": meant.condition, "slips": meant.slips}
+            found["likelier"] = meant.condition
         if cluster := query.get("cluster"):
             mark = marks.read(sources.sql.lake).get(cluster.lower())
             found["cause_name"] = mark and mark.name

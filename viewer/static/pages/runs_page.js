@@ -127,7 +127,7 @@ function nothing(filter, { likelier }) {
   const way = (name, query) => h("a.button", { href: address("runs", query) }, name);
   return empty(
     "No run meets this filter",
-    likelier && h("p", "Did you mean ", meant(likelier.where, filter), `? (${likelier.slips.join("; ")})`),
+    likelier && h("p", "Did you mean ", meant(likelier, filter), " ?"),
     sought && (steps ? "A run must show every word." : "A run must show every word. Its steps were not searched."),
     h(
       "div.ways",
@@ -174,6 +174,13 @@ function results(found, filter) {
   ];
 }
 
+/** JSON without its escapes, as the run's page shows it. It may be cut short, so it is not parsed. */
+function oneLine(input) {
+  const text = gist(input);
+  if (!/^\s*(\{\s*"|\[\s*["{[])/.test(text ?? "")) return text;
+  return text.replace(/\\(u[\da-fA-F]{4}|["\\/bfnrt])/g, (escape) => JSON.parse(`"${escape}"`));
+}
+
 function row(run, cohort) {
   const flags = (run.flag_details ?? []).filter((flag) => !run.signature?.startsWith(`${flag.rule}:`));
   const label = run.labels?.success;
@@ -182,7 +189,7 @@ function row(run, cohort) {
     flags.map((flag) => pill(flag.rule, toneOf([flag]))),
     label != null && !(run.failed && run.signature?.startsWith("label:")) && pill(`success: ${label}`),
   ];
-  const asked = gist(run.input) || h("i", run.agent ?? "No input");
+  const asked = oneLine(run.input) || h("i", run.agent ?? "No input");
   const ms = run.started_at && run.ended_at ? new Date(run.ended_at) - new Date(run.started_at) : null;
   return h(
     "tr",

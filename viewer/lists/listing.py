@@ -16,8 +16,8 @@ def page(warehouse: Warehouse, query: Query) -> Row:
     One scan both counts and picks, since a search has to read every text.
     """
     number = filters.whole_number(query, "page", 1, _MAX_PAGES)
-    # Unless a service has settings of its own, one stands for all.
-    services = "list(DISTINCT service)" if warehouse.settings.services else "[any_value(service)]"
+    # Unless a service has settings of its own, those at the top serve all.
+    services = "list(DISTINCT service)" if warehouse.settings.services else "[NULL::VARCHAR]"
     (found,) = warehouse.rows(f"""
         SELECT count(*) AS count, count(*) FILTER (failed) AS failures,
                {services} AS services,

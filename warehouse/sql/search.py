@@ -25,7 +25,8 @@ _SPACE = r"[\s\pZ\x0b\x1c-\x1e\x85]"
 _ALIKE = ("'‘’", '"“”')
 _BETWEEN_TEXTS = "chr(31)"  # no space, so that a phrase lies within one text
 
-_NAMES = ("run_id", "service", "version", "agent", "conversation_id", "error", "signature")
+# Each column adds to the time of every search, so those that a list can filter by are left out.
+_NAMES = ("run_id", "agent", "conversation_id", "error", "signature")
 _OF_A_STEP = ("name", "error", "input", "output")
 _SIEVES, _SIEVE_LENGTH = 4, 16
 _JSON_STRING = r'"(?:[^"\\]|\\.)*"'
@@ -53,8 +54,8 @@ def terms(text: str) -> list[str]:
 def condition(text: str, in_steps: bool = False) -> str:
     """SQL that is true of a run whose page shows every term, in any order and either case.
 
-    With `in_steps` a term may also be in any step, and each in another. No terms match every run.
-    Raises RunreelError if the text is too long.
+    With `in_steps` a term may also be in the run's service, version or flags, or in any step, and
+    each in another. No terms match every run. Raises RunreelError if the text is too long.
     """
     sought = terms(text)
     if not sought:
@@ -68,11 +69,7 @@ def _in_runs(sought: Sequence[str], as_stored: bool) -> str:
     """A CASE, cheapest first, since DuckDB may swap the sides of AND and OR."""
     stored = _stored_run()
     cases = [f"WHEN NOT {_matches(stored, _sieve(term))} THEN false" for term in sought[:_SIEVES]]
-    if len(sought) <= _SIEVES and all(re.fullmatch(r"[\w ]+", term) for term in sought):
-        # A common word passes the sieve in most rows, and most of those need no more than this.
-        for text in ("input", "output", stored):
-            plain = (_matches(text, f"{_BEFORE_PLAIN}(?:{_pattern(term)})") for term in sought)
-            cases.append(f"WHEN {' AND '.join(plain)} THEN true")
+    cases += (f"WHEN {each} THEN true" for each in _plainly_in(sought, "input", "output", stored))
     found = " AND ".join(_matches("shown", _pattern(term)) for term in sought)
     return f"CASE {' '.join(cases)} ELSE [{found} FOR shown IN [{_shown_run(as_stored)}]][1] END"
 
@@ -80,19 +77,39 @@ def _in_runs(sought: Sequence[str], as_stored: bool) -> str:
 def _in_runs_or_steps(sought: Sequence[str], as_stored: bool) -> str:
     """One scan of each table, whatever the number of terms."""
     some = "|".join(map(_sieve, sought))
+
+    def shown(text: str) -> str:
+        """Where a row plainly has every term, the terms stand for its text."""
+        every = literal(" ".join(sought))
+        cases = [f"WHEN {each} THEN {every}" for each in _plainly_in(sought, "input", "output")]
+        return f"CASE {' '.join(cases)} ELSE {text} END" if cases else text
+
     evidence = "[concat(f.rule, ': ', f.evidence) FOR f IN flag_details]"
+    names = _concatenated(["service", "version"])
     notes = _listed(evidence, "uncaptured", "[unreplayable]")
     found = " AND ".join(f"bool_or({_matches('shown', _pattern(term))})" for term in sought)
     return f"""run_id IN (
         SELECT run_id FROM (
-            SELECT run_id, {_shown_run(as_stored)} AS shown FROM runs
+            SELECT run_id, {shown(_shown_run(as_stored))} AS shown FROM runs
             WHERE {_matches(_stored_run(), some)}
             UNION ALL SELECT run_id, {notes} FROM runs
             WHERE len(flag_details) > 0 OR len(uncaptured) > 0 OR unreplayable IS NOT NULL
-            UNION ALL SELECT run_id, {_shown_step(as_stored)} FROM steps
+            UNION ALL SELECT run_id, {names} FROM runs WHERE {_matches(names, some)}
+            UNION ALL SELECT run_id, {shown(_shown_step(as_stored))} FROM steps
             WHERE {_matches(_concatenated(_OF_A_STEP), some)}
         ) GROUP BY run_id HAVING {found}
     )"""
+
+
+def _plainly_in(sought: Sequence[str], *texts: str) -> list[str]:
+    """For each text, a cheap condition that is true only if it shows every term.
+
+    A common word passes the sieve in most rows, and most of those need no more than this.
+    """
+    if len(sought) > _SIEVES or not all(re.fullmatch(r"[\w ]+", term) for term in sought):
+        return []
+    patterns = [f"{_BEFORE_PLAIN}(?:{_pattern(term)})" for term in sought]
+    return [" AND ".join(_matches(text, pattern) for pattern in patterns) for text in texts]
 
 
 def _matches(text: str, pattern: str) -> str:
@@ -151,13 +168,9 @@ def _pieces(units: Sequence[str]) -> Iterator[str]:
 
 
 def _stored_run() -> str:
-    """SQL for all that is searched of a run, as it is stored. Most runs have only tags."""
-    lists = (
-        "tags::VARCHAR",
-        "CASE WHEN cardinality(labels) > 0 THEN labels::VARCHAR END",
-        "CASE WHEN len(flags) > 0 THEN flags::VARCHAR END",
-    )
-    return _concatenated(["input", "output", *_NAMES, *lists])
+    """SQL for all that is searched of a run, as it is stored."""
+    labels = "CASE WHEN cardinality(labels) > 0 THEN labels::VARCHAR END"
+    return _concatenated(["input", "output", *_NAMES, "tags::VARCHAR", labels])
 
 
 def _shown_run(as_stored: bool) -> str:
@@ -168,7 +181,7 @@ def _shown_run(as_stored: bool) -> str:
     pairs = (
         f"[concat(e.key, ': ', e.value) FOR e IN map_entries({m})]" for m in ("tags", "labels")
     )
-    listed = _listed(*pairs, "flags")
+    listed = _listed(*pairs)
     return _joined([*_NAMES, listed, _readable(gist, as_stored), _readable("output", as_stored)])
 
 

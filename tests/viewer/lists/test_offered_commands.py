@@ -43,7 +43,7 @@ def recorded(monkeypatch):
     for service in ("shop", "bank", "desk"):
         runreel.init(service=service)
         agent = getattr(agents, service)
-        agent("-5 of Bob's \"$HOME\" kettles!")
+        agent('-5 of Bob\'s "$HOME" kettles!')
         agent("a teapot")
     runreel.flush()
     yield
@@ -64,7 +64,7 @@ def verdicts(command):
 
 
 def test_a_search_over_several_services_replays_each_through_its_own_agent(recorded):
-    found = listed(EACH, {"q": "-5 \"$HOME\"\nbob's kettles!", "steps": "1", "outcome": "good"})
+    found = listed(EACH, {"q": '-5 "$HOME"\nbob\'s kettles!', "steps": "1", "outcome": "good"})
     assert found["count"] == 3 and found["left_out"] == ["desk"]
     ready = [run["run_id"] for run in found["runs"] if run["service"] != "desk"]
     assert verdicts(found["command"]) == dict.fromkeys(ready, "reproduced")
@@ -85,14 +85,21 @@ def test_the_command_for_one_service_or_run_names_its_agent(recorded, config):
 def test_with_no_agent_in_the_settings_the_command_has_a_placeholder():
     store({"a": order(0, "Hi")})
     assert listed("", {})["command"].endswith("--agent MODULE:FUNCTION")
-    assert listed('agent = "a:b"', {"q": "hi"})["command"] == "runreel replay --search hi --agent a:b"
+    assert (
+        listed('agent = "a:b"', {"q": "hi"})["command"] == "runreel replay --search hi --agent a:b"
+    )
     odd = filters.replay_run_command("-x $(y)", "shop", settings.load())
     assert odd.startswith("runreel replay --where \"run_id = concat('-x ', chr(36), '(y)') AND")
     assert "goes alone" in cli("replay", "a", "--search", "hi").err
 
 
 def test_forks_are_listed_only_if_asked_for_and_the_command_agrees(site):
-    store({"a": order(0, "forked_from"), "b": order(1, "forked_from", attributes={"forked_from": "a"})})
+    store(
+        {
+            "a": order(0, "forked_from"),
+            "b": order(1, "forked_from", attributes={"forked_from": "a"}),
+        }
+    )
     for query, expected in [
         ({"q": "forked_from"}, ["a"]),
         ({"where": "run_id IN ('a', 'b')"}, ["a"]),

@@ -32,6 +32,7 @@ def test_text_from_the_screen_is_found_and_an_empty_result_offers_the_steps(tab,
     for text in (shown.replace("\n", " "), "josé WHY", '"is full"  ', "question"):
         found = enter(tab, "q", text).texts("tbody a")
         assert found == ([] if text[0] in '"q' else [shown]), text
+    assert enter(tab, "q", "Shop hi").click("text=Filter by the service").texts("tbody a") == ["Hi"]
     assert "steps were not searched" in enter(tab, "q", "days josé").text(".empty")
     assert tab.click("text=Search the steps too").texts("tbody a") == [shown]
 

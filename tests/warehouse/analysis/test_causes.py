@@ -144,7 +144,9 @@ def crashes(pipeline, version, count):
     error, at = Error(type="KeyError", message="'price'"), started().at_us
     pipeline.send(
         *(
-            Batch(f"run-{n}", [started(version=version, at_us=at + n * 10**6), ended(0, error=error)])
+            Batch(
+                f"run-{n}", [started(version=version, at_us=at + n * 10**6), ended(0, error=error)]
+            )
             for n in range(before, before + count)
         )
     )

@@ -197,7 +197,7 @@ def test_hard_texts_are_found_as_they_are_shown():
         "crème BRÛLÉE": "accents",
         "\\x1b[31mno disk\0": "control",
         "half sho": "broken",
-        "kettle billing tier: gold named": "named",
+        "kettle tier: gold named": "named",
         '"blue kettle"': "",
         "blu.": "",
         "'; --": "",
@@ -208,7 +208,8 @@ def test_hard_texts_are_found_as_they_are_shown():
     assert runs.find("disk red teapot", True) == {"stepped"}
     assert runs.find("red teapot kettle", True) == set()
     (flag,) = runs.runs["stepped"].flags.values()
-    assert runs.find(flag.rule) == runs.find(f"red {flag.evidence}", True) == {"stepped"}
+    assert runs.find(f"red {flag.rule} {flag.evidence}", True) == {"stepped"}
+    assert runs.find("billing kettle", True) == {"named"}
     assert len(runs.find(" \n")) == 8
     assert runs.find(" ".join(f"w{n}" for n in range(400)), True) == set()
     with pytest.raises(RunreelError, match="at most 2,000 characters"):

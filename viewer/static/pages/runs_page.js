@@ -1,7 +1,7 @@
 // The runs that meet a filter. The address holds the filter, so a cohort is a link.
 
 import { toneOf } from "../run/conversation.js";
-import { h, pill, problem } from "../parts/dom.js";
+import { h, later, pill, problem } from "../parts/dom.js";
 import { UNKNOWN, count, dollars, dotted, duration, gist, moment, outcome, percent, short } from "../parts/format.js";
 import { address, ask, choicesOf, chooser, command, empty, go } from "./site.js";
 
@@ -14,7 +14,8 @@ const CHIPS = {
   cluster: "cluster", signature: "cause", since: "from", until: "before", conversation_id: "conversation",
   parent_run_id: "parent", forked_from: "forks of", forks: "forks",
 };
-const FOLDED = ["steps", "outcome", "service", "version", "flag", "where"]; // on a phone
+const CHOSEN = ["service", "version", "flag"];
+const FOLDED = ["steps", "outcome", ...CHOSEN, "where"]; // on a phone
 const ADVICE = /^(.*)\n(?:Type this instead: (.*)|(A condition is SQL, such as:) (.*))\nColumns: (.*)$/s;
 let unfolded = false;
 
@@ -84,7 +85,7 @@ function filterForm(filter, found) {
       h("div.sought.grow", search, folder),
       h("label", inSteps, "in steps too"),
       chooser("outcome", "Any outcome", filter.outcome, OUTCOMES),
-      ["service", "version", "flag"].map((name) => chooser(name, `Any ${name}`, filter[name], choicesOf(name))),
+      CHOSEN.map((name) => chooser(name, `Any ${name}`, filter[name], choicesOf(name))),
     ),
     h(
       "div.condition",
@@ -125,6 +126,14 @@ function nothing(filter, { likelier }) {
   }
   const { q, steps, ...others } = filter, sought = q?.trim();
   const way = (name, query) => h("a.button", { href: address("runs", query) }, name);
+  // A word may be the name of a service, a version or a flag, which have filters of their own.
+  const words = sought?.split(/\s+/) ?? [];
+  const asFilter = (name) => (values) => words.flatMap((word) => {
+    const value = values.find((each) => each.toLowerCase() === word.toLowerCase());
+    const rest = words.filter((each) => each !== word).join(" ") || null;
+    return value && !filter[name] ? way(`Filter by the ${name} ${value}`, { ...filter, q: rest, [name]: value }) : [];
+  });
+  const filters = CHOSEN.map((name) => choicesOf(name).then(asFilter(name), () => []));
   return empty(
     "No run meets this filter",
     likelier && h("p", "Did you mean ", meant(likelier, filter), " ?"),
@@ -135,6 +144,7 @@ function nothing(filter, { likelier }) {
       sought && Object.keys(others).length ? way("Search all runs", { q, steps }) : null,
       way("Clear the filter", {}),
     ),
+    sought && later(Promise.all(filters), (ways) => ways, "div.ways"),
   );
 }
 

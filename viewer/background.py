@@ -27,6 +27,7 @@ _MODES = {"w": "writing", "a": "appending", "x": "creating"}
 _KINDS_OF_FILE = {"-": "a file", "d": "a folder", "l": "a link"}
 _PIPES = {1: "stdout", 2: "stderr"}
 _WRAPPERS = ("$bytes", "$byte_keys", "$record", "$set", "$adapted", "$asyncpg_uuid")
+_NUMBERS = (int, float)
 _TITLE, _COLUMN = 80, 40
 _UNEXPECTED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 _written = json.JSONEncoder(ensure_ascii=False).encode
@@ -71,13 +72,13 @@ def described(step: RecordedStep, command: str | None, limit: int) -> Described 
     """None for a step of any other kind or shape, which is then shown as it was recorded.
 
     `command` is its entry in `commands_of`. A table holds about `limit` characters, and counts the
-    rows that it leaves out.
+    rows that it leaves out. With a `limit` of 0 a store's answer is not read.
     """
     event = step.event
     try:
         match event.attributes.get(BACKGROUND):
             case "stores" if event.format == "values":
-                return _store(_value(step.request), _pieces(event), limit)
+                return _store(_value(step.request), _pieces(event) if limit else [], limit)
             case "files":
                 return _file(step.name, _value(step.request), _value(event.response) or {})
             case "variables":
@@ -126,23 +127,29 @@ def _answered(pieces: list[_Fields], limit: int) -> Iterator[Part]:
 
 def _table(rows: list[Any], limit: int) -> str:
     names = list(rows[0]) if isinstance(rows[0], dict) else []
-    cells, size = [names] if names else [], 0
+    cells: list[list[str]] = []
     for row in rows:
         if names and not (isinstance(row, dict) and list(row) == names):
             return _text(rows)
-        cells.append([_cell(value) for value in (row.values() if names else [row])])
-        if (size := size + sum(map(len, cells[-1])) + 2 * len(cells[-1])) > limit:
+        given = row.values() if names else [row]
+        cells.append([str(v) if type(v) in _NUMBERS else _cell(v) for v in given])
+        if (limit := limit - 2 * len(cells[-1]) - sum(map(len, cells[-1]))) < 0:
             break
-    widths = [min(max(map(len, column)), _COLUMN) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
-    more = len(rows) + bool(names) - len(lines)
+    more = len(rows) - len(cells)
     if names:
-        lines.insert(1, "  ".join("─" * width for width in widths))
+        widths = [min(max(map(len, column)), _COLUMN) for column in zip(names, *cells, strict=True)]
+        cells[:0] = names, ["-" * width for width in widths]
+        widths[-1] = 0
+        lines = ["  ".join(map(str.ljust, line, widths)) for line in cells]
+    else:
+        lines = [cell for (cell,) in cells]
     return "\n".join(lines) + (f"\n… [{_counted(more, 'more row')}]" if more else "")
 
 
 def _cell(value: Any) -> str:
-    return "NULL" if value is None else _text(value).replace("\n", "↵")
+    if value is None:
+        return "NULL"
+    return value.replace("\n", "↵") if isinstance(value, str) else _written(value)
 
 
 def _file(name: str, asked: _Fields, answer: _Fields) -> Described:
@@ -240,7 +247,7 @@ def _counted(number: int, noun: str) -> str:
 
 
 def _text(value: Any) -> str:
-    return str(value) if type(value) in (str, int) else _written(value)
+    return value if isinstance(value, str) else _written(value)
 
 
 def _pieces(event: Step) -> list[_Fields]:

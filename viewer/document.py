@@ -30,7 +30,9 @@ SubAgents = Mapping[str, Callable[[], Drawing]]
 """What draws each of a run's sub-agents, by its run's id."""
 
 
-def page(drawing: Drawing, detail_bytes: int = _FILE_BYTES, sub_agents: SubAgents | None = None) -> str:
+def page(
+    drawing: Drawing, detail_bytes: int = _FILE_BYTES, sub_agents: SubAgents | None = None
+) -> str:
     """The run as one HTML file, with about `detail_bytes` of long texts, requests and images.
 
     It holds the first sub-agents, and the page says how to get whatever it lacks.

@@ -20,9 +20,12 @@ Data = dict[str, Any]
 _USAGE = ("input_tokens", "output_tokens", "cache_read_tokens", "reasoning_tokens", "cost_usd")
 _TEXT_A_RUN, _LEAST_TEXT, _RAW_BYTES = 3_000_000, 240, 2 << 20
 _BRIEF_STEPS, _BRIEF_BYTES, _NEW_IMAGE_BYTES = 1000, 48 << 20, 1024
-_WHOLE_TEXT = 2_000_000
+_WHOLE_TEXT, _STEPS_AT_ONCE, _LATER_TEXT = 2_000_000, 100, 3000
+_TOO_SHORT_TO_CUT = 40  # and to hold an image
 _SAYS_CUT = re.compile(r"… \[[\d,]+ more [\w, ]+\]$|^\[[\d,]+ earlier characters\] …")
-_CUT = re.compile(r"… \[(?:(?P<characters>[\d,]{1,20}) more characters|(?P<rows>[\d,]+ more rows?))\]$")
+_CUT = re.compile(
+    r"… \[(?:(?P<characters>[\d,]{1,20}) more characters|(?P<rows>[\d,]+ more rows?))\]$"
+)
 
 
 def is_brief(run: Trajectory) -> bool:
@@ -85,24 +88,33 @@ class Drawing:
             "traceback": _traceback(error, limit),
         }
 
-    def whole(self) -> Data:
-        """The run and its steps. The longer the run, the less of each text; `detail` has all."""
+    def whole(self, background_later: bool = False) -> Data:
+        """The run and its steps. The longer the run, the less of each text; `detail` has more.
+
+        With `background_later`, background steps have no `parts`, which `parts` then gives.
+        """
         limit = min(max(_TEXT_A_RUN // (2 * len(self.readings) + 1), _LEAST_TEXT), MAX_TEXT)
         output = self.run.ended.output if self.run.ended else None
         return self.summary() | {
-            "steps": [self.step(step.number, limit) for step in self.run.steps],
+            "steps": [self.step(step.number, limit, background_later) for step in self.run.steps],
             "input_images": list(self._input_images.values()),
             "output_images": list(images.find(output).values()),
         }
 
-    def step(self, number: int, limit: int) -> Data:
+    def parts(self, first: int) -> list[list[Data]]:
+        """The `parts` of each of a hundred steps, from this number on."""
+        steps = self.run.steps[first - 1 : first - 1 + _STEPS_AT_ONCE]
+        return [self.step(step.number, _LATER_TEXT)["parts"] for step in steps]
+
+    def step(self, number: int, limit: int, background_later: bool = False) -> Data:
         """One step, with its texts cut at `limit`. What is unknown or usual is left out."""
         step, reading = self.run.steps[number - 1], self.readings[number - 1]
         event, in_background = step.event, is_background(step.event)
         if limit > MAX_TEXT:  # where a reading is cut
             reading = _uncut(step, reading)
-        told = background.described(step, self._commands.get(number), limit) if in_background else None
-        said = [(role, None, text) for role, text in told.parts] if told else _parts(step, reading)
+        is_later, told = in_background and background_later, None
+        if in_background:
+            told = background.described(step, self._commands.get(number), 0 if is_later else limit)
         child = event.attributes.get("child_run_id")
         # SDKs hang up on a stream as soon as they see its last event.
         finished = event.ending == "finished" or (
@@ -123,7 +135,9 @@ class Drawing:
             "finish_reason": clipped(reading.finish_reason, 40),
             "error": clipped(reading.error, limit),
             "inexact": clipped(event.inexact, 400),
-            "parts": [_part(role, name, text, limit) for role, name, text in said],
+            "parts": None
+            if is_later
+            else [_part(*each, limit) for each in _parts(step, reading, told)],
             "images": self._new_images.get(number),
         }
         if child:
@@ -184,8 +198,8 @@ class Drawing:
 
 def clipped(text: str | None, limit: int) -> str | None:
     """The text with its images only named, cut at `limit` with a count of what is left out."""
-    if text is None:
-        return None
+    if text is None or (len(text) < _TOO_SHORT_TO_CUT <= limit and text.isascii()):
+        return text
     text = images.named(text)
     if len(text) <= limit:
         return clean(text)
@@ -224,8 +238,12 @@ def _part(role: str, name: str | None, text: str, limit: int) -> Data:
     return part if name is None else part | {"name": clipped(name, 200)}
 
 
-def _parts(step: RecordedStep, reading: Reading) -> list[tuple[str, str | None, str]]:
+def _parts(
+    step: RecordedStep, reading: Reading, told: background.Described | None
+) -> list[tuple[str, str | None, str]]:
     """Who said what, in order: the role, a tool's name, and the text."""
+    if told:
+        return [(role, None, text) for role, text in told.parts]
     if reading.added or reading.answer is not None:
         reply = ChatMessage("assistant", reading.answer or "", reading.tool_calls)
         parts: list[tuple[str, str | None, str]] = []

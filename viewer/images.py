@@ -25,8 +25,10 @@ _SHORTEST = 40
 
 def find(body: bytes | None) -> dict[str, str]:
     """Each image as a data address of our own making, by a hash of its content."""
-    found = {}
-    for data in _candidates(body) if body else ():
+    found: dict[str, str] = {}
+    if not (body and (_MAGIC.match(body) or any(map(body.__contains__, _OPENING_BYTES)))):
+        return found
+    for data in _candidates(body):
         if magic := _MAGIC.match(data):
             address = f"data:image/{magic.lastgroup};base64,{base64.b64encode(data).decode()}"
             found[xxhash.xxh3_64_hexdigest(data)] = address

@@ -11,9 +11,14 @@ import pyarrow as pa
 import pytest
 
 import runreel
-from runreel.schemas import values
+from runreel.replayer.causes import stored_explanations
+from runreel.replayer.causes.explanations import Explanation, TriedStep
+from runreel.schemas import crossings, values
 from runreel.schemas.events import Error, Http, Label, RunEnded, RunStarted, Step
 from runreel.sinks.tables import SCHEMAS
+from runreel.warehouse.api import open_warehouse
+from runreel.warehouse.judging import labels as judges_labels
+from runreel.warehouse.judging.judges import Answer
 from tests.kit.commands import cli
 from tests.kit.runs import reply
 from tests.viewer.scenes import BEGAN, PIXEL, store
@@ -21,6 +26,12 @@ from tests.viewer.scenes import BEGAN, PIXEL, store
 MARKUP = "=1+1</script><!--<img src=/lure onerror=alert(1)><b id=injected>'\"&amp;"
 TEXT, SHOWN = f"{MARKUP}\x1b[2J\x9b\u202e", f"{MARKUP}\\x1b[2J\\x9b\\u202e"
 OBEYED = set("\x1b\x9b\u202e")
+LAID_OUT = (
+    *(f"[data-role={role}]" for role in ("SQL", "rows", "path", "variable", "command", "stdout")),
+    *(".fold .facts", ".fold .pill", ".block[data-side]", ".patch[data-side]", ".prose code"),
+    *(".flag:has-text('judgement')", ".evidence:has-text('judgement') small", ".related .note"),
+)
+OF_WHY = (".flag:has-text('at fault')", ".evidence:has-text('at fault') small", ".instead")
 PICTURE = f"data:image/png;base64,{PIXEL}"
 
 
@@ -34,6 +45,39 @@ def filled(kind, /, **given):
         Sequence[str]: [TEXT, TEXT],
     }
     return kind(**{f.name: by_type[f.type] for f in fields(kind) if f.type in by_type} | given)
+
+
+def laid_out():
+    """A query, a file, a variable, a command, an edit with a patch, and a judge's labels."""
+
+    def made(seq, kind, request, response, form="value"):
+        bodies = {"request": values.encode(request).data, "response": values.encode(response).data}
+        attributes = {"background": kind} if kind else {}
+        return Step(
+            source=TEXT,
+            seq=seq,
+            kind="value",
+            name="io.open",
+            format=form,
+            attributes=attributes,
+            **bodies,
+        )
+
+    patch = f"diff --git {TEXT}\n-{TEXT}\n+{TEXT}\n"
+    return [
+        made(5, "stores", {"sql": TEXT, TEXT: TEXT}, {"rows": [{TEXT: TEXT}]}, "values"),
+        made(6, "files", {"path": TEXT}, {"error": [2, TEXT]}),
+        made(7, "variables", {"name": TEXT}, {"value": TEXT}),
+        made(8, "processes", {"command": TEXT}, {"stdout": TEXT, "returncode": 1}),
+        made(9, None, {"old_string": f"{TEXT}\n", TEXT: patch}, f"```\n{TEXT}\n```"),
+        *judges_labels.events(TEXT, Answer(MARKUP, False, TEXT), TEXT, TEXT, 1, "a"),
+    ]
+
+
+def explain():
+    tried = (TriedStep(2, TEXT, 3, 1, 0, 0.75),)
+    found = Explanation(MARKUP, 2, "model", TEXT, tried=tried, successful_fork_id="other")
+    stored_explanations.store(open_warehouse(), found, [], TEXT, TEXT)
 
 
 @pytest.fixture(autouse=True)
@@ -50,8 +94,10 @@ def runs():
         filled(Step, seq=3, kind="http", format="http", http=http, response=TEXT.encode()),
         filled(Step, seq=4, kind="value", attributes={TEXT: TEXT, "child_run_id": TEXT}),
         filled(Label, source="label"),
+        *laid_out(),
     ]
-    end = filled(RunEnded, seq=5, step_counts={TEXT: 4})
+    seen = {"uncaptured": crossings.written([crossings.Crossing("read", TEXT, TEXT, TEXT)])}
+    end = filled(RunEnded, seq=10, step_counts={TEXT: 9}, attributes=seen | {TEXT: TEXT})
     texts = [each.name for each in SCHEMAS["replays"] if each.type == pa.large_string()]
     store(
         {
@@ -70,18 +116,22 @@ def test_in_the_pages_the_html_file_and_a_notebook(tab, address):
         links = frame.locator("a[href]").evaluate_all("links => links.map(link => link.href)")
         assert all(link.startswith(address) for link in links)
 
-    def check_run(frame):
+    def check_run(frame, *more):
+        frame.locator(".fold summary").click()
         frame.locator(".show-raw").evaluate_all("buttons => buttons.forEach(each => each.click())")
         frame.locator(".raw:has-text('javascript:')").wait_for()
         frame.locator("main:not(:has(.loading))").wait_for()
         assert frame.locator("img").evaluate_all("all => all.map(i => i.src)") == [PICTURE]
-        check(frame, 35)
+        check(frame, 70)
+        for place in (*LAID_OUT, *more):
+            assert SHOWN in frame.locator(place).first.text_content(), place
 
+    explain()
     check(tab.open(address).page, 4)
     check(tab.click("nav >> text=Replays").page, 8)
     check(tab.click("text=with its replay").page, 15)
     check(tab.click("nav >> text=Runs").page, 4)
-    check_run(tab.click("tbody a").page)
+    check_run(tab.click("tbody a").page, *OF_WHY)
     assert tab.text(".id") == MARKUP
     check(tab.open(f"{address}compare?a=injected&b=other").page, 25)
 
@@ -89,7 +139,7 @@ def test_in_the_pages_the_html_file_and_a_notebook(tab, address):
     assert page.replace("\n", "").isprintable() and page.isascii()
     Path("run.html").write_text(page)
     asked = len(tab.requests)
-    check_run(tab.open(Path("run.html").absolute().as_uri()).page)
+    check_run(tab.open(Path("run.html").absolute().as_uri()).page, *OF_WHY)
     Path("notebook.html").write_text(runreel.reproduce(MARKUP)._repr_html_())
     tab.page.goto(Path("notebook.html").absolute().as_uri())
     check_run(tab.page.frame_locator("iframe[sandbox=allow-scripts]"))

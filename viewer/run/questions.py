@@ -8,7 +8,7 @@ from cachetools import TTLCache
 from runreel.errors import RunreelError
 from runreel.sinks.rows import Row
 from runreel.viewer import filters, stored
-from runreel.viewer.drawing import Drawing
+from runreel.viewer.drawing import Drawing, is_brief
 from runreel.viewer.filters import Query
 from runreel.viewer.run import relatives, replaying, why
 from runreel.viewer.sources import Questions, Sources, Writes, given_id
@@ -26,7 +26,8 @@ def questions(sources: Sources) -> Questions:
 
     def run(query: Query) -> Row:
         drawing = sources.drawing(query.get("id", ""))
-        whole = drawing.whole() | {"replay": replaying.offer(drawing.run, sources.settings)}
+        whole = drawing.whole(background_later=not is_brief(drawing.run))
+        whole["replay"] = replaying.offer(drawing.run, sources.settings)
         with sources.reading:
             opened[drawing.run.run_id] = drawing
             whole["why"] = why.finding(sources.by_id, drawing.run.run_id)
@@ -42,6 +43,12 @@ def questions(sources: Sources) -> Questions:
         with sources.reading:  # a trajectory's requests are rebuilt by one thread at a time
             drawing = reopened(query)
             return drawing.detail(filters.whole_number(query, "step", 1, len(drawing.readings)))
+
+    def parts(query: Query) -> Row:
+        with sources.reading:
+            drawing = reopened(query)
+            first = filters.whole_number(query, "first", 1, len(drawing.readings))
+            return {"parts": drawing.parts(first)}
 
     def ends(query: Query) -> Row:
         with sources.reading:
@@ -63,7 +70,14 @@ def questions(sources: Sources) -> Questions:
             | {"replays": latest, "replay_count": len(verdicts)}
         )
 
-    return {"run": run, "step": step, "ends": ends, "successful_answer": successful_answer, "relatives": related}
+    return {
+        "run": run,
+        "step": step,
+        "parts": parts,
+        "ends": ends,
+        "successful_answer": successful_answer,
+        "relatives": related,
+    }
 
 
 def writes(sources: Sources) -> Writes:

@@ -4,11 +4,13 @@ import json
 import runreel
 from runreel import settings
 from runreel.producers import ids
+from runreel.replayer.causes import search
 from runreel.schemas.events import Label
 from runreel.stream import derive
-from runreel.stream.trajectories.readings import read_steps
+from runreel.stream.trajectories.readings import MAX_TEXT, read_steps, shortened
 from runreel.viewer import document, images
-from runreel.viewer.drawing import Drawing
+from runreel.viewer.drawing import Drawing, clipped
+from runreel.viewer.run import why
 from tests.kit.commands import eventually, sql
 from tests.kit.runs import ended, reply, started, step
 from tests.viewer.scenes import PIXEL, order, store
@@ -26,6 +28,16 @@ def test_a_label_shows_before_it_is_stored(site, monkeypatch):
     assert site.answer("runs", {"where": "failed"})["count"] == 0
     for run in (site.answer("run", {"id": "a"}), site.answer("runs", {})["runs"][0]):
         assert (run["failed"], run["labels"]) == (True, {"success": "false"})
+
+
+def test_a_later_label_from_python_replaces_the_viewers(site):
+    store({"a": order(0, "Hi")})
+    site.label("a", True)
+    runreel.label("a", "success", False)
+    runreel.flush()
+    eventually(lambda: sql("select labels['success'] from runs"), [("false",)])
+    for run in (site.answer("runs", {})["runs"][0], site.answer("run", {"id": "a"})):
+        assert (run["failed"], dict(run["labels"])) == (True, {"success": "false"})
 
 
 def test_a_correction_wins_over_a_label_from_a_clock_that_is_a_day_ahead(site, monkeypatch):
@@ -60,3 +72,16 @@ def test_a_file_that_cannot_hold_every_request_keeps_the_flagged_one():
     page = document.page(Drawing(run, read_steps(run)), detail_bytes=1)
     data = json.loads(page.partition('id="recorded">')[2].partition("</script>")[0])
     assert (list(data["details"]), len(data["run"]["steps"])) == (["2"], 2)
+
+
+def test_a_text_that_is_cut_twice_counts_all_that_is_missing():
+    once = shortened("x" * (MAX_TEXT + 500))
+    assert clipped(once, MAX_TEXT) == once
+    assert clipped(once, 50) == "x" * 50 + f"… [{MAX_TEXT + 450:,} more characters]"
+    assert clipped("x" * 60 + "… [3 more rows]", 50).endswith(
+        "[10 more characters, and 3 more rows]"
+    )
+
+
+def test_the_certainty_that_the_page_states_is_what_the_search_asks_of_a_step():
+    assert why.LEAST_CERTAINTY == search._SURE

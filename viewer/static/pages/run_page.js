@@ -9,6 +9,7 @@ import { address, ask, command, go, runLine, toast, verdictPill } from "./site.j
 const HINTS = [
   ["g b", "label good or bad, then next"], ["n p", "next or previous run"], ["[ ]", "turn"], ["c", "compare"],
 ];
+const STEPS_AT_ONCE = 100; // as many as the server gives
 const FORK_OUTCOMES = { true: ["succeeded", "good"], false: ["failed", "bad"], null: ["undecided", "warn"] };
 
 /** `query.in` is the list's filter, and `query.from` the run at which the list was left for this relative of it. */
@@ -24,6 +25,7 @@ export async function runPage(query) {
   const source = {
     id,
     detail: (step) => ask("step", { id, step }),
+    parts: partsOf(id),
     ends: () => ask("ends", { id }),
     successfulAnswer: () => ask("successful_answer", { id }),
     link: (other, step) => address("run", { id: other, step, in: query.in, from: other !== place && place }),
@@ -98,6 +100,17 @@ export async function runPage(query) {
     view.focus();
   };
   return { title: dotted(run.service, short(id)), element: view.element, keys, shown };
+}
+
+/** A long run's background steps come without their parts, which are fetched for many steps at once. */
+function partsOf(id) {
+  const asked = new Map();
+  return async (number) => {
+    const at = (number - 1) % STEPS_AT_ONCE, first = number - at;
+    if (!asked.has(first)) asked.set(first, ask("parts", { id, first }));
+    const found = await asked.get(first).catch((error) => (asked.delete(first), Promise.reject(error)));
+    return found.parts[at];
+  };
 }
 
 /**

@@ -53,7 +53,7 @@ export function outcomeCard(run, flags, source) {
 
 /**
  * `source.detail(number)` promises the rest of a step of the run `source.id`, and `source.link` may address a run.
- * `tried` has the outcomes of forks from the step.
+ * `source.parts(number)` promises the parts of a step that came without. `tried` has the outcomes of its forks.
  */
 export function stepCard(step, flags, source, tried) {
   const detail = () => source.detail(step.number), rest = inPython(source.id, step.number);
@@ -82,11 +82,11 @@ export function stepCard(step, flags, source, tried) {
   const child = href ? h("a.indented", { href }, "Open this sub-agent's run →")
     : step.child && h("p.absent.indented", `This sub-agent's steps are not in this page. ${inPython(step.child)}`);
   const pills = [step.ending && pill(step.ending, "warn"), step.trouble && pill(step.trouble, "warn")];
+  const drawn = (parts) => parts.map(({ role, text, name }, at) =>
+    part(role, text, name, async () => (await detail()).step.parts[at].text, rest));
   const told = flags.some((flag) => flag.evidence.includes(step.error));
   return card({ ...head, facts, extra: [pills, button] }, [
-    step.parts.map(({ role, text, name }, at) =>
-      part(role, text, name, async () => (await detail()).step.parts[at].text, rest),
-    ),
+    step.parts ? drawn(step.parts) : later(source.parts(step.number), drawn),
     step.images && later(detail(), (found) => pictures(found.images), "div.indented"),
     step.error != null && !told && part("error", step.error, null, async () => (await detail()).step.error, rest),
     step.inexact && h("p.absent", `Not exact: ${step.inexact}`),

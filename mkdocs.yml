@@ -78,8 +78,10 @@ nav:
       - exchange.md
   - Find failures:
       - viewer.md
+      - searching.md
       - flags.md
       - analysis.md
+      - causes.md
       - alerts.md
       - judging.md
       - learning.md
@@ -90,6 +92,7 @@ nav:
       - why.md
       - proving.md
       - regression.md
+      - mcp.md
   - Operate:
       - deploying.md
       - aws.md

@@ -23,7 +23,7 @@ PAGES = ["README.md", "CONTRIBUTING.md"]
 PAGES += sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))
 # Other tests give these the servers, models, files and labels that they need.
 ONLY_PARSED = {"demo", "gateway", "ui", "dead", "gaps", "rebuild", "import", "learn", "doctor"}
-ONLY_PARSED |= {"judge"}
+ONLY_PARSED |= {"judge", "mcp"}
 
 
 def blocks(page, language):
@@ -33,7 +33,8 @@ def blocks(page, language):
 def commands(page):
     """The arguments of each `runreel` command, synopses apart."""
     lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
-    calls = [re.search(r"(?:^| )runreel ([a-z][^>&]*)", line) for line in lines]
+    call = re.compile(r"""(?:^| )runreel ([a-z](?:'[^']*'|"[^"]*"|[^>&])*)""")  # up to a > or &
+    calls = [call.search(line) for line in lines]
     found = [call[1] for call in calls if call and not call[1].startswith(("export (", "catalog"))]
     return [shlex.split(line, comments=True) for line in found]
 

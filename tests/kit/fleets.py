@@ -3,9 +3,10 @@
 import datetime as dt
 import uuid
 
-from runreel import settings
-from runreel.warehouse.reader import Warehouse
+from runreel.warehouse.api import open_warehouse
 from tests.kit.commands import cli
+
+_MINTED = "018bcfe5-6800-7000-8000-"  # on one day, so that a commit writes one file
 
 
 def ran(version, hours_ago, good=0, bugs=None, service="shop", **columns):
@@ -22,8 +23,8 @@ def ran(version, hours_ago, good=0, bugs=None, service="shop", **columns):
 
 
 def add(*groups):
-    rows = [row | {"run_id": uuid.uuid4().hex} for group in groups for row in group]
-    Warehouse(settings.load()).writer.append("runs", rows)
+    rows = [row | {"run_id": f"{_MINTED}{uuid.uuid4().hex[-12:]}"} for group in groups for row in group]
+    open_warehouse().writer.append("runs", rows)
 
 
 def listed(*arguments):

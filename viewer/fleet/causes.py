@@ -40,11 +40,11 @@ def shown(warehouse: Warehouse, query: Query) -> Row:
 
 def mark(warehouse: Warehouse, given: Any) -> None:
     """Stores the mark that a page sent. Raises RunreelError for any other JSON."""
-    match given:
-        case {"cluster": str(cluster), **rest} if all(
-            name in _MARK and isinstance(value, str | None) for name, value in rest.items()
-        ):
-            return clusters.mark(warehouse, cluster, **rest)
-    raise RunreelError(
-        'send application/json: {"cluster": ID}, with text for "name", "state" or "fixed_in"'
-    )
+    said = dict(given) if isinstance(given, dict) else {}
+    cluster = said.pop("cluster", None)
+    known = all(name in _MARK and isinstance(text, str | None) for name, text in said.items())
+    if not (known and isinstance(cluster, str)):
+        raise RunreelError(
+            'send application/json: {"cluster": ID}, with text for "name", "state" or "fixed_in"'
+        )
+    clusters.mark(warehouse, cluster, **said)

@@ -49,7 +49,8 @@ def is_harming(release: Row | None) -> bool:
 
 
 def _compared(before: Row, after: Row) -> Row:
-    low, high = newcombe(*(Rate(each["failures"], each["runs"]) for each in (before, after)))
+    old, new = (Rate(each["failures"], each["runs"]) for each in (before, after))
+    low, high = newcombe(old, new)
     return {
         "before": {name: before[name] for name in _TOTALS},
         "after": {name: after[name] for name in _TOTALS},

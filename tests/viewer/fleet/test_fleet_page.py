@@ -60,6 +60,7 @@ def test_a_version_that_was_rolled_back_is_said_to_have_stopped(tab, address):
     assert "shop 2 has 1 cause that no older version had, and has stopped" in cli("clusters").err
 
 
+@pytest.mark.long
 def test_a_cause_is_named_fixed_seen_to_return_ignored_and_reopened(tab, address):
     def mark(button, **fields):
         tab.page.click(".markable:has-text('KeyError') > button")

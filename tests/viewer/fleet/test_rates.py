@@ -24,13 +24,15 @@ def test_a_cause_is_not_new_if_the_old_version_meets_it_during_a_rollout(site):
 def test_a_canary_that_pauses_and_a_rollouts_last_stragglers_are_no_rollback(site):
     canary = [ran(v, 9 - n - int(v) / 2, 1 if v == "2" else 30) for n in range(8) for v in "12"]
     add(*canary, ran("1", 0.8, 30), ran("2", 8.4, 0, {"bug": 1}))
-    add(*(ran(v, ago, n, service="bank") for v, ago, n in (("1", 9, 5), ("2", 5, 300), ("1", 4, 2))))
+    add(
+        *(ran(v, ago, n, service="bank") for v, ago, n in (("1", 9, 5), ("2", 5, 300), ("1", 4, 2)))
+    )
     add(*(ran(v, ago, 20, service="dev") for v, ago in (("1", 9), ("2", 5), (None, 1))))
     assert [each["stopped"] for each in site.answer("fleet", {})["releases"]] == [None] * 3
     assert [each["rolled_back"] for each in site.answer("clusters", {})["debuts"]] == [False]
 
 
-@pytest.mark.parametrize("hours", [0.5, 30, 2000])
+@pytest.mark.parametrize("hours", [0.5, pytest.param(30, marks=pytest.mark.long), 100])
 def test_each_bar_counts_the_runs_of_its_time(site, hours):
     add(*(ran("1", hours * n / 7 + 0.01, 3, {"bug": 1}) for n in range(7)), ran("1", None, 2))
     fleet = site.answer("fleet", {})

@@ -20,14 +20,18 @@ from tests.kit.runs import ended, started
 from tests.promises.releases import RELEASES, installed
 
 
+def found(bug):
+    return next(row for row in clusters.find(open_warehouse()) if row["signature"] == bug)
+
+
 def mark(bug, *flags):
-    done = cli("cause", listed()[bug]["cluster"], *flags)
+    done = cli("cause", found(bug)["cluster"], *flags)
     assert done.status == 0, done.err
     return done
 
 
 def life(bug="bug"):
-    row = listed()[bug]
+    row = found(bug)
     return row["state"], row["returned_in"], row["returned_runs"]
 
 
@@ -40,13 +44,12 @@ def test_a_cause_returns_only_in_the_version_of_its_fix_or_one_that_first_ran_la
         *(ran("99", 6, 0, {"bug": 1}), ran(None, 6, 0, {"bug": 1})),
         *(ran("10", 6, 0, {"bug": 1}, forked_from="a"), ran("10", 6, 0, {"far": 1}, "bank")),
     )
-    assert life() == ("fixed", [], 0) and listed()["bug"]["fix_has_run"]
+    assert life() == ("fixed", [], 0) and found("bug")["fix_has_run"]
 
     add(ran("1", 5, 0, {"bug": 2}))
     assert life() == ("returned", ["1"], 2)
-    assert next(iter(listed())) == "bug"
-    assert listed("--where", "version = '9'")["bug"]["state"] == "returned"
-    assert clusters.find(open_warehouse())[0]["state"] == "returned"
+    states = [(bug, row["state"]) for bug, row in listed("--where", "version = '9'").items()]
+    assert states == [("bug", "returned"), ("other", "open")]
     assert "[marked as fixed in 10, but came back in 2 runs of 1] bug" in cli("clusters").out
 
     mark("bug", "--fixed-in", "11")
@@ -67,6 +70,7 @@ def test_an_ignored_cause_is_out_of_the_way_but_counted_and_found():
     assert (row["state"], row["name"]) == ("open", None)
 
 
+@pytest.mark.long
 def test_a_large_fixed_cause_does_not_hide_the_largest_open_one():
     small = {f"bug {n}": 1 for n in range(8)}
     add(ran("1", 2, 30, small), ran("1", None, 0, {"large": 20, "mended": 40}))
@@ -90,6 +94,7 @@ def test_a_bad_mark_is_refused_with_its_cause_and_stores_nothing():
     assert sql("FROM causes") == []
 
 
+@pytest.mark.long
 def test_marks_made_at_once_all_hold_and_a_correction_beats_a_clock_that_is_ahead():
     add(ran("1", 1, 0, {"bug": 1}))
     cluster, tomorrow = listed()["bug"]["cluster"], dt.datetime.now(dt.UTC) + dt.timedelta(1)
@@ -144,7 +149,9 @@ def crashes(pipeline, version, count):
     error, at = Error(type="KeyError", message="'price'"), started().at_us
     pipeline.send(
         *(
-            Batch(f"run-{n}", [started(version=version, at_us=at + n * 10**6), ended(0, error=error)])
+            Batch(
+                f"run-{n}", [started(version=version, at_us=at + n * 10**6), ended(0, error=error)]
+            )
             for n in range(before, before + count)
         )
     )

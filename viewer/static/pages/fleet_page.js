@@ -118,7 +118,8 @@ function nothing(filtered) {
 }
 
 function tile(name, figure, note, href, tone) {
-  return h("a.tile", { href, "data-tone": tone }, h("span", name), h("strong", figure), h("small", { title: note }, note));
+  const parts = [h("span", name), h("strong", figure), h("small", { title: note }, note)];
+  return h("a.tile", { href, "data-tone": tone }, parts);
 }
 
 function costNote({ cost, priced, runs }) {
@@ -153,6 +154,7 @@ function serviceRow(own, fleet, measure, runs) {
   const slots = [...Map.groupBy(own.bars, (bar) => bar.slot)].sort(([a], [b]) => a - b).map(([slot, bars]) =>
     h("div", { style: { "grid-column": slot + 1 } }, bars.map(draw)),
   );
+  const rate = [percent(own.failures, own.runs), h("small", " failed")];
   const legend = newest.slice(0, IN_LEGEND).map(({ version, failures, runs: total }) => {
     const link = { href: runs({ service, version }), style: colour(version) };
     return h("a", link, h("i"), h("span", version ?? "no version"), h("b", percent(failures, total)));
@@ -162,7 +164,7 @@ function serviceRow(own, fleet, measure, runs) {
     h(
       "div.who",
       h("a.name", { href: runs({ service }) }, service ?? "No service"),
-      h("a.rate", { href: runs({ service, outcome: "failed" }) }, percent(own.failures, own.runs), h("small", " failed")),
+      h("a.rate", { href: runs({ service, outcome: "failed" }) }, rate),
       h("span.facts", dotted(count(own.runs, "run"), own.priced && dollars(own.cost))),
       own.release?.change === "worse" && !own.release.stopped && pill(`Worse in ${own.release.after.version}`, "bad"),
       h("span.scale", most > 0 && `highest ${measure.say(most)}`),

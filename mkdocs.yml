@@ -54,6 +54,7 @@ plugins:
             members_order: source
             separate_signature: true
             show_bases: false
+            show_labels: false
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
@@ -77,8 +78,10 @@ nav:
       - exchange.md
   - Find failures:
       - viewer.md
+      - searching.md
       - flags.md
       - analysis.md
+      - causes.md
       - alerts.md
       - judging.md
       - learning.md
@@ -89,6 +92,7 @@ nav:
       - why.md
       - proving.md
       - regression.md
+      - mcp.md
   - Operate:
       - deploying.md
       - aws.md

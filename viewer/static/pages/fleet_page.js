@@ -20,17 +20,25 @@ export async function fleetPage(query) {
   const hours = HOURS.get(query.range);
   const since = hours && `${moment(Date.now() - hours * 3600e3, 16)}Z`.replace(" ", "T");
   const filter = { service: query.service, since };
-  const fleet = await ask("fleet", filter);
+  const askCauses = () => ask("clusters", { ...filter, all: query.all });
+  const asked = ask("fleet", filter), firstCauses = askCauses();
+  firstCauses.catch(() => {}); // its places will say what went wrong
+  const fleet = await asked;
   const here = (change) => address("", { ...query, ...change });
   const services = chooser("service", "All services", query.service, choicesOf("service"));
   services.addEventListener("change", () => go(here({ service: services.value || null })));
   const head = h("header.head", h("h1", "Fleet"), services, switcher(RANGES, query.range, (range) => here({ range })));
-  if (!fleet.runs) return { title: "Fleet", element: h("div.page", head, nothing(hours || query.service)) };
+  if (!fleet.runs) {
+    const notice = later(firstCauses, ({ returned }) => returnedNotice(returned), "div.returns");
+    return { title: "Fleet", element: h("div.page", head, notice, nothing(hours || query.service)) };
+  }
 
   const runs = (more) => runsOf({ ...filter, ...more });
   const measure = MEASURES.get(query.show) ?? MEASURES.get(undefined);
   const measures = [...MEASURES].map(([value, { name }]) => [value, name]);
-  const causes = causePlaces(fleet, { ...filter, all: query.all }, here);
+  const measured = switcher(measures, query.show, (show) => here({ show }));
+  const failed = count(fleet.failures, "failed run");
+  const causes = causePlaces(fleet, firstCauses, askCauses, { since, showAll: here({ all: 1 }) });
   const element = h(
     "div.page",
     head,
@@ -38,7 +46,7 @@ export async function fleetPage(query) {
     h(
       "div.tiles",
       tile("Runs", count(fleet.runs), count(fleet.service_count, "service"), runs()),
-      tile("Failure rate", percent(fleet.failures, fleet.runs), count(fleet.failures, "failed run"), runs({ outcome: "failed" })),
+      tile("Failure rate", percent(fleet.failures, fleet.runs), failed, runs({ outcome: "failed" })),
       tile("Cost", dollars(fleet.cost), costNote(fleet), runs({ where: fleet.priced ? "cost_usd IS NOT NULL" : null })),
       later(ask("pipeline"), lagTile, "div.slot"),
     ),
@@ -48,7 +56,7 @@ export async function fleetPage(query) {
         "div",
         panel(
           "Over time",
-          [h("span.facts", `${duration(fleet.width)} a bar`), switcher(measures, query.show, (show) => here({ show }))],
+          [h("span.facts", `${duration(fleet.width)} a bar`), measured],
           axis(fleet),
           fleet.services.map((service) => serviceRow(service, fleet, measure, runs)),
           leftOut(fleet, runs),
@@ -66,20 +74,19 @@ export async function fleetPage(query) {
 }
 
 /** The three places that show causes. A mark draws them again, and leaves the rest of the page as it is. */
-function causePlaces(fleet, question, here) {
+function causePlaces(fleet, first, askAgain, links) {
   const notice = h("div.returns");
   const versionsOf = (name) => fleet.services.find(({ service }) => service === name)?.versions ?? [];
   const drawList = (found) => {
     fill(notice, returnedNotice(found.returned));
-    return clusterList(found, { since: question.since, showAll: here({ all: 1 }), versionsOf, refresh });
+    return clusterList(found, { ...links, versionsOf, refresh });
   };
   const drawReleases = (found) => releaseList(fleet.releases, found.debuts, runsOf);
   async function refresh() {
-    const found = await ask("clusters", question);
+    const found = await askAgain();
     fill(list, drawList(found));
     fill(releases, drawReleases(found));
   }
-  const first = ask("clusters", question);
   const list = later(first, drawList), releases = later(first, drawReleases);
   return { notice, list, releases };
 }
@@ -100,16 +107,19 @@ function runsOf(filter) {
 }
 
 function nothing(filtered) {
-  if (filtered) return empty("No runs here", "No run of this service began in this period.", h("a.button", { href: address("") }, "Show everything"));
+  const everything = h("a.button", { href: address("") }, "Show everything");
+  if (filtered) return empty("No runs here", "No run of this service began in this period.", everything);
   return empty(
     "No runs yet",
-    "Call runreel.init(), put @runreel.agent on your agent's function, and run it. Or fill the warehouse with an example fleet, and load this page again:",
+    "Call runreel.init(), put @runreel.agent on your agent's function, and run it. "
+      + "Or fill the warehouse with an example fleet, and load this page again:",
     command("runreel demo --embedded"),
   );
 }
 
 function tile(name, figure, note, href, tone) {
-  return h("a.tile", { href, "data-tone": tone }, h("span", name), h("strong", figure), h("small", { title: note }, note));
+  const parts = [h("span", name), h("strong", figure), h("small", { title: note }, note)];
+  return h("a.tile", { href, "data-tone": tone }, parts);
 }
 
 function costNote({ cost, priced, runs }) {
@@ -144,15 +154,17 @@ function serviceRow(own, fleet, measure, runs) {
   const slots = [...Map.groupBy(own.bars, (bar) => bar.slot)].sort(([a], [b]) => a - b).map(([slot, bars]) =>
     h("div", { style: { "grid-column": slot + 1 } }, bars.map(draw)),
   );
-  const legend = newest.slice(0, IN_LEGEND).map(({ version, failures, runs: total }) =>
-    h("a", { href: runs({ service, version }), style: colour(version) }, h("i"), h("span", version ?? "no version"), h("b", percent(failures, total))),
-  );
+  const rate = [percent(own.failures, own.runs), h("small", " failed")];
+  const legend = newest.slice(0, IN_LEGEND).map(({ version, failures, runs: total }) => {
+    const link = { href: runs({ service, version }), style: colour(version) };
+    return h("a", link, h("i"), h("span", version ?? "no version"), h("b", percent(failures, total)));
+  });
   return h(
     "div.service",
     h(
       "div.who",
       h("a.name", { href: runs({ service }) }, service ?? "No service"),
-      h("a.rate", { href: runs({ service, outcome: "failed" }) }, percent(own.failures, own.runs), h("small", " failed")),
+      h("a.rate", { href: runs({ service, outcome: "failed" }) }, rate),
       h("span.facts", dotted(count(own.runs, "run"), own.priced && dollars(own.cost))),
       own.release?.change === "worse" && !own.release.stopped && pill(`Worse in ${own.release.after.version}`, "bad"),
       h("span.scale", most > 0 && `highest ${measure.say(most)}`),

@@ -1,7 +1,7 @@
 // The runs that meet a filter. The address holds the filter, so a cohort is a link.
 
 import { toneOf } from "../run/conversation.js";
-import { h, pill, problem } from "../parts/dom.js";
+import { h, later, pill, problem } from "../parts/dom.js";
 import { UNKNOWN, count, dollars, dotted, duration, gist, moment, outcome, percent, short } from "../parts/format.js";
 import { address, ask, choicesOf, chooser, command, empty, go } from "./site.js";
 
@@ -14,7 +14,8 @@ const CHIPS = {
   cluster: "cluster", signature: "cause", since: "from", until: "before", conversation_id: "conversation",
   parent_run_id: "parent", forked_from: "forks of", forks: "forks",
 };
-const FOLDED = ["steps", "outcome", "service", "version", "flag", "where"]; // on a phone
+const CHOSEN = ["service", "version", "flag"];
+const FOLDED = ["steps", "outcome", ...CHOSEN, "where"]; // on a phone
 const ADVICE = /^(.*)\n(?:Type this instead: (.*)|(A condition is SQL, such as:) (.*))\nColumns: (.*)$/s;
 let unfolded = false;
 
@@ -84,7 +85,7 @@ function filterForm(filter, found) {
       h("div.sought.grow", search, folder),
       h("label", inSteps, "in steps too"),
       chooser("outcome", "Any outcome", filter.outcome, OUTCOMES),
-      ["service", "version", "flag"].map((name) => chooser(name, `Any ${name}`, filter[name], choicesOf(name))),
+      CHOSEN.map((name) => chooser(name, `Any ${name}`, filter[name], choicesOf(name))),
     ),
     h(
       "div.condition",
@@ -125,9 +126,17 @@ function nothing(filter, { likelier }) {
   }
   const { q, steps, ...others } = filter, sought = q?.trim();
   const way = (name, query) => h("a.button", { href: address("runs", query) }, name);
+  // A word may be the name of a service, a version or a flag, which have filters of their own.
+  const words = sought?.split(/\s+/) ?? [];
+  const asFilter = (name) => (values) => words.flatMap((word) => {
+    const value = values.find((each) => each.toLowerCase() === word.toLowerCase());
+    const rest = words.filter((each) => each !== word).join(" ") || null;
+    return value && !filter[name] ? way(`Filter by the ${name} ${value}`, { ...filter, q: rest, [name]: value }) : [];
+  });
+  const filters = CHOSEN.map((name) => choicesOf(name).then(asFilter(name), () => []));
   return empty(
     "No run meets this filter",
-    likelier && h("p", "Did you mean ", meant(likelier.where, filter), `? (${likelier.slips.join("; ")})`),
+    likelier && h("p", "Did you mean ", meant(likelier, filter), " ?"),
     sought && (steps ? "A run must show every word." : "A run must show every word. Its steps were not searched."),
     h(
       "div.ways",
@@ -135,6 +144,7 @@ function nothing(filter, { likelier }) {
       sought && Object.keys(others).length ? way("Search all runs", { q, steps }) : null,
       way("Clear the filter", {}),
     ),
+    sought && later(Promise.all(filters), (ways) => ways, "div.ways"),
   );
 }
 
@@ -174,6 +184,13 @@ function results(found, filter) {
   ];
 }
 
+/** JSON without its escapes, as the run's page shows it. It may be cut short, so it is not parsed. */
+function oneLine(input) {
+  const text = gist(input);
+  if (!/^\s*(\{\s*"|\[\s*["{[])/.test(text ?? "")) return text;
+  return text.replace(/\\(u[\da-fA-F]{4}|["\\/bfnrt])/g, (escape) => JSON.parse(`"${escape}"`));
+}
+
 function row(run, cohort) {
   const flags = (run.flag_details ?? []).filter((flag) => !run.signature?.startsWith(`${flag.rule}:`));
   const label = run.labels?.success;
@@ -182,7 +199,7 @@ function row(run, cohort) {
     flags.map((flag) => pill(flag.rule, toneOf([flag]))),
     label != null && !(run.failed && run.signature?.startsWith("label:")) && pill(`success: ${label}`),
   ];
-  const asked = gist(run.input) || h("i", run.agent ?? "No input");
+  const asked = oneLine(run.input) || h("i", run.agent ?? "No input");
   const ms = run.started_at && run.ended_at ? new Date(run.ended_at) - new Date(run.started_at) : null;
   return h(
     "tr",

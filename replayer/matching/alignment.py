@@ -24,7 +24,7 @@ def placed(
     if divergence.step:
         nearest = steps[divergence.step - 1].event.lane
         is_behind = any(s.number >= divergence.step and s.event.lane == nearest for s in used)
-        is_anothers = nearest != lane and any(lane in _up_from(s.event.lane) for s in steps)
+        is_anothers = nearest != lane and any(lane in lanes_up_from(s.event.lane) for s in steps)
         if not (is_behind or is_anothers):
             return replace(divergence, in_place_of=divergence.step)
     last = last_of(step for step in used if step.event.lane == lane)
@@ -68,7 +68,9 @@ def passed_over(unused: Iterable[RecordedStep], reached: Iterable[RecordedStep])
         was_over = (step.event.ended_us or 0) <= (later.event.started_us or 0)
         return lane == step.event.lane or was_over
 
-    return {s.number for s in unused if any(is_passed(s, lane) for lane in _up_from(s.event.lane))}
+    return {
+        s.number for s in unused if any(is_passed(s, lane) for lane in lanes_up_from(s.event.lane))
+    }
 
 
 def as_ranges(numbers: Iterable[int]) -> str:
@@ -89,8 +91,8 @@ def in_ranges(text: str | None) -> Iterator[int]:
         yield from range(int(low), int(high or low) + 1)
 
 
-def _up_from(lane: str) -> Iterator[str]:
-    """The lane, the one that started it, and so on."""
+def lanes_up_from(lane: str) -> Iterator[str]:
+    """Yield the lane, the one that started it, and so on."""
     while lane:
         yield lane
         lane = lane.rpartition(".")[0]

@@ -46,7 +46,7 @@ class _Comparison:
         )
         pairs = pairing.paired(next(needed), next(needed), self._known)
         found: list[Data] = []
-        for i, j in pairing.in_rows(len(left), len(right), pairs):
+        for i, j in pairing.in_rows(left, right, pairs):
             row = {"a": i and Side(a, i), "b": j and Side(b, j), "change": "path"}
             if i and j and left[i - 1].call == right[j - 1].call:
                 found += self._of_one_call(row, i, j)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
+from runreel.replayer.matching.alignment import lanes_up_from
 from runreel.schemas.events import ROOT_LANE
 
 _MOST_CELLS = 160_000  # weighing every pair of two longer lanes would keep a person waiting
@@ -60,18 +61,36 @@ def paired(a: _Lane, b: _Lane, known: Mapping[int, int]) -> dict[int, int]:
     return found
 
 
-def in_rows(a: int, b: int, pairs: Mapping[int, int]) -> list[tuple[int | None, int | None]]:
-    """Lay out runs of `a` and `b` steps in the first's order, with None for a missing partner."""
-    back, later = {j: i for i, j in pairs.items()}, defaultdict[int, list[int]](list)
-    furthest = 0
-    for j in range(1, b + 1):
-        furthest = max(furthest, back.get(j, 0))
-        if j not in back:
-            later[furthest].append(j)
-    rows: list[tuple[int | None, int | None]] = []
-    for i in range(a + 1):
-        rows += [(i, pairs.get(i))] * (i > 0) + [(None, j) for j in later[i]]
+def in_rows(a: _Lane, b: _Lane, pairs: Mapping[int, int]) -> list[tuple[int | None, int | None]]:
+    """Lay two runs' step numbers out in the first's order, with None for a missing partner."""
+    places, later = _places(b, {j: i for i, j in pairs.items()}), defaultdict[int, list[int]](list)
+    for number, place in sorted(places.items()):
+        later[place].append(number)
+    rows: list[tuple[int | None, int | None]] = [(None, j) for j in later[0]]
+    for step in a:
+        rows += [(step.number, pairs.get(step.number)), *((None, j) for j in later[step.number])]
     return rows
+
+
+def _places(b: _Lane, partners: Mapping[int, int]) -> dict[int, int]:
+    """Map each of `b`'s steps that has no partner to the first run's step that it is to follow.
+
+    It follows what came before it, but precedes whatever it may have led to: the later steps of
+    its lane, and of the lanes above and below that.
+    """
+    furthest = itertools.accumulate((partners.get(step.number, 0) for step in b), max)
+    places: dict[int, int] = {}
+    next_in: dict[str, int] = {}
+    next_below: dict[str, int] = {}
+    for step, place in reversed([*zip(b, furthest, strict=True)]):
+        lanes = [*lanes_up_from(step.lane)]
+        if partner := partners.get(step.number):
+            next_in[step.lane] = partner
+            next_below |= {lane: min(partner, next_below.get(lane, partner)) for lane in lanes}
+        else:
+            following = filter(None, (next_below.get(step.lane), *map(next_in.get, lanes)))
+            places[step.number] = min([place, *(number - 1 for number in following)])
+    return places
 
 
 def _stretches(steps: _Lane, anchors: Mapping[int, int]) -> dict[_Stretch, list[Traits]]:

@@ -128,3 +128,19 @@ def test_sub_agents_past_the_limit_are_said_not_to_be_compared(monkeypatch):
     parent = drawn(*(step(n, "helper", attributes={"child_run_id": f"c{n}"}) for n in (1, 2)))
     rows = comparing.with_run(parent, parent, lambda run_id: calling("ab"))["rows"]
     assert ["not compared" in row["remark"] for row in rows[1:-1]] == [False, True]
+
+
+def test_an_extra_call_comes_before_what_it_changed_however_the_lanes_took_turns():
+    def run(*calls):
+        return drawn(
+            *(step(n, name, {}, said, lane=at) for n, (at, name, said) in enumerate(calls, 1))
+        )
+
+    other = ("0.2", "price", 1)
+    a = run(("0.1", "send", "one"), other)
+    b = run(other, ("0.1", "find", 1), ("0.1", "send", "two"))
+    assert [row["change"] for row in comparing.with_run(a, b)["rows"][1:-1]] == [
+        "path",
+        "text",
+        "same",
+    ]

@@ -93,7 +93,7 @@ def _recorded(drawing: Drawing, sub_agents: SubAgents, room: int) -> Data:
 
 
 def _ranks(run: Data) -> Iterator[tuple[str, int]]:
-    """How soon each detail gets room: those of flagged steps, of texts that are cut, and the rest."""
+    """How soon each detail gets room: flagged steps first, and then texts that are cut."""
     flagged = {flag["step"] for flag in run["flag_details"]} | {(run.get("why") or {}).get("step")}
     if any(map(is_cut, (run["input"], run["output"], run["error"], run["traceback"]))):
         yield "ends", 1

@@ -148,7 +148,7 @@ class Drawing:
         return {key: value for key, value in data.items() if value is not None}
 
     def detail(self, number: int) -> Data:
-        """The step with far more of its text, its images, and its request and response as they were."""
+        """The step with far more of its text, its images, and its raw request and response."""
         step = self.run.steps[number - 1]
         http, request = step.event.http, _request(step)
         attributes = step.attributes if isinstance(step, SpanStep) else step.event.attributes

@@ -41,8 +41,8 @@ class Labels:
         """Sends a `success` label, which waits in the spool while Kafka is away.
 
         `read` gives the run's row as it is stored, with its `events`; `applied` calls it again. The
-        label is stamped later than the stored ones, and than the last one that was given here, so it
-        wins whatever their clocks said. Raises RunreelError if it could not be kept.
+        label is stamped later than the stored ones, and than the last one that was given here, so
+        it wins whatever their clocks said. Raises RunreelError if it could not be kept.
         """
         run = read()
         run_id, stored = run["run_id"], _latest_stamp(run)

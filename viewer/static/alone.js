@@ -25,6 +25,10 @@ function subAgents() {
     h("code", short(run.run_id)),
   );
   const lacking = recorded.left_out;
+  if (!Object.hasOwn(recorded.run, "why")) { // it was drawn from its events alone
+    const command = h("code", "runreel show ID --html");
+    return h("p.note", command, " also has its sub-agents and the findings of ", h("code", "why"), ", if any.");
+  }
   return recorded.sub_agents.length > 0 && [
     h("h2", "Sub-agents"),
     recorded.sub_agents.map(line),
@@ -49,7 +53,7 @@ function drawEntry() {
     successfulAnswer: async () => run.why,
     link: linkTo,
   };
-  const aside = h("div.related", subAgents(), replaySection(run, (text) => h("pre", text)));
+  const aside = h("div.related", replaySection(run, (text) => h("pre", text)), subAgents());
   const actions = run !== recorded.run && h("a.button.back", { href: "#0" }, "← The main run");
   view = runView(run, source, { aside, actions });
   document.title = visible(`Run ${run.run_id}`);

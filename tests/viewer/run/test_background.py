@@ -43,7 +43,7 @@ def test_queries_files_variables_and_commands_read_as_what_they_were(monkeypatch
             database.execute("select name from t")
         os.getenv("REGION"), os.getenv("NO_SUCH_REGION")
         Path("note.txt").write_text("two\nlines")
-        Path("note.txt").read_text(), os.path.exists("gone")
+        Path("note.txt").read_text(), Path("gone").exists()
         Path("blob").write_bytes(b"\xff\0")
         subprocess.run(["wc", "-l", "note.txt"], capture_output=True)
         subprocess.run("cat >&2; exit 3", shell=True, input=b"oh", capture_output=True)

@@ -39,6 +39,7 @@ def family():
 
 def test_the_file_holds_sub_agents_and_a_long_output_and_pages_down(tab):
     store(family())
+    assert "runreel.reproduce('top') has all of it" in cli("show", "top", "--full").err
     page = opened(tab, "top").page
     page.keyboard.press("PageDown")
     page.wait_for_function("() => document.querySelector('.conversation').scrollTop > 100")

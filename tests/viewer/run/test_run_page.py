@@ -21,6 +21,9 @@ MARK_IS_SEEN = """async () => {
     return bottom(".tick[aria-current]") <= bottom(".ticks") + 1;
 }"""
 
+STEPS_FILL_THE_SCREEN = """() => [50, 380, 718].every(
+    (y) => document.elementFromPoint(200, y).closest(".conversation .chunk")?.firstChild
+)"""
 PATCH = "diff --git a/x.py b/x.py\n--- a/x.py\n+++ b/x.py\n@@ -1 +1 @@\n-x = 1\n+x = 2\n"
 BOOKS = """
     import os, sqlite3, subprocess, runreel
@@ -152,9 +155,7 @@ def test_code_reads_as_code_raw_opens_in_view_and_a_phone_gives_its_whole_screen
     assert in_view(tab.open(f"{address}run?id=coder"), "h1")
     page.mouse.move(200, 600)
     page.mouse.wheel(0, 9000)
-    page.wait_for_function(
-        "() => [50, 380, 718].every((y) => document.elementFromPoint(200, y).closest('.chunk')?.firstChild)"
-    )
+    page.wait_for_function(STEPS_FILL_THE_SCREEN)
     assert page.eval_on_selector("main", "main => main.scrollWidth") == 390
     assert in_view(tab.open(f"{address}run?id=coder&step=120"), CURRENT)
 

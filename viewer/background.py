@@ -27,6 +27,7 @@ _MODES = {"w": "writing", "a": "appending", "x": "creating"}
 _KINDS_OF_FILE = {"-": "a file", "d": "a folder", "l": "a link"}
 _PIPES = {1: "stdout", 2: "stderr"}
 _WRAPPERS = ("$bytes", "$byte_keys", "$record", "$set", "$adapted", "$asyncpg_uuid")
+_PLACES = "Notes this machine's folders, so that paths match in a replay on another."
 _NUMBERS = (int, float)
 _TITLE, _COLUMN = 80, 40
 _UNEXPECTED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
@@ -79,6 +80,8 @@ def described(step: RecordedStep, command: str | None, limit: int) -> Described 
         match event.attributes.get(BACKGROUND):
             case "stores" if event.format == "values":
                 return _store(_value(step.request), _pieces(event) if limit else [], limit)
+            case "files" | "processes" | "variables" if step.name == "runreel.places":
+                return Described(None, [("note", _PLACES)])
             case "files":
                 return _file(step.name, _value(step.request), _value(event.response) or {})
             case "variables":

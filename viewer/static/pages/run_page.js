@@ -4,7 +4,8 @@ import { h, later } from "../parts/dom.js";
 import { count, dotted, moment, short } from "../parts/format.js";
 import { replaySection } from "../run/replaying.js";
 import { runView } from "../run/run.js";
-import { address, ask, command, go, runLine, toast, verdictPill } from "./site.js";
+import { address, ask, command, go, runLine, toast } from "./site.js";
+import { replayPill } from "./verdicts.js";
 
 const HINTS = [
   ["g b", "label good or bad, then next"], ["n p", "next or previous run"], ["[ ]", "turn"], ["c", "compare"],
@@ -148,7 +149,7 @@ function related(run, { turns, children, forks, replays, replay_count: replayCou
   const replay = (each) => h(
     "a.line",
     { href: address("compare", { a: id, replay: each.replay_id, b: each.fork_run_id }) },
-    verdictPill(each.verdict),
+    replayPill(each),
     h("span", each.agent, (each.rebuilt || each.assumed?.length > 0) && " (not exact)"),
     h("code", moment(each.replayed_at, 16)),
   );

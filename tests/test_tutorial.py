@@ -24,6 +24,8 @@ def shell():
     """Types a block into bash, and gives its exit status and all that it printed."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     variables = {"PATH": path, "PYTHONUNBUFFERED": "1", "COLUMNS": "120"}
+    # A reader has none of the other plugins that are installed here, which are slow to import.
+    variables["PYTEST_ADDOPTS"] = "--disable-plugin-autoload -p runreel"
     with subprocess.Popen(
         ["bash"],
         stdin=subprocess.PIPE,

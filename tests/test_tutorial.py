@@ -16,6 +16,7 @@ from tests.kit.commands import unused_address
 PAGE = Path(__file__).parents[1] / "docs/tutorial.md"
 RUN_ID = r"[0-9a-f]{8}-[0-9a-f-]{27}"
 VARYING = "|".join([RUN_ID, r"\d{4}-\d\d-\d\d \d\d:\d\d", r"in [\d.]+s.*", *calendar.day_name])
+BEFORE_THE_FIX = "runreel replay --cluster d6e9cd78 --agent support:handle\n"
 END = "end of the block, with status"
 
 
@@ -68,8 +69,11 @@ def apply(diff, path):
     path.write_text(path.read_text().replace(old, new))
 
 
-def test_each_step_prints_what_the_page_shows(shell):
+def test_each_step_prints_what_the_page_shows(shell, full):
     page = PAGE.read_text().replace("8765", unused_address().partition(":")[2])
+    assert BEFORE_THE_FIX in page
+    if not full:  # `verify` reproduces the same failures, and each replay imports the framework
+        page = re.sub(rf"```sh\n{BEFORE_THE_FIX}```\s+```text.*?```", "", page, flags=re.DOTALL)
     run_id, printed, failing, compared = "", "", [], 0
     for language, block in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
         if language == "python":
@@ -81,10 +85,10 @@ def test_each_step_prints_what_the_page_shows(shell):
             compared += 1
         elif "uv pip install" not in block:  # test_installing.py installs both extras
             status, printed = shell(block.replace("RUN_ID", run_id))
-            failing += [(block.strip(), status)] * bool(status)
+            failing += [(block, status)] * bool(status)
             if "runreel clusters" in block:
                 run_id = re.search(RUN_ID, printed)[0][-8:]
-    assert failing == [("runreel replay --cluster d6e9cd78 --agent support:handle", 1)]
+    assert failing == [(BEFORE_THE_FIX, 1)] * full
     assert compared == page.count("```text") > 0
 
 

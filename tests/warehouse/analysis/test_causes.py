@@ -58,6 +58,7 @@ def test_a_cause_returns_only_in_the_version_of_its_fix_or_one_that_first_ran_la
     assert life() == ("returned", ["11"], 1)
 
 
+@pytest.mark.long
 def test_an_ignored_cause_is_out_of_the_way_but_counted_and_found():
     add(ran("1", 9, 5, {"noise": 9, "bug": 1}))
     mark("noise", "--ignore", "--name", "Rate limits")

@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import shlex
 import sys
 from collections.abc import Generator, Iterable, Mapping
 from contextlib import ExitStack, closing, redirect_stdout
@@ -189,11 +190,14 @@ def _of_warehouse(options: Options, plan: "Plan", engine: "Engine") -> Started:
     from runreel.warehouse.reader import condition
 
     where = clusters.condition(options.cluster) if options.cluster else options.where
+    title = None
     if options.search is not None or options.in_steps:
+        sought = f"--search {shlex.quote(options.search or '')}{' --in-steps' * options.in_steps}"
+        title = f"{where} {sought}" if where else sought
         where = f"{condition(where)} AND {searched(options)}"
     warehouse = open_warehouse()
     run_ids = sorted(set(map(warehouse.resolve, options.run_ids)))
-    cohort = Cohort(where, run_ids, options.limit, options.good)
+    cohort = Cohort(where, run_ids, options.limit, options.good, title)
     resumed = options.resume is not None
     replay_id = latest(warehouse, cohort, options.agent, options.resume) if resumed else None
     replaying = CohortReplay(warehouse, cohort, replay_id)

@@ -15,7 +15,8 @@ from runreel.sinks.tables import SCHEMAS
 from runreel.warehouse.sql.statements import literal
 
 _QUOTED = re.compile(
-    r"""'(?P<a>(?:[^']|'')*)(?:'|\Z)|[‘’](?P<b>[^‘’]*)[‘’]|"(?P<c>[^"]*)(?:"|\Z)"""
+    r"""'(?P<a>(?:[^']|'')*)(?:'|\Z)|"(?P<c>[^"]*)(?:"|\Z)"""
+    r"|[\u2018\u2019](?P<b>[^\u2018\u2019]*)[\u2018\u2019]"
     r"""|[“”](?P<d>[^“”]*)[“”]|`(?P<e>[^`]*)`|--[^\n]*|/\*.*?\*/""",
     re.DOTALL,
 )
@@ -226,8 +227,9 @@ def _values(draft: _Draft) -> None:
         ),
         "in LIKE, % stands for any text",
     )
+    plain = draft.columns(pa.types.is_large_string, pa.types.is_string)
     draft.rewrite(
-        rf"(^\s*|\b(?:AND|OR)\s+)(NOT\s+)?({draft.columns(pa.types.is_large_string, pa.types.is_string)}){_JOINS}",
+        rf"(^\s*|\b(?:AND|OR)\s+)(NOT\s+)?({plain}){_JOINS}",
         lambda m: f"{m[1]}{m[3]} IS {'' if m[2] else 'NOT '}NULL",
         "{3} is text, and not true or false",
     )

@@ -22,7 +22,7 @@ _TERM = re.compile(r'(?<!\S)["“]([^"“”]*[^"“”\s][^"“”]*)["”](?!\
 # How a page writes a control character.
 _UNIT = re.compile(r"\\x[0189][0-9a-f]|\\x7f|\\u202[89a-e]|\\u206[6-9]|\s+|.", re.DOTALL)
 _SPACE = r"[\s\pZ\x0b\x1c-\x1e\x85]"
-_ALIKE = ("'‘’", '"“”')
+_ALIKE = ("'\u2018\u2019", '"“”')
 _BETWEEN_TEXTS = "chr(31)"  # no space, so that a phrase lies within one text
 
 # Each column adds to the time of every search, so those that a list can filter by are left out.

@@ -14,7 +14,7 @@ import runreel
 from runreel import settings
 from runreel.viewer import filters
 from runreel.viewer.site import Site
-from tests.kit.commands import cli, script, spawn
+from tests.kit.commands import cli, script, spawn, sql
 from tests.viewer.scenes import order, store
 
 AGENTS = """
@@ -63,11 +63,14 @@ def verdicts(command):
     return {row["run_id"]: row["verdict"] for row in map(json.loads, done.out.splitlines())}
 
 
+@pytest.mark.long
 def test_a_search_over_several_services_replays_each_through_its_own_agent(recorded):
     found = listed(EACH, {"q": '-5 "$HOME"\nbob\'s kettles!', "steps": "1", "outcome": "good"})
     assert found["count"] == 3 and found["left_out"] == ["desk"]
     ready = [run["run_id"] for run in found["runs"] if run["service"] != "desk"]
     assert verdicts(found["command"]) == dict.fromkeys(ready, "reproduced")
+    ((cohort,),) = sql("SELECT DISTINCT cohort FROM replays")
+    assert "--search" in cohort and "regexp" not in cohort
 
 
 @pytest.mark.long
@@ -93,6 +96,7 @@ def test_with_no_agent_in_the_settings_the_command_has_a_placeholder():
     assert "goes alone" in cli("replay", "a", "--search", "hi").err
 
 
+@pytest.mark.long
 def test_forks_are_listed_only_if_asked_for_and_the_command_agrees(site):
     store(
         {

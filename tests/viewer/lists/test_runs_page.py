@@ -1,5 +1,7 @@
 """The list of runs, in a real browser."""
 
+import pytest
+
 from tests.kit.commands import cli
 from tests.viewer.scenes import order, shop, store
 
@@ -74,6 +76,7 @@ def test_back_returns_to_the_row_that_was_opened(tab, address):
     assert tab.click("text=Older").page.evaluate(PLACE)[1] == 0
 
 
+@pytest.mark.long
 def test_back_to_a_row_that_has_left_the_list_goes_to_the_next(tab, address, site):
     many()
     tab.open(address + "runs?outcome=unlabelled").click("text=Order 19")
@@ -82,6 +85,7 @@ def test_back_to_a_row_that_has_left_the_list_goes_to_the_next(tab, address, sit
     assert back(tab, "table.runs").page.evaluate(PLACE)[0] == "Order 18"
 
 
+@pytest.mark.long
 def test_arrow_keys_go_on_through_a_dropdown_and_back_keeps_any_pages_scroll(tab, address):
     many()
     for page in ("runs", ""):
@@ -97,6 +101,7 @@ def test_arrow_keys_go_on_through_a_dropdown_and_back_keeps_any_pages_scroll(tab
     assert back(tab, "select[name=service]").page.evaluate(PLACE)[1] == 150
 
 
+@pytest.mark.long
 def test_on_a_phone_the_runs_fill_the_screen(tab, address):
     many()
     tab.page.set_viewport_size({"width": 390, "height": 720})
@@ -107,6 +112,7 @@ def test_on_a_phone_the_runs_fill_the_screen(tab, address):
     assert tab.settled().text(".folder") == "Filters · 1"
 
 
+@pytest.mark.long
 def test_a_clusters_list_shows_the_name_of_its_cause(tab, address):
     store(shop())
     (found,) = cli("clusters", "--json").rows

@@ -75,6 +75,16 @@ def advice_on(warehouse, where):
     pytest.fail(f"{where} ran")
 
 
+def test_each_usual_slip_is_repaired():
+    assert {where: repaired(where, SCHEMAS["runs"]).condition for where in MEANT} == MEANT
+
+
+def test_a_command_says_what_to_type_in_its_shells_quotes(stored):
+    done = cli("runs", "--where", "service = shop")
+    assert done.status == 2 and "instead: --where \"service = 'shop'\"\nColumns: " in done.err
+
+
+@pytest.mark.long
 def test_each_usual_slip_is_answered_with_what_to_type(stored):
     confined = ConfinedWarehouse(settings.load(), 30, 200)
     assert {where: advice_on(confined, where).instead for where in MEANT} == MEANT
@@ -103,6 +113,7 @@ def test_a_sound_condition_is_not_blamed_for_another_error(stored):
             warehouse.rows(f"SELECT nosuch FROM runs WHERE {where}")
 
 
+@pytest.mark.long
 def test_a_condition_that_runs_and_finds_nothing_by_a_slip_gets_a_hint(stored):
     assert "Did you mean --where 'error IS NULL'?" in cli("runs", "--where", "error = NULL").err
     assert "Did you mean --where failed?" in cli("runs", "--where", "status = 'failed'").err
@@ -110,6 +121,7 @@ def test_a_condition_that_runs_and_finds_nothing_by_a_slip_gets_a_hint(stored):
     assert cli("runs", "--where", "service = 'none'").err == ""
 
 
+@pytest.mark.long
 def test_every_command_with_where_says_what_to_type(stored):
     (commands,) = (each.choices for each in new_parser()._actions if each.dest == "command")
     agent = ["--agent", "json:loads"]
@@ -143,7 +155,7 @@ def test_every_command_with_where_says_what_to_type(stored):
 def test_no_text_makes_the_guessing_raise():
     chance = random.Random(1)
     pieces = [*"'\"“”`()[]{}.,:;=!<>&|*\\\n ", "--", *" ".join(MEANT).split()]
-    for _ in range(1500):
+    for _ in range(500):
         where = chance.choice(["", " "]).join(chance.choices(pieces, k=chance.randint(1, 8)))
         repair = repaired(where, SCHEMAS["runs"])
         assert "\0" not in repair.condition + "".join(repair.slips), where

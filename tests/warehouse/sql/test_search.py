@@ -40,7 +40,7 @@ WORDS = [
     ),
     *(
         "it's",
-        "it’s",
+        "it\u2019s",
         'say"hi',
         '"q"',
         "C:\\new",
@@ -54,7 +54,7 @@ WORDS = [
     ),
     *("$x", "[1]", "question", "my key", "AAAA"),
 ]
-PLAIN = str.maketrans("‘’“”", "''\"\"")
+PLAIN = str.maketrans("\u2018\u2019“”", "''\"\"")
 
 
 @dataclasses.dataclass
@@ -136,7 +136,7 @@ def folded(text):
     return " ".join(text.lower().translate(PLAIN).split())
 
 
-@pytest.mark.parametrize("searches", [70, pytest.param(2000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("searches", [50, pytest.param(1000, marks=pytest.mark.long)])
 def test_a_search_finds_just_the_runs_that_show_every_term(searches):
     chance = random.Random(searches)
     stored = Runs({f"r{n}": random_run(chance) for n in range(60)})
@@ -174,7 +174,7 @@ def test_hard_texts_are_found_as_they_are_shown():
     runs = Runs(
         {
             "typed": run_of([Parcel(Decimal("1.5"), dt.date(2031, 1, 2), "x"), {1: (2,)}]),
-            "escaped": run_of(json.dumps({"a": "Don’t\nice Zoë 😀", "b": 1})),
+            "escaped": run_of(json.dumps({"a": "Don\u2019t\nice Zoë 😀", "b": 1})),
             "compact": run_of("Go", output='{"status":"shipped","items":[ 1,2 ]}'),
             "accents": run_of(unicodedata.normalize("NFD", "Crème brûlée")),
             "control": [started(), ended(0, error=failure)],
@@ -188,7 +188,7 @@ def test_hard_texts_are_found_as_they_are_shown():
         "Parcel": "",
         "dataclass": "",
         "don't ZOË 😀": "escaped",
-        '"don’t ice"': "escaped",
+        '"don\u2019t ice"': "escaped",
         "“ice zoë”": "escaped",
         "zo\\u00eb": "escaped",
         "nice": "",

@@ -23,7 +23,9 @@ def ran(version, hours_ago, good=0, bugs=None, service="shop", **columns):
 
 
 def add(*groups):
-    rows = [row | {"run_id": f"{_MINTED}{uuid.uuid4().hex[-12:]}"} for group in groups for row in group]
+    rows = [
+        row | {"run_id": f"{_MINTED}{uuid.uuid4().hex[-12:]}"} for group in groups for row in group
+    ]
     open_warehouse().writer.append("runs", rows)
 
 

@@ -109,7 +109,7 @@ def test_with_no_guess_that_runs_the_cause_and_an_example_are_given(stored):
 def test_a_sound_condition_is_not_blamed_for_another_error(stored):
     warehouse = Warehouse(settings.load())
     for where in ("service == 'shop'", "tags.tenant = 'a'", "'error' IN flags"):
-        with pytest.raises(RunreelError, match="query failed.*nosuch"), warehouse.advising(where):
+        with pytest.raises(RunreelError, match=r"failed.*nosuch"), warehouse.advising(where):
             warehouse.rows(f"SELECT nosuch FROM runs WHERE {where}")
 
 

@@ -46,23 +46,31 @@ class _Comparison:
         )
         pairs = pairing.paired(next(needed), next(needed), self._known)
         found: list[Data] = []
+        is_first = True
         for i, j in pairing.in_rows(left, right, pairs):
+            start = len(found)
             row = {"a": i and Side(a, i), "b": j and Side(b, j), "change": "path"}
             if i and j and left[i - 1].call == right[j - 1].call:
-                found += self._of_one_call(row, i, j)
+                found += self._of_one_call(row, i, j, is_first)
             elif note := self._spare[0].get(i or 0) or self._spare[1].get(j or 0):
                 found.append(row | {"change": "same", "note": note})
             else:
                 found.append(row)
+            is_first = is_first and not any(map(rows.differs, found[start:]))
         outcomes = differences.of_outcome(a.run), differences.of_outcome(b.run)
         return [*found, {"title": "outcome"} | differences.between(*outcomes)]
 
-    def _of_one_call(self, row: Data, i: int, j: int) -> Iterator[Data]:
+    def _of_one_call(self, row: Data, i: int, j: int, is_first: bool) -> Iterator[Data]:
+        """`is_first` says that no step before these has differed."""
         steps = self._a.run.steps[i - 1], self._b.run.steps[j - 1]
         # What a prompt adds depends on which lane came first, so equal requests settle it.
         asked = _asked(steps[0]) != _asked(steps[1])
         old = differences.of_step(steps[0], self._a.readings[i - 1], asked, self._is_brief)
         new = differences.of_step(steps[1], self._b.readings[j - 1], asked, self._is_brief)
+        if asked and is_first and self._is_brief:  # later prompts repeat what differed before
+            prompts = [each for step in steps if (each := differences.whole_prompt(step))]
+            for content, prompt in zip((old, new), prompts, strict=True) if prompts[1:] else ():
+                content.worded["input"] = prompt
         compared = differences.between(old, new)
         if compared["change"] == "text" and _rules(self._a.run, i) != _rules(self._b.run, j):
             compared["change"] = "path"
@@ -110,7 +118,7 @@ def _traits(drawing: Drawing) -> list[pairing.Traits]:
 def _asked(step: RecordedStep) -> Hashable:
     """Equal for equal requests, without rebuilding them. A model may be at any address."""
     event = step.event
-    digest = event.delta.digest if event.delta else deltas.digest(event.request or b"")
+    digest = event.delta.digest if event.delta else deltas.digest(step.request or b"")
     return digest, event.http.url if event.http and step.kind != "model" else None
 
 

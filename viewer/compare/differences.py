@@ -9,7 +9,9 @@ from runreel.producers.sdk.calls import Call
 from runreel.replayer.matching import diffs, tolerance
 from runreel.schemas import deltas, values
 from runreel.schemas.events import clean
+from runreel.schemas.providers import messages, provider_at
 from runreel.schemas.providers.fast_json import parse
+from runreel.schemas.providers.provider import UNREADABLE
 from runreel.schemas.readings import Reading
 from runreel.schemas.trajectory import RecordedStep, Trajectory
 from runreel.viewer.drawing import Data
@@ -44,6 +46,26 @@ def of_step(step: RecordedStep, reading: Reading, asked: bool, settings: bool) -
             worded["url"] = event.http.url if event.http else None
         worded["status"] = event.http.status if event.http else None
     return Content(_present(formed), _present(worded))
+
+
+def whole_prompt(step: RecordedStep) -> list[str]:
+    """All that a model was told, without the ids that differ in every run. Empty if unreadable."""
+    with suppress(*_UNREADABLE, *UNREADABLE):
+        if step.kind == "model":
+            body, http = parse(step.request), step.event.http
+            provider = provider_at(http.url) if http else None
+            said = provider.prompt(body) if provider else body["messages"]
+            return [
+                " ".join(
+                    [
+                        f"{each.role}: {each.text}",
+                        *(f"{c.name}({c.arguments})" for c in each.tool_calls),
+                    ]
+                )
+                for raw in said
+                for each in messages.read_message(raw)
+            ]
+    return []
 
 
 def of_input(run: Trajectory) -> Content:

@@ -5,6 +5,7 @@ from runreel.stream.trajectories.readings import read_steps
 from runreel.viewer import stored
 from runreel.viewer.compare import comparing
 from runreel.viewer.drawing import Drawing
+from tests.kit import spans
 from tests.kit.runs import ended, reply, started, step
 from tests.viewer.scenes import order, store
 
@@ -144,3 +145,22 @@ def test_an_extra_call_comes_before_what_it_changed_however_the_lanes_took_turns
         "text",
         "same",
     ]
+
+
+def test_a_message_dropped_from_a_prompt_is_a_difference_and_an_id_is_none():
+    def run(*history):
+        return drawn(reply(1, "Hi."), reply(2, "Bye.", history=history))
+
+    said = {"role": "assistant", "content": "Hi."}
+    whole, renamed = run(said | {"id": "1"}), run(said | {"id": "2"})
+    rows = [comparing.with_run(whole, other)["rows"][2] for other in (renamed, run())]
+    assert [row.get("diff") for row in rows] == [None, ['- input[1]: "assistant: Hi."']]
+
+
+def test_the_arguments_of_a_traces_tool_are_compared():
+    def run(arguments):
+        made = spans.run_of(spans.span(1), spans.span(2, 1, spans.tool(arguments=arguments)))
+        return Drawing(made, read_steps(made))
+
+    rows = comparing.with_run(run('{"id": 1}'), run('{"id": 2}'))["rows"]
+    assert [row["diff"] for row in rows if "diff" in row] == [["- input.id: 1", "+ input.id: 2"]]

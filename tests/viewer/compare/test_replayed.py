@@ -69,6 +69,7 @@ def test_a_divergence_in_a_sub_agent_is_at_the_sub_agents_step(tab, address):
     assert tab.click(f"{FIRST} >> text=Open").text(".id") == child != run_id
 
 
+@pytest.mark.long
 def test_a_step_that_another_lane_had_yet_to_call_is_no_difference(site):
     lanes = [[tool("<a>"), tool("<b>"), tool("<c>")], [tool("<x>"), tool("<y>"), tool("<z>")]]
     calls = [Call("lanes", "", bodies=lanes)]
@@ -97,6 +98,7 @@ def post_twice():
     return [ship("a"), ship("a"), weigh("bb")]
 
 
+@pytest.mark.long
 def test_steps_inside_a_tool_are_no_difference_in_a_replay_or_a_fork(site):
     post()
     run_id = latest().run_id
@@ -115,6 +117,7 @@ def test_steps_inside_a_tool_are_no_difference_in_a_replay_or_a_fork(site):
         assert [row[own]["number"] for row in rows if row["change"] != "same"] == [3]
 
 
+@pytest.mark.long
 def test_a_forks_sub_agent_is_paired_by_what_the_recording_answered(site):
     inner = [tool("<a>"), Call("model", "<b>", answer={"id": 1})]
     calls = [tool("<1>"), Call("agent", "<2>", bodies=[inner])]

@@ -1,13 +1,21 @@
-"""Real proofs on the replays page."""
+"""Proofs on the replays page."""
+
+from dataclasses import replace
 
 import pytest
 
 import runreel
+from runreel import settings
 from runreel.errors import RunreelError
-from runreel.replayer.proofs.stored_proofs import StoredProof
+from runreel.replayer.proofs import deciding
+from runreel.replayer.proofs.stored_proofs import Claim, StoredProof
+from runreel.replayer.proofs.trials import Design, Trial
+from runreel.warehouse.reader import Warehouse
 from tests.kit.commands import sql
 from tests.replayer.proofs.conftest import quiz  # noqa: F401
 from tests.viewer.replays.test_passes import listed
+from tests.viewer.scenes import order, store
+from tests.viewer.test_recorded_text import SHOWN, TEXT
 
 
 def prove(agent="careful", **options):
@@ -22,6 +30,7 @@ def questions(quiz):  # noqa: F811
     quiz.reply = lambda prompt, n: "right" if "careful" in prompt or n >= 6 else "wrong"
 
 
+@pytest.mark.long
 def test_a_proof_shows_its_rates_its_interval_against_zero_and_its_forks(questions, tab, address):
     proof = prove()
     assert tab.open(f"{address}replays").text(".proof .pill") == "better"
@@ -60,13 +69,33 @@ def test_a_proof_that_was_stopped_or_killed_says_so(questions, site, monkeypatch
     found = site.answer("proof", {"id": capped.proof_id})
     assert found["verdict"] == "incomplete" and "would pass --max-cost" in found["warnings"][0]
 
-    store = StoredProof.store_verdict
-    monkeypatch.setattr(StoredProof, "store_verdict", lambda it, p: it.trials or store(it, p))
+    keep = StoredProof.store_verdict
+    monkeypatch.setattr(StoredProof, "store_verdict", lambda it, p: it.trials or keep(it, p))
     killed = prove(good=0)
     assert sql(f"select forks from proofs where proof_id = '{killed.proof_id}'") == [(0,)]
     found = site.answer("proof", {"id": killed.proof_id})
     assert (found["verdict"], found["cost_usd"]) == ("incomplete", pytest.approx(killed.cost_usd))
     assert "still running, or was killed" in found["warnings"][0]
+
+
+def test_what_showed_nothing_is_counted_with_its_reason_which_stays_text(tab, address):
+    outcomes = {"a": "good", "b": "good", "c": "undecided", "d": "left out"}
+    store({name: order(0, TEXT, fails=True) for name in outcomes})
+    design, claim = Design([*outcomes], [], 1), Claim(TEXT, TEXT, TEXT, TEXT, 1, [], [], None)
+    stored = StoredProof(Warehouse(settings.load()), claim, design, "p")
+    for name, outcome in outcomes.items():
+        stored.add(Trial(name, 0, "old", 1, "left out" if name == "d" else "failed", reason=TEXT))
+        stored.add(Trial(name, 0, "new", 1, outcome, reason=TEXT))
+    stored.store_trials()
+    proof = replace(deciding.decide(design, stored.trials), proof_id="p", caveats=(TEXT,))
+    stored.store_verdict(proof)
+
+    assert tab.open(f"{address}replays").text(".proof .pill") == proof.verdict == "unproven"
+    assert tab.texts(".fails b") == ["100.0%", "0.0%"]
+    assert "which includes zero" in tab.page.get_attribute(".interval .plot", "aria-label")
+    assert tab.texts(".caveats ul li") == [f"1 of the new version: {SHOWN}", f"1: {SHOWN}"]
+    assert tab.text().count(SHOWN) >= 12 and tab.page.locator("#injected").count() == 0
+    assert (listed(tab, ".comparison a"), listed(tab, ".caveats a")) == (["a", "b", "c"], ["d"])
 
 
 def test_with_no_table_of_proofs_there_are_none(site):

@@ -107,15 +107,13 @@ def _application(site: Site) -> web.Application:
         return await asyncio.to_thread(lambda: _json(site.answer(question, query)))
 
     async def write(request: web.Request) -> web.Response:
-        if (name := request.match_info["name"]) not in site.writes:
-            raise web.HTTPMethodNotAllowed("POST", ["GET"])
         try:
             # No form can send this type, whatever headers the browser leaves out.
             is_json = request.content_type == "application/json"
             given = orjson.loads(await request.read()) if is_json else None
         except ValueError:
             given = None
-        await asyncio.to_thread(site.write, name, given)
+        await asyncio.to_thread(site.write, request.path.removeprefix("/api/"), given)
         return _json({})
 
     application = web.Application(middlewares=[guarded])
@@ -125,7 +123,7 @@ def _application(site: Site) -> web.Application:
             *(web.get(f"/{page}", file) for page in _PAGES),
             web.get("/static/{name:.+}", file),
             web.get("/api/{question}", answer),
-            web.post("/api/{name}", write),
+            *(web.post(f"/api/{name}", write) for name in site.writes),
         ]
     )
     return application

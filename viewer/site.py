@@ -17,6 +17,7 @@ from runreel.viewer.sources import Questions, Sources
 from runreel.warehouse.reader import Warehouse
 
 _INGEST_WAIT_SECONDS = 2.0
+_OF_AN_OPEN_RUN = ("step", "parts", "ends")
 
 
 class Site:
@@ -43,11 +44,12 @@ class Site:
 
     def answer(self, question: str, query: Query) -> Row:
         """The data for one of `questions`. It blocks, and raises RunreelError for bad input."""
-        if query.get("where", "").strip():
-            self.sources.sql.check(query["where"].strip())
-        if question != "step":
+        if where := query.get("where", "").strip():
+            self.sources.sql.check(where)
+        if question not in _OF_AN_OPEN_RUN:
             self.catch_up(0 if self.sources.labels.busy else _INGEST_WAIT_SECONDS)
-        return self.questions[question](query)
+        with self.sources.sql.advising(where or None):
+            return self.questions[question](query)
 
     def label(self, run_id: str, success: bool) -> None:
         """Marks a run good or bad. Raises UnknownRun, or RunreelError if the label is lost."""

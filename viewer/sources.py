@@ -1,7 +1,9 @@
 """What every page reads from: confined SQL, runs by their ids, and labels not yet stored."""
 
+import json
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from runreel.errors import RunreelError, UnknownRun
@@ -19,6 +21,7 @@ Questions = dict[str, Callable[[Query], Row]]
 Writes = dict[str, Callable[[Any], None]]
 """What takes the JSON of each `POST /api/NAME`. It raises RunreelError for any other shape."""
 
+_LISTED_INPUT = 1000
 LISTED = (
     *("run_id", "service", "version", "agent", "started_at", "ended_at", "stored_at", "status"),
     *("failed", "flag_details", "signature", "step_count", "cost_usd", "labels", "tags", "input"),
@@ -58,13 +61,23 @@ class Sources:
         with self.reading:
             found = self.by_id.stored("runs", run_ids, LISTED)
         rows = (self.labels.applied(found[run_id][0]) for run_id in run_ids if run_id in found)
-        return [row | {"input": clipped(row["input"], 1000)} for row in rows]
+        return [row | {"input": _opening(row["input"])} for row in rows]
 
     def replays(self, run_id: str) -> list[Row]:
         """The run's rows of `replays`, newest first."""
         with self.reading:
             rows = self.by_id.stored("replays", [run_id]).get(run_id, [])
         return sorted(rows, key=lambda row: row["replayed_at"], reverse=True)
+
+
+def _opening(text: str | None) -> str | None:
+    """An input's start. One text argument is cut inside its quotes, so a page can drop its key."""
+    if text and len(text) > _LISTED_INPUT:
+        with suppress(ValueError, AttributeError, RecursionError):
+            [(key, value)] = json.loads(text).items()
+            if isinstance(value, str):
+                return json.dumps({key[:100]: clipped(value, _LISTED_INPUT)})
+    return clipped(text, _LISTED_INPUT)
 
 
 def given_id(part: str) -> str:

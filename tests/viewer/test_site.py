@@ -1,3 +1,4 @@
+import json
 from contextlib import closing
 
 import pytest
@@ -17,6 +18,13 @@ def test_a_run_that_lacks_its_start_is_on_every_page(site):
     assert site.answer("run", {"id": "tail"})["status"] == "incomplete"
     assert site.answer("relatives", {"id": "tail"})["turns"] == []
     assert "rows" not in site.answer("compare", {"a": "tail"})
+
+
+def test_a_list_cuts_an_agents_one_long_argument_inside_its_json(site):
+    store({"a": order(0, {"task": "é" * 5000}), "b": order(1, {"a": "x" * 5000, "b": 1})})
+    several, one = (run["input"] for run in site.answer("runs", {})["runs"])
+    assert json.loads(one)["task"].startswith("é" * 1000)
+    assert len(several) < 1100 > len(json.loads(one)["task"])
 
 
 @pytest.mark.servers

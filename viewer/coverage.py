@@ -50,16 +50,16 @@ def services(warehouse: Warehouse, query: Query) -> Row:
 
     Those with the largest share in trouble come first. Every count has a `where` for its runs.
     """
-    where = f"{filters.where(query)} AND status != 'incomplete'"
+    runs = f"(FROM {filters.chosen_runs(query)} WHERE status != 'incomplete')"
     states = ", ".join(f"count(*) FILTER ({sql}) AS {state}" for state, sql in _STATES.items())
-    rows = warehouse.rows(f"SELECT service, {states} FROM runs WHERE {where} GROUP BY service")
+    rows = warehouse.rows(f"SELECT service, {states} FROM {runs} GROUP BY service")
     counts = {row.pop("service"): row for row in rows}
     obstacles: dict[str | None, list[Row]] = defaultdict(list)
     if any(own["lacking"] for own in counts.values()):
-        for row in _lacks(warehouse, where):
+        for row in _lacks(warehouse, runs):
             obstacles[row.pop("service")].append(row)
     replayed: dict[str | None, dict[str, int]] = defaultdict(lambda: {"runs": 0, "reproduced": 0})
-    for row in _replays(warehouse, where):
+    for row in _replays(warehouse, runs):
         replayed[row["service"]]["runs"] += row["runs"]
         if row["verdict"] == "reproduced":
             replayed[row["service"]]["reproduced"] += row["runs"]
@@ -94,15 +94,15 @@ def _trouble(service: Row) -> float:
     return float(max(lacking, 1 - tried["reproduced"] / tried["runs"] if tried["runs"] else 0))
 
 
-def _lacks(warehouse: Warehouse, where: str) -> list[Row]:
+def _lacks(warehouse: Warehouse, runs: str) -> list[Row]:
     """What the recordings say that they lack: a crossing's line, or a gap in the run."""
     crossed = warehouse.rows(f"""
         SELECT service, place, sum(runs)::BIGINT AS runs,
                min(uncaptured[list_position(places, place)]) AS what
         FROM (
             SELECT *, {_PLACES} AS places, unnest(list_distinct(places)) AS place FROM (
-                SELECT service, uncaptured, count(*) AS runs FROM runs
-                WHERE {where} AND len(uncaptured) > 0 GROUP BY ALL
+                SELECT service, uncaptured, count(*) AS runs FROM {runs}
+                WHERE len(uncaptured) > 0 GROUP BY ALL
             )
         ) GROUP BY service, place
     """)
@@ -111,8 +111,8 @@ def _lacks(warehouse: Warehouse, where: str) -> list[Row]:
         row["remedy"] = crossings.remedy_of(row["what"])
     gaps = warehouse.rows(f"""
         SELECT service, {_GAP} AS gap, min(unreplayable) AS what, sum(runs)::BIGINT AS runs FROM (
-            SELECT service, unreplayable, count(*) AS runs FROM runs
-            WHERE {where} AND NOT {_IS_IMPORTED} GROUP BY ALL
+            SELECT service, unreplayable, count(*) AS runs FROM {runs}
+            WHERE NOT {_IS_IMPORTED} GROUP BY ALL
         ) GROUP BY service, gap
     """)
     for row in gaps:
@@ -120,14 +120,14 @@ def _lacks(warehouse: Warehouse, where: str) -> list[Row]:
     return crossed + gaps
 
 
-def _replays(warehouse: Warehouse, where: str) -> list[Row]:
+def _replays(warehouse: Warehouse, runs: str) -> list[Row]:
     """Each run's latest replay through unchanged code, counted by its verdict and cause."""
     if not warehouse.rows(f"{_SAME_CODE} LIMIT 1"):
         return []
     return warehouse.rows(f"""
         SELECT service, latest.verdict AS verdict, latest.cause AS cause, count(*) AS runs,
                count(*) FILTER (NOT lacks) AS unexplained
-        FROM (SELECT run_id, service, {_STATES["lacking"]} AS lacks FROM runs WHERE {where})
+        FROM (SELECT run_id, service, {_STATES["lacking"]} AS lacks FROM {runs})
         JOIN ({_SAME_CODE}) USING (run_id) GROUP BY ALL
     """)
 

@@ -40,6 +40,15 @@ def where(query: Query) -> str:
     return chosen
 
 
+def chosen_runs(query: Query) -> str:
+    """The filtered runs as a subquery, which reads no file from before the period."""
+    if not (since := query.get("since")):
+        return f"(FROM runs WHERE {where(query)})"
+    # DuckDB skips files for neither `coalesce` nor OR.
+    times = (f"started_at >= '{_moment('since', since)}'", "started_at IS NULL")
+    return f"({' UNION ALL '.join(f'FROM runs WHERE {e} AND {where(query)}' for e in times)})"
+
+
 def replay_command(
     query: Query, settings: ReplaySettings | None = None, services: Collection[str | None] = ()
 ) -> str:

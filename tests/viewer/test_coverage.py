@@ -55,4 +55,14 @@ def test_a_services_runs_are_counted_by_what_they_lack_and_by_replays_of_unchang
     assert "@runreel.tool" in shop["obstacles"][0]["remedy"]
     for counted in [*shop["states"].values(), *shop["obstacles"]]:
         assert site.answer("runs", {"where": counted["where"]})["count"] == counted["runs"]
+    assert site.answer("coverage", {"since": "2020-01-01"})["services"] == [shop, billing]
     assert site.answer("coverage", {"since": "2030-01-01"})["services"] == []
+
+
+def test_the_fleet_page_names_the_line_in_the_way_and_leads_to_its_runs(tab, address):
+    fleet()
+    tab.open(address)
+    assert tab.texts(".coverage .pill") == ["1 of 3 replayed reproduce", "Not verified"]
+    assert "runreel verify --agent" in tab.text(".verify")
+    assert "shop's.py:74 runs" in tab.text(".obstacle")
+    assert sorted(tab.click(".obstacle").texts("tbody code")) == ["db-0", "db-1", "db-2", "twice"]

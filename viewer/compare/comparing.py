@@ -13,23 +13,39 @@ from runreel.viewer.drawing import Data, Drawing, is_brief
 
 _SUB_AGENTS = 25
 """How many pairs of sub-agents are read that ended alike, and how many that did not."""
+_ROUGH = (
+    "These runs differ over so many steps that those were paired by what they call, and not by "
+    "their values. A missing call may be marked at another call to the same tool."
+)
+_UNREAD = (
+    "These runs are too long to read every request again, so a model's tools and parameters, and "
+    "the messages that a prompt repeats, were not compared."
+)
 
 
 def with_run(a: Drawing, b: Drawing, load: Load = lambda run_id: None) -> Data:
     """Two runs side by side, a row for each pair of steps.
 
-    A sub-agent's rows follow the step that called it, if any of them differs.
+    A sub-agent's rows follow the step that called it, if any of them differs. `limits` says
+    in sentences what was left undone because the runs are long.
     """
     inputs = differences.of_input(a.run), differences.of_input(b.run)
     found = [{"title": "input"} | differences.between(*inputs)]
-    found += _Comparison(a, b, load, Counter()).rows()
-    return {"a": a.summary(), "b": b.summary(), "rows": rows.drawn(found)}
+    limits: set[str] = set()
+    found += _Comparison(a, b, load, Counter(), limits).rows()
+    return {"a": a.summary(), "b": b.summary(), "rows": rows.drawn(found), "limits": sorted(limits)}
 
 
 class _Comparison:
-    """Two runs, or two of their sub-agents. `read` counts the sub-agents that were read so far."""
+    """Two runs, or two of their sub-agents.
 
-    def __init__(self, a: Drawing, b: Drawing, load: Load, read: Counter[bool]) -> None:
+    `read` counts the sub-agents that were read so far, and `limits` gathers those that were met.
+    """
+
+    def __init__(
+        self, a: Drawing, b: Drawing, load: Load, read: Counter[bool], limits: set[str]
+    ) -> None:
+        self._limits = limits
         self._a, self._b, self._load, self._read = a, b, load, read
         self._is_brief = is_brief(a.run) and is_brief(b.run)
         forward, backward = _played(a.run, b.run), _played(b.run, a.run)
@@ -44,7 +60,9 @@ class _Comparison:
             [each for each in traits if each.number not in spare]
             for traits, spare in zip((left, right), self._spare, strict=True)
         )
-        pairs = pairing.paired(next(needed), next(needed), self._known)
+        pairs, is_rough = pairing.paired(next(needed), next(needed), self._known)
+        if is_rough:
+            self._limits.add(_ROUGH)
         found: list[Data] = []
         is_first = True
         for i, j in pairing.in_rows(left, right, pairs):
@@ -67,6 +85,8 @@ class _Comparison:
         asked = _asked(steps[0]) != _asked(steps[1])
         old = differences.of_step(steps[0], self._a.readings[i - 1], asked, self._is_brief)
         new = differences.of_step(steps[1], self._b.readings[j - 1], asked, self._is_brief)
+        if asked and steps[0].kind == "model" and not self._is_brief:
+            self._limits.add(_UNREAD)
         if asked and is_first and self._is_brief:  # later prompts repeat what differed before
             prompts = [each for step in steps if (each := differences.whole_prompt(step))]
             for content, prompt in zip((old, new), prompts, strict=True) if prompts[1:] else ():
@@ -96,7 +116,7 @@ class _Comparison:
         a, b = self._load(one), self._load(other)
         if not (a and b):
             return [], "Their steps were not compared, since a sub-agent's run is not stored."
-        found = _Comparison(a, b, self._load, self._read).rows()
+        found = _Comparison(a, b, self._load, self._read, self._limits).rows()
         found[-1]["ends"] = [rows.outcome_of(a), rows.outcome_of(b)]
         if any(map(rows.differs, found)):
             return found, "Their steps differ, and follow below."

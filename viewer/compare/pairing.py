@@ -43,13 +43,20 @@ _Pairs = Iterator[tuple[Traits, Traits]]
 _content = operator.attrgetter("call", "asked", "answered")
 
 
-def paired(a: _Lane, b: _Lane, known: Mapping[int, int]) -> dict[int, int]:
-    """Map the numbers of `a`'s steps to those of their partners, keeping the `known` pairs."""
+def paired(a: _Lane, b: _Lane, known: Mapping[int, int]) -> tuple[dict[int, int], bool]:
+    """Map the numbers of `a`'s steps to those of their partners, keeping the `known` pairs.
+
+    Also says whether some were paired by their calls alone, since there were too many to weigh.
+    """
     left = _stretches(a, {i: i for i in known})
     right = _stretches(b, {j: i for i, j in known.items()})
-    found = dict(known)
+    found, is_rough = dict(known), False
     for own, other in _partners(left, right):
-        found |= {x.number: y.number for x, y in _in_order(own, other)}
+        equal, own, other = _trimmed(own, other)
+        is_long = len(own) * len(other) > _MOST_CELLS
+        rest = (_by_calls if is_long else _most_alike)(own, other)
+        found |= {x.number: y.number for x, y in (*equal, *rest)}
+        is_rough = is_rough or is_long
     # Work that has moved to a lane of its own, or out of one, is still the same work.
     lone_a, lone_b = (sorted(itertools.chain(*side.values())) for side in (left, right))
     for key in (operator.attrgetter("call", "asked"), operator.attrgetter("call")):
@@ -58,7 +65,7 @@ def paired(a: _Lane, b: _Lane, known: Mapping[int, int]) -> dict[int, int]:
             free = [s for s in own if s.number not in found]
             others = [s for s in other if s.number not in taken]
             found |= {x.number: y.number for x, y in _by_key(free, others, key)}
-    return found
+    return found, is_rough
 
 
 def in_rows(a: _Lane, b: _Lane, pairs: Mapping[int, int]) -> list[tuple[int | None, int | None]]:
@@ -133,14 +140,14 @@ def _by_key(a: _Lane, b: _Lane, key: Callable[[Traits], Hashable]) -> _Pairs:
     return ((step, alike.popleft()) for step in a if (alike := waiting[key(step)]))
 
 
-def _in_order(a: _Lane, b: _Lane) -> _Pairs:
+def _trimmed(a: _Lane, b: _Lane) -> tuple[list[tuple[Traits, Traits]], _Lane, _Lane]:
+    """The equal pairs at both ends, and what is left of each lane between those."""
     start = _agreeing(map(_content, a), map(_content, b))
-    yield from zip(a[:start], b, strict=False)
+    equal = [*zip(a[:start], b, strict=False)]
     a, b = a[start:], b[start:]
     end = _agreeing(map(_content, reversed(a)), map(_content, reversed(b)))
-    yield from zip(a[len(a) - end :], b[len(b) - end :], strict=True)
-    a, b = a[: len(a) - end], b[: len(b) - end]
-    yield from (_most_alike if len(a) * len(b) <= _MOST_CELLS else _by_calls)(a, b)
+    equal += zip(a[len(a) - end :], b[len(b) - end :], strict=True)
+    return equal, a[: len(a) - end], b[: len(b) - end]
 
 
 def _agreeing(a: Iterable[Hashable], b: Iterable[Hashable]) -> int:

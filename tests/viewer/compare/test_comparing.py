@@ -3,7 +3,7 @@ import pytest
 from runreel.stream import derive
 from runreel.stream.trajectories.readings import read_steps
 from runreel.viewer import stored
-from runreel.viewer.compare import comparing
+from runreel.viewer.compare import comparing, pairing
 from runreel.viewer.drawing import Drawing
 from tests.kit import spans
 from tests.kit.runs import ended, reply, started, step
@@ -164,3 +164,19 @@ def test_the_arguments_of_a_traces_tool_are_compared():
 
     rows = comparing.with_run(run('{"id": 1}'), run('{"id": 2}'))["rows"]
     assert [row["diff"] for row in rows if "diff" in row] == [["- input.id: 1", "+ input.id: 2"]]
+
+
+def test_the_page_says_what_was_left_undone_because_the_runs_are_long(tab, address, monkeypatch):
+    def run(tool, first):
+        calls = [step(n, arguments={"n": n + first}) for n in (2, 3)]
+        return [started(), reply(1, tools={tool: None}), *calls, ended(3)]
+
+    def said():
+        return tab.open(f"{address}compare?a=a&b=b").texts(".run-head .evidence")
+
+    store({"a": run("find", 0), "b": run("price", 10)})
+    assert said() == []
+    monkeypatch.setattr(pairing, "_MOST_CELLS", 3)
+    monkeypatch.setattr(comparing, "is_brief", lambda run: False)
+    unread, rough = said()
+    assert "tools and parameters" in unread and "paired by what they call" in rough

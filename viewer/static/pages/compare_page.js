@@ -54,7 +54,8 @@ export async function comparePage(query) {
   };
   const next = () => select(differing.find((at) => at > current));
   const previous = () => select(differing.findLast((at) => at < current));
-  const isKnown = !replay?.reason && !found.unknown && rows.every((row) => row.change !== "unknown");
+  const limits = [found.unknown, ...(found.limits ?? [])].filter(Boolean);
+  const isKnown = !replay?.reason && !limits.length && rows.every((row) => row.change !== "unknown");
   const verdict = differing.length ? count(differing.length, "difference") : isKnown && "No difference";
   const element = h(
     "div.compare",
@@ -76,7 +77,7 @@ export async function comparePage(query) {
         ),
       ),
       h("div.pair.heads", runHead(a, "old"), b ? runHead(b, "new", found.alike) : replayHead(replay)),
-      found.unknown && h("p.evidence", { "data-tone": "warn" }, found.unknown),
+      limits.map((each) => h("p.evidence", { "data-tone": "warn" }, each)),
     ),
     scroller,
     h("footer.keys", h("span", h("kbd", "j"), h("kbd", "k"), "next or previous difference")),

@@ -2,6 +2,7 @@
 
 Each rule rewrites one usual slip, in a copy whose strings are masked so that no rule alters them.
 The result is only a guess: the caller runs it before offering it, and never uses it unasked.
+A wrong guess that runs may be pasted into `erase`, so a slip with two readings gets none.
 """
 
 import difflib
@@ -24,6 +25,11 @@ _TEXT = r"\x00\d+\x00"  # a masked string
 _NAME = r"(?<![\w.\x00])[a-z_]\w*"
 _OPERAND = rf"{_NAME}(?:\[{_TEXT}\]|\.\w+)?"
 _JOINS = r"(?=\s+(?:AND|OR)\b|\s*\)|\s*$)"
+_JOIN = r"(?:\b(?:AND|OR)\b|&&|\|\|)"
+_BEFORE_A_VALUE = re.compile(
+    r"(?:[=<>\[]|LIKE|\b(?:CONTAINS|HAS)|contains\([^(),]*,|\bIN\s*\((?!\s*SELECT)[^()]*)\s*$",
+    re.IGNORECASE,
+)
 _KEYWORDS = {
     *("and", "or", "not", "is", "null", "true", "false", "in", "like", "ilike", "between", "as"),
     *("case", "when", "then", "else", "end", "interval", "date", "timestamp", "timestamptz"),
@@ -44,6 +50,7 @@ _STATUSES = {
     **dict.fromkeys(("good", "success", "succeeded", "passed"), "NOT failed"),
 }
 _STEPS_OWN = set(SCHEMAS["steps"].names) - set(SCHEMAS["runs"].names)
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _LONGEST = 2000
 
 
@@ -62,6 +69,8 @@ def repaired(where: str, columns: pa.Schema) -> Repair:
     draft = _Draft(where, columns)
     for rule in (_clauses, _operators, _keys, _names, _values, _collections, _other_tables):
         rule(draft)
+    if draft.is_unsure:
+        return Repair(where, ())
     return Repair(draft.text(), tuple(dict.fromkeys(draft.slips)))
 
 
@@ -72,6 +81,7 @@ class _Draft:
         self.types = {field.name.lower(): field.type for field in columns}
         self.slips: list[str] = []
         self.strings: list[str] = []
+        self.is_unsure = False
         self.code = _QUOTED.sub(self._unquoted, where).strip()
 
     def masked(self, text: str) -> str:
@@ -102,16 +112,22 @@ class _Draft:
 
         self.code = re.sub(pattern, replaced, self.code, flags=re.IGNORECASE | re.DOTALL)
 
+    def doubt(self, pattern: str, text: str) -> None:
+        """Gives up the guess if the text has this pattern."""
+        self.is_unsure |= bool(re.search(pattern, text, re.IGNORECASE | re.DOTALL))
+
     def _unquoted(self, found: re.Match[str]) -> str:
+        before = found.string[: found.start()]
         if (group := found.lastgroup) is None:
+            self.doubt(r"\w\Z", before)  # not a comment, but part of a name such as my--shop
             return " "
         text = found[group]
+        if found.end(group) == found.end():
+            self.slips.append("a quote is not closed")
+            self.doubt(_JOIN, text)
         if group == "a":
-            if found.end(group) == found.end():
-                self.slips.append("a quote is not closed")
             return self.masked(text.replace("''", "'"))
-        is_value = re.search(r"([=<>\[]|LIKE)\s*$", found.string[: found.start()], re.IGNORECASE)
-        if text.lower() in self.types and not is_value:
+        if text.lower() in self.types and not _BEFORE_A_VALUE.search(before):
             self.slips += ["a column needs no quotes"] if group != "c" else []
             return text
         self.slips.append("text goes in straight single quotes")
@@ -127,10 +143,14 @@ def _clauses(draft: _Draft) -> None:
     )
     draft.rewrite(r"[;\s]*;\s*$", lambda _: "", "leave out the semicolon")
     draft.rewrite(
-        r"\b(?:ORDER\s+BY|LIMIT)\b[^()]*$", lambda _: "", f"{only}, with no ORDER BY or LIMIT"
+        rf"\b(?:ORDER\s+BY\b(?:(?!{_JOIN})[^()])*|LIMIT\s+\d+(?:\s+OFFSET\s+\d+)?\s*)$",
+        lambda _: "",
+        f"{only}, with no ORDER BY or LIMIT",
     )
     draft.rewrite(r"^\s*(AND|OR)\b|\b(AND|OR)\s*$", lambda _: "", "AND and OR join two conditions")
     missing = draft.code.count("(") - draft.code.count(")")
+    if missing > 0:  # and it matters where it goes
+        draft.doubt(rf"(?:\(.*{_JOIN}|(?:\bNOT|!)\s*\().*{_JOIN}", draft.code)
     draft.rewrite(r"\Z", lambda _: ")" * missing, "a bracket is not closed")
 
 
@@ -173,7 +193,9 @@ def _names(draft: _Draft) -> None:
             return None
         if name in _STEPS_OWN and (name != "model" or "select" in draft.code.lower()):
             return None
-        close = difflib.get_close_matches(name, draft.types, 1, 0.75)
+        # One that begins otherwise is another word, and may be the opposite: unreplayable.
+        alike = [each for each in draft.types if each[0] == name[0]]
+        close = difflib.get_close_matches(name, alike, 1, 0.75)
         meant = _OTHER_NAMES.get(name) or next(iter(close), None)
         return meant and found[1] + meant
 
@@ -182,33 +204,41 @@ def _names(draft: _Draft) -> None:
 
 
 def _values(draft: _Draft) -> None:
-    def quoted(value: str) -> str:
-        value = value.strip()
-        first = re.split(r"[\s.]", value)[0].lower()
-        is_sql = value.lower() in draft.types or first in _KEYWORDS or "\0" in value
-        return value if is_sql or first in ("tags", "labels", "runs") else draft.masked(value)
+    def quoted(before: str, given: list[str]) -> list[str]:
+        """A column's name is text too if it stands among texts, or is a status or a flag."""
+        values = [value.strip() for value in given]
+        are_columns = all(value.lower() in draft.types for value in values)
+        if are_columns and not re.match(r"(?i)(?:contains\(\s*)?(?:status|flags)\b", before):
+            return values
+        return [value if _is_sql(value) else draft.masked(value) for value in values]
+
+    def one_quoted(found: re.Match[str]) -> str:
+        return found[1] + quoted(found[1], [found[2]])[0]
 
     def each_quoted(found: re.Match[str]) -> str | None:
-        values = [quoted(value) for value in found[2].split(",")]
+        values = quoted(found[1], found[2].split(","))
         changed = values != [value.strip() for value in found[2].split(",")]
         return f"{found[1]}({', '.join(values)})" if changed else None
 
+    def outcome(found: re.Match[str]) -> str | None:
+        meant = _STATUSES.get(draft.string(found[2]).lower())
+        return meant and (f"NOT {meant}".removeprefix("NOT NOT ") if found[1] else meant)
+
+    def with_percents(found: re.Match[str]) -> str | None:
+        text = draft.string(found[2])
+        is_glob = "*" in text and "%" not in text
+        return found[1] + draft.masked(text.replace("*", "%")) if is_glob else None
+
     slip = "text goes in straight single quotes"
-    # These two are also columns.
-    draft.rewrite(
-        r"(\bstatus\s*[=!]?=\s*)(error|failed)\b", lambda m: m[1] + draft.masked(m[2]), slip
-    )
     texts = draft.columns(pa.types.is_large_string, pa.types.is_string, pa.types.is_nested)
     column = rf"{texts}(?:\[{_TEXT}\]|\.\w+)?"
     compared = r"\s*(?:[=!]?=|<>|(?:NOT\s+)?\b(?:I?LIKE|CONTAINS|HAS)\b)\s*"
     bare = r"[^\s()\[\]=\x00][^()\[\]=\x00]*?"
-    draft.rewrite(rf"({column}{compared})({bare}){_JOINS}", lambda m: m[1] + quoted(m[2]), slip)
+    draft.rewrite(rf"({column}{compared})({bare}){_JOINS}", one_quoted, slip)
     draft.rewrite(
         rf"({column}\s+(?:NOT\s+)?IN\s*)\((?!\s*SELECT|\s*FROM)([^()]+)\)", each_quoted, slip
     )
-    draft.rewrite(
-        rf"(contains\(\s*{column}\s*,\s*)({bare})(?=\s*\))", lambda m: m[1] + quoted(m[2]), slip
-    )
+    draft.rewrite(rf"(contains\(\s*{column}\s*,\s*)({bare})(?=\s*\))", one_quoted, slip)
     times = draft.columns(pa.types.is_timestamp)
     draft.rewrite(
         r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:[\d:.]+Z?)?",
@@ -216,23 +246,30 @@ def _values(draft: _Draft) -> None:
         "a time goes in single quotes",
     )
     draft.rewrite(
-        rf"\bstatus\s*==?\s*({_TEXT})",
-        lambda m: _STATUSES.get(draft.string(m[1]).lower()),
-        "status is 'ok', 'error' or 'incomplete', and `failed` counts flags and labels too",
+        rf"({times})(\s*(?:[=!]?=|<>)\s*({_TEXT}))",
+        lambda m: f"{m[1]}::DATE{m[2]}" if _DAY.fullmatch(draft.string(m[3])) else None,
+        "{1} is a moment, and not a day",
     )
     draft.rewrite(
-        rf"(LIKE\s*)({_TEXT})",
-        lambda m: (
-            m[1] + draft.masked(t.replace("*", "%")) if "*" in (t := draft.string(m[2])) else None
-        ),
-        "in LIKE, % stands for any text",
+        rf"\bstatus\s*(?:==?|(!=|<>))\s*({_TEXT})",
+        outcome,
+        "status is 'ok', 'error' or 'incomplete', and `failed` counts flags and labels too",
     )
+    for listed in re.findall(r"(?i)\bstatus\s+(?:NOT\s+)?IN\s*\([^()]*", draft.code):
+        statuses = (draft.string(mask).lower() for mask in re.findall(_TEXT, listed))
+        draft.is_unsure |= not _STATUSES.keys().isdisjoint(statuses)
+    draft.rewrite(rf"(LIKE\s*)({_TEXT})", with_percents, "in LIKE, % stands for any text")
     plain = draft.columns(pa.types.is_large_string, pa.types.is_string)
     draft.rewrite(
         rf"(^\s*|\b(?:AND|OR)\s+)(NOT\s+)?({plain}){_JOINS}",
         lambda m: f"{m[1]}{m[3]} IS {'' if m[2] else 'NOT '}NULL",
         "{3} is text, and not true or false",
     )
+
+
+def _is_sql(value: str) -> bool:
+    first = re.split(r"[\s.]", value)[0].lower()
+    return first in _KEYWORDS or first in ("tags", "labels", "runs") or "\0" in value
 
 
 def _collections(draft: _Draft) -> None:
@@ -251,8 +288,8 @@ def _collections(draft: _Draft) -> None:
         slip,
     )
     draft.rewrite(
-        rf"({lists})(?=\s+(?:NOT\s+)?I?LIKE\b)",
-        lambda m: f"array_to_string({m[1]}, {draft.masked(' ')})",
+        rf"({lists})\s+(NOT\s+)?(I?LIKE\s*{_TEXT})",
+        lambda m: f"len([x FOR x IN {m[1]} IF x {m[3]}]) {'=' if m[2] else '>'} 0",
         slip,
     )
     draft.rewrite(
@@ -268,14 +305,15 @@ def _collections(draft: _Draft) -> None:
 
 
 def _other_tables(draft: _Draft) -> None:
-    def of_steps(found: re.Match[str]) -> str | None:
-        if found[1].lower() in _STEPS_OWN - draft.types.keys():
-            return f"run_id IN (SELECT run_id FROM steps WHERE {found[0]})"
-        return None
-
-    if not re.search(r"(?i)\bFROM\b", draft.code):
-        draft.rewrite(
-            rf"({_NAME})\s*(?:[<>=!]?=|<>|[<>]|\bI?LIKE\b)\s*(?:{_TEXT}|[\d.]+)",
-            of_steps,
-            "{1} is a column of steps, and not of runs",
-        )
+    """Tests of steps that stand together are of one step."""
+    if re.search(r"(?i)\bFROM\b", draft.code):
+        return
+    own = "|".join(sorted(_STEPS_OWN - draft.types.keys()))
+    test = rf"(?<![\w.])({own})\s*(?:[<>=!]?=|<>|[<>]|\bI?LIKE\b)\s*(?:{_TEXT}|[\d.]+)"
+    draft.doubt(rf"\bNOT\s+{test}\s+AND\s+{test}", draft.code)
+    draft.rewrite(
+        rf"{test}(?:\s+AND\s+{test})*",
+        lambda m: f"run_id IN (SELECT run_id FROM steps WHERE {m[0]})",
+        "{1} is a column of steps, and not of runs",
+    )
+    draft.doubt(r"FROM steps.*\bAND\b.*FROM steps", draft.code)

@@ -32,7 +32,21 @@ MEANT = {
     "flag = loop": "list_contains(flags, 'loop')",
     "flags != 'loop'": "NOT list_contains(flags, 'loop')",
     "flags IN ('loop', 'error')": "list_has_any(flags, ['loop', 'error'])",
-    "flags LIKE '%loo%'": "array_to_string(flags, ' ') LIKE '%loo%'",
+    "flags LIKE '%loo%'": "len([x FOR x IN flags IF x LIKE '%loo%']) > 0",
+    "tools NOT LIKE 'find*'": "len([x FOR x IN tools IF x LIKE 'find%']) = 0",
+    "status != failed": "NOT failed",
+    "status <> good": "failed",
+    "status NOT IN (error, incomplete)": "status NOT IN ('error', 'incomplete')",
+    'service IN ("agent", shop)': "service IN ('agent', 'shop')",
+    "flag = error": "list_contains(flags, 'error')",
+    'faild OR list_contains(tools, "input")': "failed OR list_contains(tools, 'input')",
+    "faild OR input = output": "failed OR input = output",
+    "faild AND input LIKE '%2*3%'": "failed AND input LIKE '%2*3%'",
+    "error contains rate limit AND failed": "contains(error, 'rate limit') AND failed",
+    "date != 2023-11-01": "started_at::DATE != '2023-11-01'",
+    "kind = 'tool' AND number > 5": (
+        "run_id IN (SELECT run_id FROM steps WHERE kind = 'tool' AND number > 5)"
+    ),
     "model = gpt-4o": "list_contains(models, 'gpt-4o')",
     "list_contains(tools, find)": "list_contains(tools, 'find')",
     "WHERE failed": "failed",
@@ -77,6 +91,17 @@ def advice_on(warehouse, where):
 
 def test_each_usual_slip_is_repaired():
     assert {where: repaired(where, SCHEMAS["runs"]).condition for where in MEANT} == MEANT
+
+
+def test_a_slip_with_two_readings_or_none_gets_no_guess():
+    for where in (
+        *("replayable", "not_failed", "turn_id = 'a'", "failed AND limit = 5"),
+        *("service != 'shop AND failed", 'service != "shop OR failed', "service = my--shop"),
+        *("(failed OR step_count > 1 AND service = 'a'", "NOT (failed AND service = 'a'"),
+        *("status NOT IN (failed, incomplete)", "NOT kind = 'tool' AND name = 'find'"),
+        "kind = 'tool' AND failed AND name = 'find'",
+    ):
+        assert repaired(where, SCHEMAS["runs"]).slips == (), where
 
 
 def test_a_command_says_what_to_type_in_its_shells_quotes(stored):

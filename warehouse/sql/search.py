@@ -34,6 +34,11 @@ _ONE_ARGUMENT = rf"\{{\s*{_JSON_STRING}\s*:\s*{_JSON_STRING}\s*\}}\s*"
 # After this a word is in no first key, escape or base64, so it is shown as it is stored.
 _BEFORE_PLAIN = rf"^(?:(?:\{{\s*{_JSON_STRING}|[^{{])(?s:.*)[^\w\\+/-])?\w{{0,9}}"
 _JSON_LINE = r'^(?:\w+: )?(?:→ [^(]*\(|\s*)[{\["]'
+# JSON that DuckDB refuses and a page still reads: it was cut at its column's length, or has half of
+# a surrogate pair. The half, or an escape that was cut, must not spoil the other escapes.
+_BEGINS_JSON = r'^\s*[{\[](?:[\s{}\[\],\d.eE+-]|true|false|null)*"'
+_FLAW = r"… \[[\d,]+ more characters\]$|\\u[dD][89a-fA-F]"
+_HALF_ESCAPE = r"(\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w|\\(?:u\w{0,3})?(…)"
 _IMAGE = (
     r"(?:data:image/\w+;base64,|(^|[^\w+/-]))(?:iVBORw0KGgo|\\?/9j\\?/|_9j_|R0lGOD|UklGR)"
     r"(?:[\w+/-]|\\/){30,}={0,2}"
@@ -200,7 +205,9 @@ def _shown_step(as_stored: bool) -> str:
 
 def _readable(text: str, as_stored: bool) -> str:
     """SQL for the text with JSON's escapes undone, and with `as_stored` also as it was."""
-    is_json = f"regexp_matches({text}, '^\\s*[{{\\[]') AND json_valid({text})"
+    is_whole = f"regexp_matches({text}, '^\\s*[{{\\[]') AND json_valid({text})"
+    is_flawed = f"regexp_matches({text}, {literal(f'{_BEGINS_JSON}(?s:.*)(?:{_FLAW})')})"
+    is_json = f"CASE WHEN {is_whole} THEN true ELSE {is_flawed} END"
     read = _concatenated([_unescaped(text), text]) if as_stored else _unescaped(text)
     return f"CASE WHEN contains({text}, '\\') AND {is_json} THEN {read} ELSE {text} END"
 
@@ -208,7 +215,8 @@ def _readable(text: str, as_stored: bool) -> str:
 def _unescaped(text: str) -> str:
     """SQL that reads all of the text as one JSON string, or leaves it if that cannot be done."""
     quoted = rf"""replace(replace(replace({text}, '\\', '\u005c'), '\"', '"'), '"', '\"')"""
-    one_line = rf"regexp_replace({quoted}, '[\t\r\n]', ' ', 'g')"
+    whole = rf"regexp_replace({quoted}, {literal(_HALF_ESCAPE)}, '\1\2', 'gi')"
+    one_line = rf"regexp_replace({whole}, '[\t\r\n]', ' ', 'g')"
     return f"""coalesce(try(concat('"', {one_line}, '"') ->> '$'), {text})"""
 
 

@@ -216,6 +216,28 @@ def test_hard_texts_are_found_as_they_are_shown():
         search.condition("x" * 2001)
 
 
+def test_json_that_is_cut_or_has_half_a_character_is_still_searched_as_it_is_shown():
+    def long(padding):
+        return json.dumps({"a": "Zürich new\nice", "b": "x" * padding + "😀" * 9000})
+
+    # The cut falls at each place in an escaped pair.
+    cut = {f"cut {n}": run_of("Go", output=long(n)) for n in range(12)}
+    others = {
+        "stepped": run_of("Go", step(1, result=long(0))),
+        "half": run_of("Go", output=json.dumps({"a": "Köln 😀", "b": "\ud83d"})),
+        "log": run_of("Go", output='[INFO] "C:\\news" ' + "x" * 100_000),
+    }
+    runs = Runs(cut | others)
+    assert runs.find('zürich "new ice"') == set(cut)
+    assert runs.find("zürich", True) == {*cut, "stepped"}
+    assert runs.find("nice") == set()
+    assert (runs.find("köln 😀"), runs.find("\\news"), runs.find("news")) == (
+        {"half"},
+        {"log"},
+        {"log"},
+    )
+
+
 def test_the_command_has_the_same_search():
     store({"a": order(0, {"question": "Where is my\nblue kettle?"}), "b": order(1, "Hi", True)})
 

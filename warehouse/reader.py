@@ -81,6 +81,11 @@ class Warehouse:
         """The whole result of the SQL, a dict for each row. `parameters` fill its `?` marks."""
         return list(self.query(sql, parameters)[1])
 
+    def interrupt(self) -> None:
+        """Make the plain SELECTs that are under way raise. Any thread may call it."""
+        if database := self._databases.get(os.getpid()):
+            database.interrupt()
+
     def cohort(self, where: str, limit: int | None = None) -> list[str]:
         """The ids of the runs that meet a SQL condition on `runs`, in the order they are stored."""
         sql = f"SELECT run_id FROM runs WHERE {condition(where)} ORDER BY run_id LIMIT ?"

@@ -5,8 +5,6 @@ import threading
 
 from runreel.cli.options import Commands, Options, command, job
 
-_LAST_LOOK_SECONDS = 5.0
-
 
 def register(commands: Commands) -> None:
     """Adds the command and its options to the parser."""
@@ -19,15 +17,9 @@ def sink(options: Options) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     from runreel.sinks.consumer import Sink
-    from runreel.warehouse.analysis.return_alerts import keep_watching
+    from runreel.warehouse.analysis.return_alerts import watching
 
     with job() as settings:
         running = Sink(settings)
-        watched = (settings, stop, running.leads)
-        watcher = threading.Thread(target=keep_watching, args=watched, daemon=True)
-        watcher.start()
-        try:
+        with watching(settings, running.leads):
             running.run(stop)
-        finally:
-            stop.set()
-            watcher.join(_LAST_LOOK_SECONDS)  # cutting it off at most repeats an alert

@@ -10,7 +10,8 @@ alert however many runs fail, and a crash between the two steps repeats it.
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from runreel.errors import RunreelError, first_line
 from runreel.kafka.fitting_sender import FittingSender
@@ -24,27 +25,47 @@ from runreel.warehouse.reader import Warehouse
 
 log = logging.getLogger("runreel.sink")
 RULE = "cause_returned"
-_LOOK_SECONDS = 2.0
+_LOOK_SECONDS, _LAST_LOOK_SECONDS, _LONGEST_RETRY_SECONDS = 2.0, 5.0, 300.0
 _REST_RATIO = 20  # so that looking takes a twentieth of the time, however large the tables are
 _LONGEST_TEXT = 300
 
 
-def keep_watching(settings: Settings, stop: threading.Event, leads: Callable[[], bool]) -> None:
-    """Alert of returns until `stop` is set, whenever `leads` says that it is this sink's turn.
+@contextmanager
+def watching(settings: Settings, leads: Callable[[], bool]) -> Iterator[None]:
+    """A block during which a thread alerts of returns, whenever `leads` says that it should.
 
-    A fault is logged, and the next look makes up for it.
+    Its end cuts a scan short, since a process that exits while DuckDB works is aborted.
     """
-    watch, took = ReturnWatch(settings), [0.0, 0.0]
-    # The quicker of two looks sets the pace, since a first one also loads DuckDB.
-    while not stop.wait(max(_LOOK_SECONDS, _REST_RATIO * min(took))):
+    watch, stop = ReturnWatch(settings), threading.Event()
+    thread = threading.Thread(target=keep_watching, args=(watch, stop, leads), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        deadline = time.monotonic() + _LAST_LOOK_SECONDS  # cutting it off at most repeats an alert
+        while thread.is_alive() and time.monotonic() < deadline:
+            watch.interrupt()
+            thread.join(0.05)
+
+
+def keep_watching(watch: "ReturnWatch", stop: threading.Event, leads: Callable[[], bool]) -> None:
+    """Look until `stop` is set. A fault is logged, and a later look makes up for it."""
+    rest, last_scan = _LOOK_SECONDS, 0.0
+    while not stop.wait(rest):
         began = time.monotonic()
         try:
-            watch.look(leads)
+            has_scanned = watch.look(leads)
         except Exception as error:
-            said, is_ours = first_line(error), not isinstance(error, RunreelError)
-            log.warning("cannot alert of causes that came back: %s", said, exc_info=is_ours)
-        else:
-            took = [took[1], time.monotonic() - began]
+            if not stop.is_set():
+                said, is_ours = first_line(error), not isinstance(error, RunreelError)
+                log.warning("cannot alert of causes that came back: %s", said, exc_info=is_ours)
+            rest = max(rest, min(2 * rest, _LONGEST_RETRY_SECONDS))
+            continue
+        rest, took = _LOOK_SECONDS, time.monotonic() - began
+        if has_scanned:
+            # The quicker of two scans sets the pace, since a first one also loads DuckDB.
+            rest, last_scan = max(rest, _REST_RATIO * min(took, last_scan)), took
 
 
 class ReturnWatch:
@@ -60,26 +81,39 @@ class ReturnWatch:
         self._sent: set[tuple[str, object]] = set()
         """Kept here too, or tables that cannot be written would repeat an alert at every look."""
 
-    def look(self, leads: Callable[[], bool]) -> None:
-        """Blocks until each new return is on the topic and noted. Raises RunreelError."""
+    def look(self, leads: Callable[[], bool]) -> bool:
+        """Blocks until each new return is on the topic and noted, and says if it scanned `runs`.
+
+        Raises RunreelError.
+        """
         if not leads():
-            return
+            return False
         lake = self._warehouse.lake
         marked = marks.read(lake)
         fixes = {id_: life for id_, life in marked.items() if life.fixed_in and not life.alerted}
         if not fixes:
-            return
+            return False
         with lake.explained():
             runs = lake.table("runs")
         if runs is None or (now := (fixes, runs.metadata.current_snapshot_id)) == self._seen:
-            return
+            return False
         (found,) = survey.read(self._warehouse, fixes, [None], times=False)
+        sent, leading = [], True
         for row in found:
             if row["state"] == "returned" and (alert := self._alert(row["cluster"], row)):
-                if not leads():
-                    return
+                if not (leading := leads()):
+                    break
                 self._send(row["cluster"], fixes[row["cluster"]], alert)
-        self._seen = now
+                sent.append(row["cluster"])
+        # Last, so that a table that cannot be written holds back no alert.
+        for cluster in sent:
+            marks.add_alerted(self._warehouse.writer, cluster, fixes[cluster])
+        self._seen = now if leading else None
+        return True
+
+    def interrupt(self) -> None:
+        """Makes a look raise if it is scanning. Any thread may call it."""
+        self._warehouse.interrupt()
 
     def _alert(self, cluster: str, row: Row) -> Alert | None:
         """It names the first run of the return. None if the rule is off for the service."""
@@ -103,7 +137,6 @@ class ReturnWatch:
             self._sender.send([(cluster.encode(), value)])
             self._sent.add((cluster, life.marked_at))
             log.info("alerted that the cause %s came back", cluster)
-        marks.add_alerted(self._warehouse.writer, cluster, life)
 
 
 def _cut(text: str | None) -> str | None:

@@ -10,6 +10,7 @@ one for itself, or is refused if it comes from a page.
 
 import json
 import threading
+import weakref
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -63,6 +64,7 @@ class Database:
         self._shared: Connection | None = None
         self._reaches = _Listing()  # what the shared database may read, and its views' files
         self._replaced_files = 0
+        self._cursors: list[weakref.ref[Connection]] = []  # replaced whole, to be read with no lock
 
     def parse(self, sql: str) -> statements.Tree:
         """DuckDB's syntax tree of the SQL, or its complaint. Nothing is run."""
@@ -142,7 +144,16 @@ class Database:
                     views.point(self._shared, name, source)
                     self._replaced_files += len(before.deleted.keys() - source.deleted.keys())
                     self._reaches.sources[name] = source
-            return self._shared.cursor()
+            cursor = self._shared.cursor()
+            self._cursors = [*(each for each in self._cursors if each()), weakref.ref(cursor)]
+            return cursor
+
+    def interrupt(self) -> None:
+        """Make whatever is running on the shared database raise. It does not block."""
+        for each in self._cursors:
+            if cursor := each():
+                with suppress(duckdb.ConnectionException):  # it has been closed
+                    cursor.interrupt()
 
     def _list(self, names: Collection[str]) -> _Listing:
         with self._lake.explained():

@@ -2,15 +2,19 @@
 
 import datetime as dt
 import json
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from runreel import settings
+from runreel.errors import RunreelError
 from runreel.schemas import codec
 from runreel.schemas.events import Error
 from runreel.schemas.messages import Alert, Batch
-from runreel.warehouse.analysis import clusters, marks
+from runreel.warehouse.analysis import clusters, marks, return_alerts
 from runreel.warehouse.analysis.return_alerts import RULE, ReturnWatch
 from runreel.warehouse.api import open_warehouse
 from runreel.warehouse.reader import Warehouse
@@ -144,6 +148,45 @@ def test_a_warehouse_of_the_last_release_takes_marks_and_that_release_still_main
     assert life(row["signature"]) == ("returned", ["1"], 1)
 
 
+def test_the_watch_rests_by_what_its_scans_take_and_ever_longer_while_it_fails(monkeypatch):
+    now, rests = [0.0], []
+    looks = [9, 0, 3, 0, 0, 3, None, 0, *[None] * 9, 1]  # the seconds of a scan, or a fault
+
+    def look(_):
+        if (took := looks.pop(0)) is None:
+            raise RunreelError("no right to write")
+        now[0] += took
+        return took > 0
+
+    monkeypatch.setattr(return_alerts, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    stop = SimpleNamespace(wait=lambda rest: rests.append(rest) or not looks, is_set=lambda: False)
+    return_alerts.keep_watching(SimpleNamespace(look=look), stop, lambda: True)
+    assert rests == [2, 2, 2, 60, 2, 2, 60, 120, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300, 20]
+
+
+@pytest.mark.long
+def test_a_process_that_stops_during_a_long_scan_exits_cleanly():
+    add(ran("1", 9, 0, {"bug": 1}))
+    mark("bug", "--fixed-in", "2")
+    program = """if True:
+        import threading, time
+        from runreel import settings
+        from runreel.warehouse.analysis import return_alerts, survey
+
+        def long_scan(warehouse, *_, **__):
+            warehouse.rows("FROM runs LIMIT 0")
+            scanning.set()
+            warehouse.rows("SELECT sum(hash(i)) FROM range(1000000000000) t(i)")
+
+        survey.read, scanning = long_scan, threading.Event()
+        with return_alerts.watching(settings.load(), lambda: True):
+            assert scanning.wait(100)
+            time.sleep(1)
+    """
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=150)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
 def crashes(pipeline, version, count):
     """Sends runs that fail in one way, and waits until they are stored."""
     ((before,),) = sql("SELECT count(*) FROM runs")
@@ -179,6 +222,23 @@ def test_a_return_is_alerted_once_by_whoever_leads_unless_the_rule_is_off(pipeli
     add(ran("3", 6, 0, {"bug": 3}))
     ReturnWatch(pipeline.settings).look(lambda: True)
     assert returns(pipeline) == ["2"]
+
+
+@pytest.mark.long
+@pytest.mark.servers
+def test_every_return_is_alerted_once_though_none_can_be_noted(pipeline, monkeypatch):
+    def refuse(*_):
+        raise RunreelError("no right to write")
+
+    add(ran("1", 9, 0, {"bug": 1, "other": 1}))
+    for bug in ("bug", "other"):
+        mark(bug, "--fixed-in", "1")
+    monkeypatch.setattr(marks, "add_alerted", refuse)
+    watch = ReturnWatch(pipeline.settings)
+    for _ in "12":
+        with pytest.raises(RunreelError, match="no right"):
+            watch.look(lambda: True)
+    assert returns(pipeline) == ["1", "1"]
 
 
 @pytest.mark.long

@@ -61,6 +61,17 @@ def test_a_version_that_was_rolled_back_is_said_to_have_stopped(tab, address):
 
 
 @pytest.mark.long
+def test_a_bar_that_begins_before_the_period_opens_only_the_runs_that_it_counts(tab, address):
+    # Bars are a day wide, so the first holds runs from both sides of the period's start.
+    add(ran("1", 720.1, 3), ran("1", 719.9, 2), ran("1", 1, 1))
+    tab.open(f"{address}?range=30d")
+    assert "0 of 2 runs failed" in tab.page.get_attribute(".bar", "title")
+    assert (
+        len(tab.open(address + tab.page.get_attribute(".bar", "href")[2:]).texts("tbody tr")) == 2
+    )
+
+
+@pytest.mark.long
 def test_a_cause_is_named_fixed_seen_to_return_ignored_and_reopened(tab, address):
     def mark(button, **fields):
         tab.page.click(".markable:has-text('KeyError') > button")

@@ -58,7 +58,7 @@ export async function fleetPage(query) {
           "Over time",
           [h("span.facts", `${duration(fleet.width)} a bar`), measured],
           axis(fleet),
-          fleet.services.map((service) => serviceRow(service, fleet, measure, runs)),
+          fleet.services.map((service) => serviceRow(service, fleet, measure, runs, since)),
           leftOut(fleet, runs),
         ),
         coveragePanel(filter),
@@ -136,7 +136,7 @@ function lagTile({ jobs, unknown, spooled }) {
   return tile("Pipeline lag", count(behind, "message"), dotted(...each), null, idle && "bad");
 }
 
-function serviceRow(own, fleet, measure, runs) {
+function serviceRow(own, fleet, measure, runs, periodBegins) {
   const { service } = own;
   const newest = own.versions.toReversed();
   const ranks = new Map(newest.map(({ version }, at) => [version, at]));
@@ -144,7 +144,9 @@ function serviceRow(own, fleet, measure, runs) {
   const most = own.bars.reduce((high, bar) => Math.max(high, measure.of(bar)), 0);
   const draw = (bar) => {
     const from = fleet.start + bar.slot * fleet.width;
-    const [since, until] = [from, from + fleet.width].map((time) => new Date(time).toISOString());
+    // The first bar may begin before the period, and counts only the runs in it.
+    const counted = periodBegins ? Math.max(from, Date.parse(periodBegins)) : from;
+    const [since, until] = [counted, from + fleet.width].map((time) => new Date(time).toISOString());
     const outcome = measure === MEASURES.get(undefined) && bar.failures > 0 && "failed";
     const failed = `${count(bar.failures)} of ${count(bar.runs, "run")} failed (${percent(bar.failures, bar.runs)})`;
     const title = `${dotted(moment(from), bar.version)}\n${failed}${bar.priced ? `\n${dollars(bar.cost)}` : ""}`;

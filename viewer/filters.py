@@ -7,15 +7,15 @@ import shlex
 from collections.abc import Collection, Iterator, Mapping
 
 from runreel.errors import RunreelError
+from runreel.schemas.control_characters import safe
 from runreel.settings.groups import ReplaySettings
-from runreel.warehouse.analysis import clusters
+from runreel.warehouse.analysis import clusters, versions
 from runreel.warehouse.reader import condition, without_forks
-from runreel.warehouse.sql import search
+from runreel.warehouse.sql import search, statements
 from runreel.warehouse.sql.advice import SHELL_MARKS, for_shell
 
 Query = Mapping[str, str]
-WHEN = "coalesce(started_at, stored_at)"
-"""An imported run has no time of its own."""
+WHEN = versions.WHEN
 
 _EQUAL = ("service", "version", "signature", "conversation_id", "parent_run_id", "forked_from")
 _OUTCOMES = {
@@ -26,7 +26,6 @@ _OUTCOMES = {
     "fork": "forked_from IS NOT NULL",
 }
 _WITH_FORKS = "(forked_from IS NULL OR forked_from IS NOT NULL)"
-_UNSEEN = re.compile(r"[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def where(query: Query) -> str:
@@ -107,7 +106,7 @@ def literal(text: str) -> str:
     pieces: list[str] = []
     for plain, marks in itertools.groupby(text, lambda c: c.isprintable() and c not in SHELL_MARKS):
         if plain:
-            pieces.append("'" + "".join(marks).replace("'", "''") + "'")
+            pieces.append(statements.literal("".join(marks)))
         else:
             pieces += (f"chr({ord(mark)})" for mark in marks)
     return f"concat({', '.join(pieces)})" if len(pieces) > 1 else "".join(pieces) or "''"
@@ -153,8 +152,7 @@ def _parts(query: Query) -> Iterator[str]:
 
 def _sought(query: Query) -> str:
     """The search on one line, with each control character written as a page shows it."""
-    text = " ".join(query.get("q", "").split())
-    return _UNSEEN.sub(lambda mark: ascii(mark[0])[1:-1], text)
+    return safe(" ".join(query.get("q", "").split()))
 
 
 def _moment(name: str, text: str) -> str:

@@ -3,18 +3,12 @@
 import datetime as dt
 import json
 import math
-import re
 import sys
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-
-
-def safe(text: str) -> str:
-    """The text with control characters written as escapes. Line breaks and tabs stay."""
-    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+from runreel.schemas.control_characters import safe as safe
 
 
 def say(text: str = "") -> None:

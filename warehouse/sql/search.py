@@ -8,6 +8,7 @@ so a row is first sieved for letters and digits of the search, which no such cha
 
 import itertools
 import re
+import shlex
 import unicodedata
 from collections.abc import Iterator, Sequence
 
@@ -193,7 +194,7 @@ def _shown_run(as_stored: bool) -> str:
 def _shown_step(as_stored: bool) -> str:
     # A model's step holds several messages and calls, and each may be JSON.
     line = f"CASE WHEN regexp_matches(l, {literal(_JSON_LINE)}) THEN {_unescaped('l')} ELSE l END"
-    texts = ["name", "error"]
+    texts = ["name", "error", _command_line()]
     for column in ("input", "output"):
         lines = f"array_to_string([{line} FOR l IN string_split({column}, chr(10))], chr(10))"
         texts.append(
@@ -201,6 +202,18 @@ def _shown_step(as_stored: bool) -> str:
             f"ELSE {_readable(column, False)} END"
         )
     return _joined([*texts, *(("input", "output") if as_stored else ())])
+
+
+def _command_line() -> str:
+    """SQL for a recorded command's list of words as `shlex.join` writes it, or else null."""
+    words = "list_concat(input ->> '$.command[*]', input ->> '$.commands[*][*]')"
+    escaped = f"replace(w, chr(39), {literal(shlex.quote(chr(39))[1:-1])})"
+    word = (
+        r"CASE WHEN regexp_full_match(w, '[\w@%+=:,./-]+') THEN w "
+        f"ELSE concat(chr(39), {escaped}, chr(39)) END"
+    )
+    line = f"array_to_string([{word} FOR w IN try({words})], ' ')"
+    return f"""CASE WHEN kind = 'value' AND starts_with(input, '{{"command') THEN {line} END"""
 
 
 def _readable(text: str, as_stored: bool) -> str:

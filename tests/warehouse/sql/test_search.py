@@ -2,6 +2,7 @@ import dataclasses
 import datetime as dt
 import json
 import random
+import shlex
 import unicodedata
 from decimal import Decimal
 
@@ -236,6 +237,23 @@ def test_json_that_is_cut_or_has_half_a_character_is_still_searched_as_it_is_sho
         {"log"},
         {"log"},
     )
+
+
+def test_a_recorded_command_is_found_by_the_line_that_its_page_shows():
+    def ran(request):
+        return run_of("Go", dataclasses.replace(step(1, "run", request), kind="value"))
+
+    words = ["git", "commit", "-m", "Don't stop", "é"]
+    runs = Runs(
+        {
+            "child": ran({"command": words}),
+            "pipeline": ran({"commands": [["INCRBY", "seen", 2], ["GET", "cart"]]}),
+            "cut": ran({"command": ["cat", "x" * 100_000]}),
+        }
+    )
+    assert runs.find('"git commit"', True) == runs.find(shlex.join(words), True) == {"child"}
+    assert runs.find('"incrby seen 2" "get cart"', True) == {"pipeline"}
+    assert runs.find("cat", True) == {"cut"} and runs.find('"commit git"', True) == set()
 
 
 def test_the_command_has_the_same_search():

@@ -135,9 +135,8 @@ def _replays(warehouse: Warehouse, runs: str) -> list[Row]:
 def _surprise(group: Row) -> Row:
     """The obstacle of runs that did not reproduce, though their recordings lack nothing known."""
     same = " AND ".join(equals(f"latest.{name}", group[name]) for name in ("verdict", "cause"))
-    what = f"{group['verdict']} with unchanged code"
     return {
-        "what": f"{what}: {group['cause']}" if group["cause"] else what,
+        "what": f"not reproduced by the same code: {group['cause'] or group['verdict']}",
         "runs": group["unexplained"],
         "remedy": "runreel verify names the line",
         "where": f"NOT ({_STATES['lacking']}) "

@@ -49,7 +49,7 @@ def test_a_services_runs_are_counted_by_what_they_lack_and_by_replays_of_unchang
     assert [(each["runs"], each["what"]) for each in shop["obstacles"]] == [
         (4, "a connection to db-0:5432, shop's.py:7"),
         (2, "step 1 (tool find): it is too large"),
-        (1, "diverged with unchanged code: find has other arguments"),
+        (1, "not reproduced by the same code: find has other arguments"),
     ]
     assert (shop["obstacle_count"], billing["obstacles"]) == (4, [])
     assert "@runreel.tool" in shop["obstacles"][0]["remedy"]
@@ -62,7 +62,7 @@ def test_a_services_runs_are_counted_by_what_they_lack_and_by_replays_of_unchang
 def test_the_fleet_page_names_the_line_in_the_way_and_leads_to_its_runs(tab, address):
     fleet()
     tab.open(address)
-    assert tab.texts(".coverage .pill") == ["1 of 3 replayed reproduce", "Not verified"]
+    assert tab.texts(".coverage .pill") == ["1 of 3 reproduced", "Not verified"]
     assert "runreel verify --agent" in tab.text(".verify")
     assert "shop's.py:74 runs" in tab.text(".obstacle")
     assert sorted(tab.click(".obstacle").texts("tbody code")) == ["db-0", "db-1", "db-2", "twice"]

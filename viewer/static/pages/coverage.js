@@ -5,10 +5,10 @@ import { count } from "../parts/format.js";
 import { address, ask, command, panel } from "./site.js";
 
 const STATES = [
-  ["whole", "recorded whole", "good", "Nothing is known to be missing from these recordings"],
+  ["whole", "with no known gap", "good", "Nothing is known to be missing from these recordings"],
   ["unwatched", "not watched", "fair", "Recorded with no watch, so a missing part would not show"],
   ["imported", "imported", "faint", "Traces and transcripts, whose answers a replay has to rebuild"],
-  ["lacking", "not recorded whole", "warn", "These did or read something that the recording lacks"],
+  ["lacking", "with a gap", "warn", "These did or read something that the recording lacks"],
 ];
 
 /** `filter` has the fleet page's `service` and `since`. */
@@ -53,7 +53,7 @@ function serviceRow({ service, states, replayed, obstacles, obstacle_count: all 
 
 function proven({ runs, reproduced }) {
   if (!runs) return pill("Not verified", "faint");
-  const words = `${count(reproduced)} of ${count(runs)} replayed reproduce`;
+  const words = `${count(reproduced)} of ${count(runs)} reproduced`;
   return pill(words, reproduced === runs ? "good" : "warn");
 }
 

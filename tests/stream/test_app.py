@@ -56,7 +56,7 @@ BOOM = Error(type="KeyError", message="'price'")
 @pytest.fixture
 def manuals_example():
     Path("house_agents.py").write_text(blocks("docs/alerts.md", "python")[0])
-    Path("runreel.toml").write_text(blocks("docs/alerts.md", "toml")[0])
+    Path("runreel.toml").write_text(blocks("docs/alerts.md", "toml")[-1])
 
 
 def test_the_faust_command_lists_the_jobs_agents_and_the_users(manuals_example):

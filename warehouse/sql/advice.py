@@ -89,7 +89,8 @@ def _cause(where: str, error: RunreelError) -> str:
         return "it is empty"
     missing = re.match(r'Referenced column "(.*)" (?:was )?not found', cause)
     if (missing or "syntax error" in cause) and re.fullmatch(r"[\w\s]+", where):
-        return "it is not SQL; to find words in a run's text, use the search"
+        named = f"there is no column {missing[1]}" if missing else "it is not SQL"
+        return f"{named}; to find words in a run's text, use the search"
     if missing:
         return f"there is no column {missing[1]}; a tag is written tags['{missing[1]}']"
     # That bracket is ours, around the condition.

@@ -8,6 +8,7 @@ so a row is first sieved for letters and digits of the search, which no such cha
 
 import itertools
 import re
+import shlex
 import unicodedata
 from collections.abc import Iterator, Sequence
 
@@ -34,6 +35,11 @@ _ONE_ARGUMENT = rf"\{{\s*{_JSON_STRING}\s*:\s*{_JSON_STRING}\s*\}}\s*"
 # After this a word is in no first key, escape or base64, so it is shown as it is stored.
 _BEFORE_PLAIN = rf"^(?:(?:\{{\s*{_JSON_STRING}|[^{{])(?s:.*)[^\w\\+/-])?\w{{0,9}}"
 _JSON_LINE = r'^(?:\w+: )?(?:→ [^(]*\(|\s*)[{\["]'
+# JSON that DuckDB refuses and a page still reads: it was cut at its column's length, or has half of
+# a surrogate pair. The half, or an escape that was cut, must not spoil the other escapes.
+_BEGINS_JSON = r'^\s*[{\[](?:[\s{}\[\],\d.eE+-]|true|false|null)*"'
+_FLAW = r"… \[[\d,]+ more characters\]$|\\u[dD][89a-fA-F]"
+_HALF_ESCAPE = r"(\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w|\\(?:u\w{0,3})?(…)"
 _IMAGE = (
     r"(?:data:image/\w+;base64,|(^|[^\w+/-]))(?:iVBORw0KGgo|\\?/9j\\?/|_9j_|R0lGOD|UklGR)"
     r"(?:[\w+/-]|\\/){30,}={0,2}"
@@ -188,7 +194,7 @@ def _shown_run(as_stored: bool) -> str:
 def _shown_step(as_stored: bool) -> str:
     # A model's step holds several messages and calls, and each may be JSON.
     line = f"CASE WHEN regexp_matches(l, {literal(_JSON_LINE)}) THEN {_unescaped('l')} ELSE l END"
-    texts = ["name", "error"]
+    texts = ["name", "error", _command_line()]
     for column in ("input", "output"):
         lines = f"array_to_string([{line} FOR l IN string_split({column}, chr(10))], chr(10))"
         texts.append(
@@ -198,9 +204,23 @@ def _shown_step(as_stored: bool) -> str:
     return _joined([*texts, *(("input", "output") if as_stored else ())])
 
 
+def _command_line() -> str:
+    """SQL for a recorded command's list of words as `shlex.join` writes it, or else null."""
+    words = "list_concat(input ->> '$.command[*]', input ->> '$.commands[*][*]')"
+    escaped = f"replace(w, chr(39), {literal(shlex.quote(chr(39))[1:-1])})"
+    word = (
+        r"CASE WHEN regexp_full_match(w, '[\w@%+=:,./-]+') THEN w "
+        f"ELSE concat(chr(39), {escaped}, chr(39)) END"
+    )
+    line = f"array_to_string([{word} FOR w IN try({words})], ' ')"
+    return f"""CASE WHEN kind = 'value' AND starts_with(input, '{{"command') THEN {line} END"""
+
+
 def _readable(text: str, as_stored: bool) -> str:
     """SQL for the text with JSON's escapes undone, and with `as_stored` also as it was."""
-    is_json = f"regexp_matches({text}, '^\\s*[{{\\[]') AND json_valid({text})"
+    is_whole = f"regexp_matches({text}, '^\\s*[{{\\[]') AND json_valid({text})"
+    is_flawed = f"regexp_matches({text}, {literal(f'{_BEGINS_JSON}(?s:.*)(?:{_FLAW})')})"
+    is_json = f"CASE WHEN {is_whole} THEN true ELSE {is_flawed} END"
     read = _concatenated([_unescaped(text), text]) if as_stored else _unescaped(text)
     return f"CASE WHEN contains({text}, '\\') AND {is_json} THEN {read} ELSE {text} END"
 
@@ -208,7 +228,8 @@ def _readable(text: str, as_stored: bool) -> str:
 def _unescaped(text: str) -> str:
     """SQL that reads all of the text as one JSON string, or leaves it if that cannot be done."""
     quoted = rf"""replace(replace(replace({text}, '\\', '\u005c'), '\"', '"'), '"', '\"')"""
-    one_line = rf"regexp_replace({quoted}, '[\t\r\n]', ' ', 'g')"
+    whole = rf"regexp_replace({quoted}, {literal(_HALF_ESCAPE)}, '\1\2', 'gi')"
+    one_line = rf"regexp_replace({whole}, '[\t\r\n]', ' ', 'g')"
     return f"""coalesce(try(concat('"', {one_line}, '"') ->> '$'), {text})"""
 
 

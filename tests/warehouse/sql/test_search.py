@@ -2,6 +2,7 @@ import dataclasses
 import datetime as dt
 import json
 import random
+import shlex
 import unicodedata
 from decimal import Decimal
 
@@ -214,6 +215,45 @@ def test_hard_texts_are_found_as_they_are_shown():
     assert runs.find(" ".join(f"w{n}" for n in range(400)), True) == set()
     with pytest.raises(RunreelError, match="at most 2,000 characters"):
         search.condition("x" * 2001)
+
+
+def test_json_that_is_cut_or_has_half_a_character_is_still_searched_as_it_is_shown():
+    def long(padding):
+        return json.dumps({"a": "Zürich new\nice", "b": "x" * padding + "😀" * 9000})
+
+    # The cut falls at each place in an escaped pair.
+    cut = {f"cut {n}": run_of("Go", output=long(n)) for n in range(12)}
+    others = {
+        "stepped": run_of("Go", step(1, result=long(0))),
+        "half": run_of("Go", output=json.dumps({"a": "Köln 😀", "b": "\ud83d"})),
+        "log": run_of("Go", output='[INFO] "C:\\news" ' + "x" * 100_000),
+    }
+    runs = Runs(cut | others)
+    assert runs.find('zürich "new ice"') == set(cut)
+    assert runs.find("zürich", True) == {*cut, "stepped"}
+    assert runs.find("nice") == set()
+    assert (runs.find("köln 😀"), runs.find("\\news"), runs.find("news")) == (
+        {"half"},
+        {"log"},
+        {"log"},
+    )
+
+
+def test_a_recorded_command_is_found_by_the_line_that_its_page_shows():
+    def ran(request):
+        return run_of("Go", dataclasses.replace(step(1, "run", request), kind="value"))
+
+    words = ["git", "commit", "-m", "Don't stop", "é"]
+    runs = Runs(
+        {
+            "child": ran({"command": words}),
+            "pipeline": ran({"commands": [["INCRBY", "seen", 2], ["GET", "cart"]]}),
+            "cut": ran({"command": ["cat", "x" * 100_000]}),
+        }
+    )
+    assert runs.find('"git commit"', True) == runs.find(shlex.join(words), True) == {"child"}
+    assert runs.find('"incrby seen 2" "get cart"', True) == {"pipeline"}
+    assert runs.find("cat", True) == {"cut"} and runs.find('"commit git"', True) == set()
 
 
 def test_the_command_has_the_same_search():

@@ -1,16 +1,16 @@
 // Draws the page that the address names.
 
-import { comparePage } from "./pages/compare_page.js";
 import { fill, h, onKeys, problem, visible } from "./parts/dom.js";
-import { fleetPage } from "./pages/fleet_page.js";
-import { replaysPage } from "./pages/replays_page.js";
-import { runPage } from "./pages/run_page.js";
-import { runsPage } from "./pages/runs_page.js";
 import { arrive, leave } from "./pages/places.js";
-import { address, empty, go } from "./pages/site.js";
+import { address, empty, go, noAnswer } from "./pages/site.js";
 
 // A page promises its title and element, and perhaps its keys and what to do once it is shown.
-const PAGES = { "": fleetPage, runs: runsPage, run: runPage, compare: comparePage, replays: replaysPage };
+// Its code is loaded when it is first opened, so that no page waits for the others'.
+async function pageNamed(name, query) {
+  const module = await import(`./pages/${name}_page.js`).catch(noAnswer);
+  return module[`${name}Page`](query);
+}
+
 const main = document.querySelector("main");
 main.tabIndex = -1; // it is what scrolls, so PageDown needs it to have the focus
 main.style.outline = "none";
@@ -21,7 +21,7 @@ async function draw() {
   leave(main);
   shown = null; // a key must not act on the run that is leaving
   main.setAttribute("aria-busy", "true");
-  const page = await PAGES[name](Object.fromEntries(new URLSearchParams(location.search))).catch(failed);
+  const page = await pageNamed(name || "fleet", Object.fromEntries(new URLSearchParams(location.search))).catch(failed);
   if (mine !== turn) return;
   shown = page;
   document.title = visible(`${page.title} · runreel`);
@@ -36,7 +36,7 @@ async function draw() {
 }
 
 function failed(error) {
-  const again = h("button", { onclick: draw }, "Try again");
+  const again = h("button", { onclick: () => location.reload() }, "Try again"); // a failed import is remembered
   const ways = h("p.ways", again, h("a.button", { href: address("runs") }, "All runs"));
   return { title: "Error", element: h("div.page", empty("This cannot be shown", problem(error), ways)) };
 }

@@ -21,7 +21,7 @@ export async function fleetPage(query) {
   const since = hours && `${moment(Date.now() - hours * 3600e3, 16)}Z`.replace(" ", "T");
   const filter = { service: query.service, since };
   const askCauses = () => ask("clusters", { ...filter, all: query.all });
-  const asked = ask("fleet", filter), firstCauses = askCauses();
+  const asked = ask("fleet", filter), firstCauses = askCauses(), coverage = coveragePanel(filter);
   firstCauses.catch(() => {}); // its places will say what went wrong
   const fleet = await asked;
   const here = (change) => address("", { ...query, ...change });
@@ -61,7 +61,7 @@ export async function fleetPage(query) {
           fleet.services.map((service) => serviceRow(service, fleet, measure, runs, since)),
           leftOut(fleet, runs),
         ),
-        coveragePanel(filter),
+        coverage,
       ),
       h(
         "div",

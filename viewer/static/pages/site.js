@@ -1,6 +1,6 @@
 // What the site's pages share: the server, addresses, and a few parts.
 
-import { fill, h, pill } from "../parts/dom.js";
+import { fill, h } from "../parts/dom.js";
 import { gist, outcome, short } from "../parts/format.js";
 
 const VERDICT_TONES = new Map([
@@ -14,10 +14,12 @@ export function address(page, query = {}) {
   return `./${page}${given.length ? `?${new URLSearchParams(given)}` : ""}`;
 }
 
+export function noAnswer() {
+  throw new Error("The viewer's server does not answer. Is `runreel ui` still running?");
+}
+
 export async function ask(question, query, options) {
-  const response = await fetch(address(`api/${question}`, query), options).catch(() => {
-    throw new Error("The viewer's server does not answer. Is `runreel ui` still running?");
-  });
+  const response = await fetch(address(`api/${question}`, query), options).catch(noAnswer);
   const data = await response.json().catch(() => ({ error: `HTTP ${response.status}` }));
   if (!response.ok) throw new Error(data.error[0].toUpperCase() + data.error.slice(1));
   return data;
@@ -79,10 +81,6 @@ export function choicesOf(name) {
 
 export function verdictTone(verdict) {
   return VERDICT_TONES.get(verdict) ?? "bad";
-}
-
-export function verdictPill(verdict) {
-  return pill(verdict, verdictTone(verdict));
 }
 
 export function runLine(run, href, current) {

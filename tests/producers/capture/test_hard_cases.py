@@ -211,7 +211,7 @@ def test_raw_responses_are_the_same_with_recording_off_on_and_in_replay(stream, 
 
 
 @pytest.mark.servers
-@pytest.mark.parametrize("ending", ["exit", "interrupt"])
+@pytest.mark.parametrize("ending", ["exit", pytest.param("interrupt", marks=pytest.mark.long)])
 def test_with_the_broker_stalled_a_script_ends_with_its_own_status_and_is_delivered_later(
     ending, pipeline, servers
 ):

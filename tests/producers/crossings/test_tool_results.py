@@ -77,7 +77,14 @@ def loop(server, execute, history=(), **options):
 FIND, REFUND = ("find", {"order": "A-17"}), ("refund", {"amount": 950})
 
 
-@pytest.mark.parametrize("row", [row for row in cells.ROWS if row != "MCP client"])
+@pytest.mark.parametrize(
+    "row",
+    [
+        pytest.param(row, marks=[pytest.mark.long] * (row == "LiteLLM"))
+        for row in cells.ROWS
+        if row != "MCP client"
+    ],
+)
 def test_a_cell_of_the_client_table_gives_a_name_only_without_its_decorator(
     row, named, server, monkeypatch
 ):

@@ -318,6 +318,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.long
 def test_data_is_live_wherever_it_lies_and_the_baseline_meets_the_same(monkeypatch):
     Path("project").mkdir()
     monkeypatch.chdir("project")

@@ -13,6 +13,7 @@ from tests.kit.servers.ray_cluster import two_nodes
 
 
 @pytest.mark.servers
+@pytest.mark.long
 def test_a_fix_is_told_from_the_other_bugs_on_processes_on_ray_and_by_forks(
     pipeline, server, full, monkeypatch
 ):

@@ -306,7 +306,11 @@ def test_code_that_retries_for_ever_is_reported_by_what_it_tried():
 
 
 @pytest.mark.parametrize(
-    "first", ["socket.setdefaulttimeout(5)", "from gevent import monkey; monkey.patch_all()"]
+    "first",
+    [
+        pytest.param("socket.setdefaulttimeout(5)", marks=pytest.mark.long),
+        "from gevent import monkey; monkey.patch_all()",
+    ],
 )
 def test_a_module_that_changes_how_sockets_block_is_sealed_like_any_other(first):
     source = f"{first}\ndef plain(): return 1\ndef native(): libc.mkdir(b'made', 0o700)\n"
@@ -318,6 +322,7 @@ def test_a_module_that_changes_how_sockets_block_is_sealed_like_any_other(first)
     assert sql("select count(distinct verdict) from replays") == [(2,)]
 
 
+@pytest.mark.long
 def test_isolate_gives_each_run_a_new_process():
     source = "calls = []\ndef first(): return calls.append(1) or len(calls)\nsecond = first\n"
     recorded(source, "first"), recorded(source, "second")

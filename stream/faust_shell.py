@@ -90,6 +90,25 @@ def lose_nothing_at_recovery(app: faust.App) -> None:
     app.on_rebalance_complete.connect(before_resuming)
 
 
+def fetch_only_what_is_read(app: faust.App) -> None:
+    """Fetch from no partition that is paused, nor for the agents while their queues are shut.
+
+    Faust gives aiokafka the very set that it goes on changing, and to aiokafka an empty one means
+    every partition. Messages were then fetched and thrown away, and if a later one came before the
+    recovery's seek, Faust took the earlier ones for repeats. Private: there is no hook for a fetch.
+    """
+    consumer: Any = app.consumer
+
+    async def getmany(active_partitions: set[TP], timeout: float) -> Any:
+        is_open, changelogs = app.flow_control.is_active(), app.tables.changelog_topics
+        if wanted := {tp for tp in active_partitions if is_open or tp.topic in changelogs}:
+            return await type(consumer)._getmany(consumer, wanted, timeout)
+        await asyncio.sleep(0.05)
+        return {}
+
+    vars(consumer)["_getmany"] = getmany
+
+
 def replace_fetch_loop(app: faust.App, loop: Callable[[Any], Awaitable[None]]) -> None:
     """Have `loop(fetcher)` read the app's messages in place of Faust's own loop.
 

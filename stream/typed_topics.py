@@ -24,7 +24,7 @@ from runreel.schemas.messages import Alert, Assembled
 from runreel.schemas.trajectory import Trajectory
 from runreel.settings import Settings
 from runreel.stream import derive, metrics, schema_registry
-from runreel.stream.faust_shell import GroupApp, lose_nothing_at_recovery
+from runreel.stream.faust_shell import GroupApp, fetch_only_what_is_read, lose_nothing_at_recovery
 
 log = logging.getLogger("runreel.stream")
 _NO_VALUE = object()
@@ -42,6 +42,11 @@ class TypedApp(GroupApp):
         self.task(self._joining.keep_releasing)
         self.on_partitions_revoked.connect(self._joining.forget)
         lose_nothing_at_recovery(self)
+
+    async def on_start(self) -> None:
+        """As Faust's. The consumer is made only now, and has yet to fetch."""
+        fetch_only_what_is_read(self)
+        await super().on_start()
 
     def stream(self, channel: Any, beacon: Any = None, **kwargs: Any) -> faust.StreamT[Any]:
         """As Faust's, without the events that hold no value."""

@@ -50,6 +50,17 @@ FAULTY = """
         async for alert in stream:
             return
 """
+# Leaves time for a fetch between the end of a recovery and its seek.
+SLOW_SEEK = """
+import asyncio
+from faust.transport.drivers.aiokafka import Consumer
+
+async def slowly(self, seek=Consumer.seek_to_committed):
+    await asyncio.sleep(2)
+    return await seek(self)
+
+Consumer.seek_to_committed = slowly
+"""
 BOOM = Error(type="KeyError", message="'price'")
 
 
@@ -106,6 +117,8 @@ def test_faust_worker_runs_the_manuals_agents_on_whole_runs_and_listens_nowhere(
     time.sleep(2)
     job.terminate()
     assert (job.wait(60), sum(pipeline.committed("agents", "runs").values())) == (0, 6)
+    with Path("house_agents.py").open("a") as module:
+        module.write(SLOW_SEEK)
     (job,) = pipeline.start("stream")
     pipeline.send_raw("runs", [last])
     eventually(said, ["run after refunded 600", "run torn refunded 700"])
